@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(Norm VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+option(NORM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(NormMLIR)
+include(NormTargets)
+
+add_subdirectory(lib)
+add_subdirectory(tools)
+if(NORM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,59 @@
+//===- Pipelines.h - From norm ops to machine-level IR ----------*- C++ -*-===//
+//
+// The only place that orders passes. Every pipeline runs on a builtin.module.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_PIPELINES_PIPELINES_H
+#define NORM_PIPELINES_PIPELINES_H
+
+#include "mlir/Pass/PassOptions.h"
+#include "norm/Support/Chips.h"
+
+#include <string>
+
+namespace mlir {
+class OpPassManager;
+} // namespace mlir
+
+namespace mlir::norm {
+
+struct CPUPipelineOptions : PassPipelineOptions<CPUPipelineOptions> {
+  Option<std::string> schedule{
+      *this, "schedule",
+      llvm::cl::desc("Prefer this kind of schedule: cache or split")};
+  Option<int64_t> vectorBits{
+      *this, "vector-bits",
+      llvm::cl::desc("The width of a vector register (default: the host's)"),
+      llvm::cl::init(0)};
+};
+
+struct GPUPipelineOptions : PassPipelineOptions<GPUPipelineOptions> {
+  Option<std::string> schedule{
+      *this, "schedule",
+      llvm::cl::desc("Prefer this kind of schedule: subgroup, registers, "
+                     "shared or split")};
+  Option<std::string> chip{*this, "chip",
+                           llvm::cl::desc("The GPU to compile for"),
+                           llvm::cl::init(std::string(kDefaultChip))};
+};
+
+/// `--norm-to-cpu`: ends in the LLVM dialect, with the calling convention of
+/// norm-c/Runtime.h.
+void buildNormToCPUPipeline(OpPassManager &pm,
+                            const CPUPipelineOptions &options);
+
+/// `--norm-to-gpu`: ends in `gpu.func` kernels on vectors, and their launches.
+void buildNormToGPUPipeline(OpPassManager &pm,
+                            const GPUPipelineOptions &options);
+
+/// `--norm-to-nvvm`: ends in at most one `gpu.module` of NVVM kernels, and host
+/// code in the LLVM dialect with the calling convention of norm-c/Runtime.h.
+void buildNormToNVVMPipeline(OpPassManager &pm,
+                             const GPUPipelineOptions &options);
+
+void registerPipelines();
+
+} // namespace mlir::norm
+
+#endif // NORM_PIPELINES_PIPELINES_H

@@ -1,0 +1,68 @@
+//===- ABI.h - What compiled code calls -------------------------*- C++ -*-===//
+//
+// NormToRuntime emits these structures and calls.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_RUNTIME_ABI_H
+#define NORM_RUNTIME_ABI_H
+
+#include "norm-c/Runtime.h"
+
+#include <cstdint>
+
+extern "C" {
+
+/// The GPU kernels of one program. Host code refers to it by the name of the
+/// `gpu.module`, and whoever links the program defines that symbol.
+struct NormModule {
+  /// Null-terminated PTX, or a cubin, or the simulator's image.
+  const void *image;
+  /// Belongs to the runtime. Starts null.
+  void *state;
+};
+
+/// One kernel, in writable memory.
+struct NormKernel {
+  /// Null on the CPU.
+  NormModule *module;
+  const char *name;
+  /// The schedule attribute as text.
+  const char *schedule;
+  /// A letter per parameter: `d` points to a data-sized buffer, `w` into the
+  /// workspace, `p` to parameters or statistics, and `s` is a scalar.
+  const char *roles;
+  /// Belongs to the runtime. Starts null.
+  void *state;
+};
+
+/// Runs the tasks from `begin` up to `end`.
+using NormWorker = void (*)(void **parameters, int64_t begin, int64_t end);
+
+/// Enqueues a kernel on a one-dimensional grid of at least one block.
+/// `parameters` points to each of its parameters.
+NormStatus normRtLaunch(const NormContext *context, NormKernel *kernel,
+                        int64_t blocks, int64_t threads,
+                        int64_t dynamicSharedBytes, void **parameters);
+
+/// Deals `tasks` tasks out to the CPU's threads and waits for them.
+NormStatus normRtParallel(const NormContext *context, NormKernel *kernel,
+                          NormWorker worker, int64_t tasks, void **parameters);
+
+/// Merges the moments of `statistics` statistics, floats of `bits` bits, over
+/// the ranks. `buffers` holds this rank's count (one int64_t), mean and sum of
+/// squared deviations, then the three merged ones. A null communicator is a
+/// single rank. `layer` is the op's source location, a constant whose address
+/// identifies the layer.
+NormStatus normRtAllReduceMoments(const NormContext *context,
+                                  NormCommunicator *communicator,
+                                  const char *layer, int64_t statistics,
+                                  int64_t bits, void **buffers);
+
+/// Sets the last error to `message`, with `{0}`, `{1}` and so on up to `count`
+/// replaced by `values`, and returns NORM_FAILURE.
+NormStatus normRtFail(const char *message, const int64_t *values,
+                      int64_t count);
+}
+
+#endif // NORM_RUNTIME_ABI_H

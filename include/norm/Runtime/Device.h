@@ -1,0 +1,40 @@
+//===- Device.h - A GPU, real or simulated ----------------------*- C++ -*-===//
+
+#ifndef NORM_RUNTIME_DEVICE_H
+#define NORM_RUNTIME_DEVICE_H
+
+#include "norm/Runtime/ABI.h"
+
+#include <cstddef>
+#include <string_view>
+
+/// Every method that fails also sets the last error.
+struct NormDevice {
+  NormDevice() = default;
+  NormDevice(const NormDevice &) = delete;
+  NormDevice &operator=(const NormDevice &) = delete;
+  virtual ~NormDevice() = default;
+
+  /// The name of the entry of kChips to compile for.
+  virtual std::string_view getChip() const = 0;
+
+  /// The memory is aligned to 256 bytes. Zero bytes may give null.
+  virtual NormStatus allocate(size_t bytes, void **memory) = 0;
+  virtual void deallocate(void *memory) = 0;
+
+  /// Copies follow the work already on `stream`, and are done on return.
+  virtual NormStatus copyToDevice(void *to, const void *from, size_t bytes,
+                                  void *stream) = 0;
+  virtual NormStatus copyToHost(void *to, const void *from, size_t bytes,
+                                void *stream) = 0;
+  virtual NormStatus synchronize(void *stream) = 0;
+
+  /// Loads the kernel's module on first use.
+  virtual NormStatus launch(NormKernel &kernel, int64_t blocks, int64_t threads,
+                            int64_t dynamicSharedBytes, void **parameters,
+                            void *stream) = 0;
+  /// Frees what launches loaded. The module's kernels are not launched again.
+  virtual void unload(NormModule &module) = 0;
+};
+
+#endif // NORM_RUNTIME_DEVICE_H
