@@ -1,0 +1,73 @@
+//===- Simulator.h - The device behind cuda-sim -----------------*- C++ -*-===//
+//
+// Runs GPU kernels on the host, checks what they do and counts their memory
+// traffic. The kernels come from norm/Compiler/SimulatorLowering.h.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_RUNTIME_SIMULATOR_H
+#define NORM_RUNTIME_SIMULATOR_H
+
+#include "norm/Runtime/Device.h"
+#include "norm/Support/Chips.h"
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace mlir::norm::sim {
+
+/// Global traffic is in bytes: a whole sector for each one that a warp's access
+/// touches.
+struct Counts {
+  /// To the allocations that a `d` or `w` parameter points into.
+  int64_t bytesRead = 0;
+  int64_t bytesWritten = 0;
+  /// To all other allocations, and to the module's constants.
+  int64_t parameterBytesRead = 0;
+  int64_t parameterBytesWritten = 0;
+  /// The extra passes that shared-memory accesses took.
+  int64_t bankConflicts = 0;
+
+  bool operator==(const Counts &) const = default;
+};
+
+/// A launch that succeeded.
+struct LaunchRecord {
+  std::string kernel;
+  int64_t blocks;
+  int64_t threads;
+  Counts counts;
+};
+
+/// The most device memory that a simulator hands out, unless told otherwise.
+inline constexpr size_t kDefaultMemoryBytes = size_t{4} << 30;
+
+/// A launch runs to its end on the calling thread, so streams are ignored. Use
+/// a simulator from one thread at a time.
+class Simulator : public NormDevice {
+public:
+  /// `seed` picks the order in which blocks, warps and lanes run.
+  static std::unique_ptr<Simulator>
+  create(const Chip &chip, uint64_t seed,
+         size_t memoryBytes = kDefaultMemoryBytes);
+
+  /// Oldest first.
+  virtual std::span<const LaunchRecord> getLaunches() const = 0;
+  /// The sum over getLaunches().
+  Counts getTotalCounts() const;
+};
+
+struct LibrarySymbol {
+  const char *name;
+  void *address;
+};
+
+/// What a JIT must define in order to link a module lowered for the simulator.
+/// Such a module may also call the C library.
+std::span<const LibrarySymbol> getLibrarySymbols();
+
+} // namespace mlir::norm::sim
+
+#endif // NORM_RUNTIME_SIMULATOR_H
