@@ -1,0 +1,19 @@
+//===- CUDADevice.h - A GPU behind NVIDIA's driver --------------*- C++ -*-===//
+
+#ifndef NORM_RUNTIME_CUDA_CUDADEVICE_H
+#define NORM_RUNTIME_CUDA_CUDADEVICE_H
+
+#include "norm/Runtime/Device.h"
+
+#include <memory>
+
+namespace mlir::norm::runtime {
+
+/// Loads the driver and opens a GPU in its primary context. Returns null and
+/// sets the last error if there is no driver or no such GPU, or if either is
+/// too old.
+std::unique_ptr<NormDevice> openCUDADevice(int ordinal = 0);
+
+} // namespace mlir::norm::runtime
+
+#endif // NORM_RUNTIME_CUDA_CUDADEVICE_H

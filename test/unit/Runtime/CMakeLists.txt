@@ -1,0 +1,3 @@
+norm_add_unittest(NormRuntimeTests
+  ErrorTest.cpp
+  LINK NormRuntime)
