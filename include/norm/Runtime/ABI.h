@@ -52,8 +52,8 @@ NormStatus normRtParallel(const NormContext *context, NormKernel *kernel,
 /// Merges the moments of `statistics` statistics, floats of `bits` bits, over
 /// the ranks. `buffers` holds this rank's count (one int64_t), mean and sum of
 /// squared deviations, then the three merged ones. A null communicator is a
-/// single rank. `layer` is the op's source location, a constant whose address
-/// identifies the layer.
+/// single rank. `layer` is the op's source location, whose text identifies the
+/// layer.
 NormStatus normRtAllReduceMoments(const NormContext *context,
                                   NormCommunicator *communicator,
                                   const char *layer, int64_t statistics,

@@ -1,0 +1,20 @@
+# Finds the headers that type the libraries which the runtime loads on demand.
+
+# cuda.h comes from a CUDA toolkit, or else from NVIDIA's wheel, which
+# scripts/setup installs. Set NORM_CUDA_INCLUDE_DIR to choose.
+file(GLOB cuda_wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/cu*)
+find_path(NORM_CUDA_INCLUDE_DIR cuda.h
+  HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
+  PATHS /usr/local/cuda ${cuda_wheels}
+  PATH_SUFFIXES include
+  DOC "The directory of the CUDA driver API's cuda.h")
+if(NOT NORM_CUDA_INCLUDE_DIR)
+  message(FATAL_ERROR "norm needs cuda.h; run scripts/setup or set NORM_CUDA_INCLUDE_DIR")
+endif()
+add_library(NormCUDAHeaders INTERFACE)
+target_include_directories(NormCUDAHeaders SYSTEM INTERFACE ${NORM_CUDA_INCLUDE_DIR})
+
+find_package(MPI REQUIRED COMPONENTS C)
+add_library(NormMPIHeaders INTERFACE)
+target_include_directories(NormMPIHeaders SYSTEM INTERFACE ${MPI_C_INCLUDE_DIRS})
+target_compile_definitions(NormMPIHeaders INTERFACE OMPI_SKIP_MPICXX)

@@ -1,0 +1,58 @@
+//===- Driver.h - NVIDIA's driver API, loaded on demand ---------*- C++ -*-===//
+
+#ifndef NORM_LIB_RUNTIME_CUDA_DRIVER_H
+#define NORM_LIB_RUNTIME_CUDA_DRIVER_H
+
+#include "norm-c/Runtime.h"
+
+#include <cuda.h>
+
+#include <string>
+
+/// cuda.h renames some of these to the versioned symbols that its prototypes
+/// describe, such as cuMemAlloc_v2. The members below follow it.
+#define NORM_FOR_EACH_CUDA_FUNCTION(X)                                         \
+  X(cuDriverGetVersion)                                                        \
+  X(cuGetErrorName)                                                            \
+  X(cuGetErrorString)                                                          \
+  X(cuInit)                                                                    \
+  X(cuDeviceGetCount)                                                          \
+  X(cuDeviceGet)                                                               \
+  X(cuDeviceGetAttribute)                                                      \
+  X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuDevicePrimaryCtxRelease)                                                 \
+  X(cuCtxPushCurrent)                                                          \
+  X(cuCtxPopCurrent)                                                           \
+  X(cuMemAlloc)                                                                \
+  X(cuMemFree)                                                                 \
+  X(cuMemcpyHtoDAsync)                                                         \
+  X(cuMemcpyDtoHAsync)                                                         \
+  X(cuStreamSynchronize)                                                       \
+  X(cuModuleLoadDataEx)                                                        \
+  X(cuModuleUnload)                                                            \
+  X(cuModuleGetFunction)                                                       \
+  X(cuFuncGetAttribute)                                                        \
+  X(cuFuncSetAttribute)                                                        \
+  X(cuLaunchKernel)
+
+namespace mlir::norm::runtime {
+
+struct Driver {
+  /// Finds the functions and initializes the driver.
+  NormStatus load();
+
+  /// The error's name and the driver's words for it.
+  std::string describe(CUresult result) const;
+
+  /// Unless `result` is success, fails with "cannot <action>: <error>".
+  NormStatus check(CUresult result, const char *action) const;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
+#define NORM_DECLARE(name) decltype(&::name) name = nullptr;
+  NORM_FOR_EACH_CUDA_FUNCTION(NORM_DECLARE)
+#undef NORM_DECLARE
+};
+
+} // namespace mlir::norm::runtime
+
+#endif // NORM_LIB_RUNTIME_CUDA_DRIVER_H

@@ -1,0 +1,238 @@
+//===- MPI.cpp - Ranks that an MPI launcher started -----------------------===//
+
+#include "norm/Runtime/Collectives/MPI.h"
+
+#include "../Message.h"
+#include "../SharedLibrary.h"
+#include "HostCommunicator.h"
+
+#include <mpi.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <limits>
+#include <string>
+
+#ifndef OPEN_MPI
+#error "norm loads Open MPI and needs its mpi.h; set MPI_C_COMPILER"
+#endif
+
+using namespace mlir::norm;
+using namespace mlir::norm::runtime;
+
+namespace {
+
+struct Library {
+  Library();
+
+  /// Unless `code` is success, fails with "cannot <action>: <error>".
+  NormStatus check(int code, const char *action) const;
+
+  bool isFinalized() const {
+    int flag = 0;
+    finalized(&flag);
+    return flag != 0;
+  }
+
+  decltype(&MPI_Abort) abort;
+  decltype(&MPI_Comm_dup) commDup;
+  decltype(&MPI_Comm_free) commFree;
+  decltype(&MPI_Comm_rank) commRank;
+  decltype(&MPI_Comm_set_errhandler) commSetErrhandler;
+  decltype(&MPI_Comm_size) commSize;
+  decltype(&MPI_Error_string) errorString;
+  decltype(&MPI_Finalize) finalize;
+  decltype(&MPI_Finalized) finalized;
+  decltype(&MPI_Iallgather) iallgather;
+  decltype(&MPI_Iallreduce) iallreduce;
+  decltype(&MPI_Init_thread) initThread;
+  decltype(&MPI_Initialized) initialized;
+  decltype(&MPI_Test) test;
+
+  MPI_Comm world;
+  MPI_Datatype doubleType;
+  MPI_Errhandler errorsReturn;
+  MPI_Op sum;
+
+  std::string error;
+};
+
+class MPICommunicator final : public HostCommunicator {
+public:
+  /// Takes ownership of `handle`.
+  MPICommunicator(const Library &mpi, MPI_Comm handle)
+      : mpi(mpi), handle(handle) {
+    mpi.commSetErrhandler(handle, mpi.errorsReturn);
+    mpi.commRank(handle, &rank);
+    mpi.commSize(handle, &size);
+  }
+
+  ~MPICommunicator() override {
+    if (!isBroken() && !mpi.isFinalized())
+      mpi.commFree(&handle);
+  }
+
+  int getRank() const override { return rank; }
+  int getSize() const override { return size; }
+
+private:
+  NormStatus startAllReduce(std::span<const double> message,
+                            double *sum) override;
+  NormStatus startAllGather(std::span<const double> message,
+                            double *joined) override;
+  NormStatus poll(bool &done) override;
+  NormStatus checkCanSend(std::span<const double> message) const;
+
+  const Library &mpi;
+  MPI_Comm handle;
+  MPI_Request request = nullptr;
+  int rank = 0;
+  int size = 1;
+};
+
+} // namespace
+
+/// The library, once a world has been opened in it.
+static std::atomic<const Library *> running;
+/// Whether norm initialized MPI, and not the program around it.
+static std::atomic<bool> ownsMPI;
+
+Library::Library() {
+  // Open MPI's plugins expect its symbols in the global scope.
+  SharedLibrary library("libmpi.so.40", RTLD_GLOBAL);
+  library.bind("MPI_Abort", abort);
+  library.bind("MPI_Comm_dup", commDup);
+  library.bind("MPI_Comm_free", commFree);
+  library.bind("MPI_Comm_rank", commRank);
+  library.bind("MPI_Comm_set_errhandler", commSetErrhandler);
+  library.bind("MPI_Comm_size", commSize);
+  library.bind("MPI_Error_string", errorString);
+  library.bind("MPI_Finalize", finalize);
+  library.bind("MPI_Finalized", finalized);
+  library.bind("MPI_Iallgather", iallgather);
+  library.bind("MPI_Iallreduce", iallreduce);
+  library.bind("MPI_Init_thread", initThread);
+  library.bind("MPI_Initialized", initialized);
+  library.bind("MPI_Test", test);
+  error = library.getError();
+  if (!error.empty())
+    return;
+
+  // MPI_COMM_WORLD and its like are the addresses of these objects. A program
+  // that links MPI may hold its own copies, which the library then uses too, so
+  // they are looked up from the program down.
+  SharedLibrary process(nullptr);
+  process.bind("ompi_mpi_comm_world", world);
+  process.bind("ompi_mpi_double", doubleType);
+  process.bind("ompi_mpi_errors_return", errorsReturn);
+  process.bind("ompi_mpi_op_sum", sum);
+  error = process.getError();
+}
+
+NormStatus Library::check(int code, const char *action) const {
+  if (code == MPI_SUCCESS)
+    return NORM_SUCCESS;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  errorString(code, text.data(), &length);
+  return failWith("cannot ", action, ": ", text.data());
+}
+
+NormStatus
+MPICommunicator::checkCanSend(std::span<const double> message) const {
+  if (mpi.isFinalized())
+    return fail("MPI is already finalized; finalize it after the last call");
+  constexpr size_t kMaxLength = std::numeric_limits<int>::max();
+  if (message.size() > kMaxLength)
+    return failWith("the message has ", message.size(),
+                    " numbers and MPI takes at most ", kMaxLength,
+                    "; use fewer statistics");
+  return NORM_SUCCESS;
+}
+
+NormStatus MPICommunicator::startAllReduce(std::span<const double> message,
+                                           double *sum) {
+  if (failed(checkCanSend(message)))
+    return NORM_FAILURE;
+  return mpi.check(mpi.iallreduce(message.data(), sum, message.size(),
+                                  mpi.doubleType, mpi.sum, handle, &request),
+                   "start an MPI all-reduce");
+}
+
+NormStatus MPICommunicator::startAllGather(std::span<const double> message,
+                                           double *joined) {
+  if (failed(checkCanSend(message)))
+    return NORM_FAILURE;
+  return mpi.check(mpi.iallgather(message.data(), message.size(),
+                                  mpi.doubleType, joined, message.size(),
+                                  mpi.doubleType, handle, &request),
+                   "start an MPI all-gather");
+}
+
+NormStatus MPICommunicator::poll(bool &done) {
+  int flag = 0;
+  int code = mpi.test(&request, &flag, MPI_STATUS_IGNORE);
+  done = flag != 0;
+  return mpi.check(code, "finish an MPI collective");
+}
+
+bool runtime::isLaunchedByMPI() {
+  // Open MPI's mpirun, launchers that speak PMIx, and those that speak PMI.
+  return std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMIX_RANK") ||
+         std::getenv("PMI_SIZE");
+}
+
+static NormStatus initialize(const Library &mpi) {
+  if (!mpi.error.empty())
+    return failWith("cannot load Open MPI (", mpi.error,
+                    "); install it, or run without a launcher");
+  if (mpi.isFinalized())
+    return fail("cannot open MPI's world after MPI is finalized");
+
+  int initialized = 0;
+  mpi.initialized(&initialized);
+  if (!initialized) {
+    int provided = 0;
+    if (failed(mpi.check(
+            mpi.initThread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided),
+            "initialize MPI")))
+      return NORM_FAILURE;
+    ownsMPI = true;
+  }
+  running = &mpi;
+
+  // Under another MPI's launcher each process would take itself for the whole
+  // world, and normalize alone without a word.
+  int size = 0;
+  mpi.commSize(mpi.world, &size);
+  const char *launched = std::getenv("PMI_SIZE");
+  if (size == 1 && launched && std::string_view(launched) != "1")
+    return failWith("the launcher started ", launched,
+                    " ranks and Open MPI sees 1; use Open MPI's mpirun");
+  return NORM_SUCCESS;
+}
+
+std::unique_ptr<NormCommunicator> runtime::openMPIWorld() {
+  static const Library mpi;
+  // A duplicate keeps norm's messages and error handler apart from the
+  // program's own.
+  MPI_Comm handle = nullptr;
+  if (failed(initialize(mpi)) ||
+      failed(mpi.check(mpi.commDup(mpi.world, &handle), "open MPI's world")))
+    return nullptr;
+  return std::make_unique<MPICommunicator>(mpi, handle);
+}
+
+NormStatus runtime::finalizeMPI() {
+  const Library *mpi = running;
+  if (!mpi || !ownsMPI || mpi->isFinalized())
+    return NORM_SUCCESS;
+  return mpi->check(mpi->finalize(), "finalize MPI");
+}
+
+void runtime::abortMPI(int exitCode) {
+  const Library *mpi = running;
+  if (mpi && !mpi->isFinalized())
+    mpi->abort(mpi->world, exitCode);
+}

@@ -1,0 +1,98 @@
+//===- Parallel.cpp - Running tasks on the CPU's threads ------------------===//
+//
+// The threads are those of the OpenMP runtime that the process already uses,
+// since a second pool would compete with it for the cores.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Message.h"
+#include "SharedLibrary.h"
+#include "norm/Runtime/ABI.h"
+#include "norm/Runtime/Trace.h"
+
+#include <algorithm>
+#include <string>
+
+using namespace mlir::norm::runtime;
+
+namespace {
+
+/// The part of GNU OpenMP's ABI that norm calls. LLVM's and Intel's runtimes
+/// export it too.
+struct OpenMP {
+  explicit OpenMP(SharedLibrary library) {
+    library.bind("GOMP_parallel", parallel);
+    library.bind("omp_get_max_threads", getMaxThreads);
+    library.bind("omp_get_num_threads", getNumThreads);
+    library.bind("omp_get_thread_num", getThreadNum);
+    error = library.getError();
+  }
+
+  void (*parallel)(void (*body)(void *), void *data, unsigned threads,
+                   unsigned flags);
+  int (*getMaxThreads)();
+  int (*getNumThreads)();
+  int (*getThreadNum)();
+  std::string error;
+};
+
+struct Region {
+  NormWorker worker;
+  int64_t tasks;
+  void **parameters;
+};
+
+} // namespace
+
+static const OpenMP &getOpenMP() {
+  static const OpenMP openMP = [] {
+    OpenMP global{SharedLibrary(nullptr)};
+    // Before it searches the disk, dlopen matches the name against what is
+    // loaded, and so finds a copy that a Python package keeps to itself.
+    return global.error.empty() ? global
+                                : OpenMP(SharedLibrary("libgomp.so.1"));
+  }();
+  return openMP;
+}
+
+static void runThreadsShare(void *data) {
+  const Region &region = *static_cast<const Region *>(data);
+  const OpenMP &openMP = getOpenMP();
+  int64_t threads = openMP.getNumThreads();
+  int64_t thread = openMP.getThreadNum();
+  int64_t share = region.tasks / threads;
+  int64_t leftOver = region.tasks % threads;
+  int64_t begin = thread * share + std::min(thread, leftOver);
+  int64_t end = begin + share + (thread < leftOver ? 1 : 0);
+  if (begin < end)
+    region.worker(region.parameters, begin, end);
+}
+
+static NormStatus run(Region region) {
+  if (region.tasks <= 0)
+    return NORM_SUCCESS;
+  if (region.tasks > 1) {
+    const OpenMP &openMP = getOpenMP();
+    if (!openMP.error.empty())
+      return failWith("cannot run on the CPU's threads without OpenMP (",
+                      openMP.error, "); install libgomp");
+    if (openMP.getMaxThreads() > 1) {
+      // Even few tasks get the whole team: libgomp ends the threads that a
+      // smaller team leaves out, and starts new ones for the next region.
+      openMP.parallel(runThreadsShare, &region, /*threads=*/0, /*flags=*/0);
+      return NORM_SUCCESS;
+    }
+  }
+  region.worker(region.parameters, 0, region.tasks);
+  return NORM_SUCCESS;
+}
+
+NormStatus normRtParallel(const NormContext *context, NormKernel *kernel,
+                          NormWorker worker, int64_t tasks, void **parameters) {
+  if (failed(run({worker, tasks, parameters})))
+    return NORM_FAILURE;
+  if (context->trace && tasks > 0)
+    context->trace->launches.push_back(
+        {.kernel = kernel->name, .schedule = kernel->schedule, .tasks = tasks});
+  return NORM_SUCCESS;
+}
