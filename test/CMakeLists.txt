@@ -1,1 +1,8 @@
 add_subdirectory(unit)
+
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+find_program(NORM_LIT lit HINTS ${PROJECT_SOURCE_DIR}/.venv/bin ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+add_custom_target(check-norm-lit
+  COMMAND ${NORM_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR}
+  USES_TERMINAL)
+add_dependencies(check-norm-lit norm-opt)

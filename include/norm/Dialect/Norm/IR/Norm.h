@@ -1,0 +1,44 @@
+//===- Norm.h - The norm dialect --------------------------------*- C++ -*-===//
+
+#ifndef NORM_DIALECT_NORM_IR_NORM_H
+#define NORM_DIALECT_NORM_IR_NORM_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "norm/Dialect/Norm/IR/NormInterfaces.h"
+
+namespace mlir::norm {
+
+/// The element type of statistics: f64 for f64 data, otherwise f32.
+FloatType getStatisticsType(Type dataElementType);
+
+/// The axes below `rank` that are not among `axes`, in increasing order.
+SmallVector<int64_t> getOtherAxes(int64_t rank, ArrayRef<int64_t> axes);
+
+/// Every collective reads and writes this resource, which keeps all workers'
+/// collectives in one order.
+struct CommunicatorResource
+    : SideEffects::Resource::Base<CommunicatorResource> {
+  StringRef getName() final { return "norm.communicator"; }
+};
+
+} // namespace mlir::norm
+
+#include "norm/Dialect/Norm/IR/NormDialect.h.inc"
+#include "norm/Dialect/Norm/IR/NormEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "norm/Dialect/Norm/IR/NormAttrs.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "norm/Dialect/Norm/IR/NormTypes.h.inc"
+
+#define GET_OP_CLASSES
+#include "norm/Dialect/Norm/IR/NormOps.h.inc"
+
+#endif // NORM_DIALECT_NORM_IR_NORM_H

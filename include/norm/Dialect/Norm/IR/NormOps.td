@@ -1,0 +1,442 @@
+//===- NormOps.td - The norm dialect's operations ----------*- tablegen -*-===//
+//
+// The order of operands and the names of attributes are the generic form, which
+// other MLIR revisions read. Neither may change.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_DIALECT_NORM_IR_NORMOPS_TD
+#define NORM_DIALECT_NORM_IR_NORMOPS_TD
+
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "norm/Dialect/Norm/IR/NormAttrs.td"
+include "norm/Dialect/Norm/IR/NormInterfaces.td"
+
+def Norm_CommunicatorResource : Resource<"::mlir::norm::CommunicatorResource">;
+
+class Norm_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Norm_Dialect, mnemonic, traits>;
+
+// An op that computes tensors from tensors. Its results print under their own
+// names.
+class Norm_TensorOp<string mnemonic, list<Trait> traits = []>
+    : Norm_Op<mnemonic, traits # [
+        InferTypeOpAdaptor,
+        DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>,
+        DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
+                                  ["reifyResultShapes"]>,
+        DeclareOpInterfaceMethods<SizeRequirementsOpInterface>]> {
+  let hasVerifier = 1;
+}
+
+// An op that normalizes `input`. `required` and `optional` are the clauses that
+// it adds to those of all such ops.
+class Norm_NormalizeOp<string mnemonic, string required, string optional,
+                       list<Trait> traits>
+    : Norm_TensorOp<mnemonic, traits # [AttrSizedOperandSegments]> {
+  dag affineOperands = (ins
+    Optional<Norm_Tensor>:$scale,
+    Optional<Norm_Tensor>:$bias
+  );
+  dag epsilonAttrs = (ins
+    DefaultValuedAttr<Norm_DoubleAttr, "1.0e-5">:$epsilon,
+    DefaultValuedAttr<Norm_EpsilonModeAttr,
+                      "::mlir::norm::EpsilonMode::Add">:$epsilon_mode
+  );
+  let assemblyFormat = "$input " # required # " oilist(" # optional # [{
+    | `scale` `(` $scale `:` type($scale) `)`
+    | `bias` `(` $bias `:` type($bias) `)`
+    | `epsilon` `(` $epsilon `)`
+    | `epsilon_mode` `(` custom<Keyword>($epsilon_mode) `)`
+    ) attr-dict `:` type($input)
+  }];
+}
+
+defvar Norm_FeatureAxes =
+    (ins DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$feature_axes);
+defvar Norm_FeatureAxesClause = "`feature_axes` `(` $feature_axes `)`";
+
+// Batch normalization by the batch's own statistics. The mask has its place in
+// `operandSegmentSizes` although it is refused, because adding a segment would
+// invalidate all stored IR.
+class Norm_TrainingOp<string mnemonic, dag operands, string required,
+                      list<Trait> traits>
+    : Norm_NormalizeOp<mnemonic, required,
+        Norm_FeatureAxesClause # "| `mask` `(` $mask `:` type($mask) `)`",
+        traits> {
+  let arguments = !con((ins Norm_Tensor:$input), operands, affineOperands,
+                       (ins Optional<Norm_Mask>:$mask), Norm_FeatureAxes,
+                       epsilonAttrs);
+  let results = (outs
+    Norm_Tensor:$output,
+    Norm_Statistic:$mean,
+    Norm_Statistic:$variance,
+    Norm_Count:$count
+  );
+}
+
+//===----------------------------------------------------------------------===//
+// What frameworks say
+//===----------------------------------------------------------------------===//
+
+def Norm_BatchNormOp : Norm_TrainingOp<"batch_norm", (ins), "", [Pure]> {
+  let summary = "Normalizes a batch by its own mean and variance";
+  let description = [{
+    There is one statistic for each index of the `feature_axes` (default `[1]`),
+    taken over all other axes. `[1, 2, 3]` normalizes each activation of an
+    image by itself, and `[]` takes one statistic of the whole tensor.
+
+    ```text
+    count    = the number of values behind each statistic
+    mean     = sum(input) / count
+    variance = sum((input - mean)^2) / count
+    output   = (input - mean) * r * scale + bias
+    ```
+
+    `r` follows from `variance`, `epsilon` (default `1.0e-5`) and `epsilon_mode`
+    (default `add`). `scale` defaults to 1 and `bias` to 0.
+
+    Constraints:
+
+    1. `feature_axes` are axes of `input`, in increasing order.
+    2. `scale` and `bias` have the shape of the feature axes.
+    3. `epsilon` is finite and not negative.
+    4. There is no `mask`. The operand is reserved.
+
+    Example:
+
+    ```mlir
+    func.func @train(%x: tensor<?x64x56x56xbf16>, %g: tensor<64xf32>)
+        -> (tensor<?x64x56x56xbf16>, tensor<64xf32>) {
+      %y, %mean, %var, %count = norm.batch_norm %x scale(%g : tensor<64xf32>)
+          : tensor<?x64x56x56xbf16>
+      return %y, %var : tensor<?x64x56x56xbf16>, tensor<64xf32>
+    }
+    ```
+  }];
+}
+
+def Norm_SyncBatchNormOp : Norm_TrainingOp<"sync_batch_norm",
+    (ins Norm_CommunicatorType:$communicator), "`over` $communicator",
+    [MemoryEffects<[MemRead<Norm_CommunicatorResource>,
+                    MemWrite<Norm_CommunicatorResource>]>]> {
+  let summary = "Normalizes a batch that is spread over ranks";
+  let description = [{
+    Gives each rank its part of `norm.batch_norm` of all ranks' inputs, joined.
+    `mean`, `variance` and `count` describe the joined batch. Ranks may hold
+    different numbers of values, or none.
+
+    The other ranks wait for this op, so it is never erased, merged with another
+    or moved past another collective.
+
+    Constraints:
+
+    1. Those of `norm.batch_norm`.
+    2. The feature axes have the same shape on every rank.
+
+    Example:
+
+    ```mlir
+    func.func @train(%x: tensor<?x100x512xf16>, %comm: !norm.communicator)
+        -> tensor<?x100x512xf16> {
+      %y, %mean, %var, %count = norm.sync_batch_norm %x over %comm
+          feature_axes([2]) epsilon_mode(max) : tensor<?x100x512xf16>
+      return %y : tensor<?x100x512xf16>
+    }
+    ```
+  }];
+}
+
+def Norm_GroupNormOp : Norm_NormalizeOp<"group_norm",
+    "`groups` `(` $groups `)`", "`channel_axis` `(` $channel_axis `)`", [Pure]> {
+  let summary = "Normalizes each group of channels of each sample";
+  let description = [{
+    Axis 0 numbers the samples. The `channel_axis` (default 1) is split into
+    `groups` runs of adjacent channels, and there is one statistic for each
+    sample and group, so `mean` and `variance` have the shape samples by groups.
+    The formula is that of `norm.batch_norm`, with `scale` and `bias` given per
+    channel. One group per channel is instance normalization.
+
+    Constraints:
+
+    1. `input` has rank 2 or more.
+    2. `channel_axis` is an axis of `input` other than 0.
+    3. `groups` is positive and divides the number of channels.
+    4. `scale` and `bias` have rank 1 and one element per channel.
+    5. `epsilon` is finite and not negative.
+
+    Example:
+
+    ```mlir
+    func.func @channels_last(%x: tensor<2x64x64x320xf16>, %g: tensor<320xf16>)
+        -> (tensor<2x64x64x320xf16>, tensor<2x32xf32>) {
+      %y, %mean, %var = norm.group_norm %x groups(32) channel_axis(3)
+          scale(%g : tensor<320xf16>) : tensor<2x64x64x320xf16>
+      return %y, %mean : tensor<2x64x64x320xf16>, tensor<2x32xf32>
+    }
+    ```
+  }];
+  let arguments = !con((ins Norm_Tensor:$input), affineOperands, (ins
+    Norm_Int64Attr:$groups,
+    DefaultValuedAttr<Norm_Int64Attr, "1">:$channel_axis
+  ), epsilonAttrs);
+  let results = (outs
+    Norm_Tensor:$output,
+    Norm_Statistic:$mean,
+    Norm_Statistic:$variance
+  );
+}
+
+def Norm_BatchNormInferenceOp : Norm_NormalizeOp<"batch_norm_inference", [{
+      `mean` `(` $mean `:` type($mean) `)`
+      `variance` `(` $variance `:` type($variance) `)`
+    }], Norm_FeatureAxesClause, [Pure]> {
+  let summary = "Normalizes a batch by a given mean and variance";
+  let description = [{
+    ```text
+    output = (input - mean) * r * scale + bias
+    ```
+
+    `r` and the optional clauses are as in `norm.batch_norm`.
+
+    Constraints:
+
+    1. `feature_axes` are axes of `input`, in increasing order.
+    2. `mean`, `variance`, `scale` and `bias` have the shape of the feature axes.
+    3. `epsilon` is finite and not negative.
+
+    Example:
+
+    ```mlir
+    func.func @infer(%x: tensor<1x64x56x56xf32>, %m: tensor<64xf32>,
+                     %v: tensor<64xf32>) -> tensor<1x64x56x56xf32> {
+      %y = norm.batch_norm_inference %x mean(%m : tensor<64xf32>)
+          variance(%v : tensor<64xf32>) epsilon(1.0e-3) : tensor<1x64x56x56xf32>
+      return %y : tensor<1x64x56x56xf32>
+    }
+    ```
+  }];
+  let arguments = !con(
+    (ins Norm_Tensor:$input, Norm_Tensor:$mean, Norm_Tensor:$variance),
+    affineOperands, Norm_FeatureAxes, epsilonAttrs);
+  let results = (outs Norm_Tensor:$output);
+}
+
+def Norm_UpdateRunningOp : Norm_TensorOp<"update_running",
+    [Pure, AllTypesMatch<["mean", "variance"]>]> {
+  let summary = "Moves running statistics towards those of a batch";
+  let description = [{
+    ```text
+    v            = unbiased ? variance * count / max(count - 1, 1) : variance
+    new_mean     = (1 - factor) * running_mean     + factor * mean
+    new_variance = (1 - factor) * running_variance + factor * v
+    ```
+
+    Each result has the type of its running tensor. If `count` is 0, the results
+    are the running tensors, unchanged.
+
+    `factor` is the weight of the new batch. That is PyTorch's `momentum`, and
+    one minus the `momentum` of ONNX and Keras.
+
+    Constraints:
+
+    1. `mean` and `variance` have the same type.
+    2. `running_mean` and `running_variance` have the shape of `mean`.
+
+    Example:
+
+    ```mlir
+    func.func @update(%rm: tensor<64xf16>, %rv: tensor<64xf16>,
+                      %mean: tensor<64xf32>, %var: tensor<64xf32>,
+                      %count: tensor<i64>, %f: tensor<f32>)
+        -> (tensor<64xf16>, tensor<64xf16>) {
+      %new_mean, %new_var = norm.update_running
+          running(%rm, %rv : tensor<64xf16>, tensor<64xf16>)
+          batch(%mean, %var, %count : tensor<64xf32>)
+          factor(%f : tensor<f32>) unbiased
+      return %new_mean, %new_var : tensor<64xf16>, tensor<64xf16>
+    }
+    ```
+  }];
+  let arguments = (ins
+    Norm_Tensor:$running_mean,
+    Norm_Tensor:$running_variance,
+    Norm_Tensor:$mean,
+    Norm_Tensor:$variance,
+    Norm_Count:$count,
+    Norm_Scalar:$factor,
+    UnitAttr:$unbiased
+  );
+  let results = (outs Norm_Tensor:$new_mean, Norm_Tensor:$new_variance);
+  let assemblyFormat = [{
+    `running` `(` $running_mean `,` $running_variance
+        `:` type($running_mean) `,` type($running_variance) `)`
+    `batch` `(` $mean `,` $variance `,` $count `:` type($mean) `)`
+    `factor` `(` $factor `:` type($factor) `)`
+    (`unbiased` $unbiased^)? attr-dict
+  }];
+}
+
+def Norm_WorldOp : Norm_Op<"world", [Pure]> {
+  let summary = "The communicator of all ranks";
+  let description = [{
+    A program that runs alone is a world of one rank.
+
+    Example:
+
+    ```mlir
+    func.func @world() -> !norm.communicator {
+      %comm = norm.world
+      return %comm : !norm.communicator
+    }
+    ```
+  }];
+  let results = (outs Norm_CommunicatorType:$communicator);
+  let assemblyFormat = "attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// What is computed
+//===----------------------------------------------------------------------===//
+
+def Norm_MomentsOp : Norm_TensorOp<"moments", [Pure]> {
+  let summary = "Counts values and takes their mean and squared deviations";
+  let description = [{
+    Reduces the `axes` of `input`. `mean` and `m2` have the shape of the other
+    axes, and the statistics' type.
+
+    ```text
+    count = the number of values behind each statistic
+    mean  = sum(input) / count
+    m2    = sum((input - mean)^2)
+    ```
+
+    Only places where the `mask` is true take part; the others may hold
+    anything, NaN included. If `count` is 0, so are `mean` and `m2`.
+
+    Constraints:
+
+    1. `axes` are axes of `input`, in increasing order. There may be none.
+    2. `mask` has the shape of the reduced axes.
+
+    Example:
+
+    ```mlir
+    func.func @padded(%x: tensor<8x100x512xf16>, %keep: tensor<8x100xi1>)
+        -> (tensor<i64>, tensor<512xf32>, tensor<512xf32>) {
+      %count, %mean, %m2 = norm.moments %x axes([0, 1])
+          mask(%keep : tensor<8x100xi1>) : tensor<8x100x512xf16>
+      return %count, %mean, %m2 : tensor<i64>, tensor<512xf32>, tensor<512xf32>
+    }
+    ```
+  }];
+  let arguments = (ins
+    Norm_Tensor:$input,
+    Optional<Norm_Mask>:$mask,
+    DenseI64ArrayAttr:$axes
+  );
+  let results = (outs
+    Norm_Count:$count,
+    Norm_Statistic:$mean,
+    Norm_Statistic:$m2
+  );
+  let assemblyFormat = [{
+    $input `axes` `(` $axes `)` (`mask` `(` $mask^ `:` type($mask) `)`)?
+    attr-dict `:` type($input)
+  }];
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$axes,
+                   CArg<"::mlir::Value", "{}">:$mask), [{
+      build($_builder, $_state, input, mask,
+            $_builder.getDenseI64ArrayAttr(axes));
+    }]>
+  ];
+  let extraClassDeclaration = [{
+    /// The axes that are not reduced.
+    ::llvm::SmallVector<int64_t> getKeptAxes();
+  }];
+}
+
+def Norm_AllReduceOp : Norm_Op<"all_reduce", [
+    AttrSizedOperandSegments,
+    InferTypeOpAdaptor,
+    DeclareOpInterfaceMethods<ConditionallySpeculatable>,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
+                              ["reifyResultShapes"]>]> {
+  let summary = "Merges the partial results of several workers";
+  let description = [{
+    Every worker passes its own `inputs` and receives the merge of everyone's,
+    in the same types. The workers are the ranks of a communicator (`over`), or
+    the threads or vector lanes of a scope (`within`).
+
+    The kind `moments` merges the count, mean and m2 of `norm.moments` into
+    those of all workers' values together:
+
+    ```text
+    count = sum(count[i])
+    mean  = sum(count[i] * mean[i]) / count
+    m2    = sum(m2[i] + count[i] * (mean[i] - mean)^2)
+    ```
+
+    Other workers wait for this op, so it is never erased, merged with another
+    or moved past another collective. The scope `lane` involves one thread and
+    is pure.
+
+    Constraints:
+
+    1. There is a communicator or a scope, but not both.
+    2. `moments` has three inputs, of which mean and m2 have the same type.
+    3. Over a communicator, the count is a `tensor<i64>`, and the mean is a
+       tensor of `f32` or `f64`.
+    4. Within a scope, the mean is an `f32` or `f64`, or a 1-D vector of them.
+       The count has the mean's type or its element type.
+
+    Example:
+
+    ```mlir
+    func.func @ranks(%n: tensor<i64>, %mean: tensor<64xf32>, %m2: tensor<64xf32>,
+                     %comm: !norm.communicator) -> tensor<64xf32> {
+      %all:3 = norm.all_reduce moments(%n, %mean, %m2) over %comm
+          : tensor<i64>, tensor<64xf32>, tensor<64xf32>
+      return %all#1 : tensor<64xf32>
+    }
+
+    func.func @threads(%n: f32, %mean: vector<4xf32>, %m2: vector<4xf32>)
+        -> vector<4xf32> {
+      %all:3 = norm.all_reduce moments(%n, %mean, %m2)
+          within(#norm.scope<workgroup, rows = 64, columns = 4>)
+          : f32, vector<4xf32>, vector<4xf32>
+      return %all#1 : vector<4xf32>
+    }
+    ```
+  }];
+  let arguments = (ins
+    Variadic<AnyType>:$inputs,
+    Optional<Norm_CommunicatorType>:$communicator,
+    Norm_ReductionKindAttr:$kind,
+    OptionalAttr<Norm_ScopeAttr>:$scope
+  );
+  let results = (outs Variadic<AnyType>:$results);
+  // Without the parentheses, MLIR would take the first type for the scope's.
+  let assemblyFormat = [{
+    custom<Keyword>($kind) `` `(` $inputs `)` (`over` $communicator^)?
+    (`within` `(` qualified($scope)^ `)`)? attr-dict `:` type($inputs)
+  }];
+  let builders = [
+    OpBuilder<(ins "::mlir::ValueRange":$inputs,
+                   "::mlir::Value":$communicator), [{
+      build($_builder, $_state, inputs, communicator, ReductionKind::Moments,
+            ScopeAttr());
+    }]>,
+    OpBuilder<(ins "::mlir::ValueRange":$inputs, "ScopeAttr":$scope), [{
+      build($_builder, $_state, inputs, ::mlir::Value(), ReductionKind::Moments,
+            scope);
+    }]>
+  ];
+  let hasVerifier = 1;
+}
+
+#endif // NORM_DIALECT_NORM_IR_NORMOPS_TD

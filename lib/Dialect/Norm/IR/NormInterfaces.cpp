@@ -1,0 +1,94 @@
+//===- NormInterfaces.cpp - Static and run-time size checks ---------------===//
+
+#include "norm/Dialect/Norm/IR/NormInterfaces.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::norm;
+
+#include "norm/Dialect/Norm/IR/NormInterfaces.cpp.inc"
+
+static int64_t getSize(const OperandAxis &axis) {
+  return cast<ShapedType>(axis.tensor.getType()).getDimSize(axis.axis);
+}
+
+static bool isStatic(const OperandAxis &axis) {
+  return ShapedType::isStatic(getSize(axis));
+}
+
+/// {0} is the size of `actual`, and {1} that of `expected`.
+static std::string describeMismatch(const OperandAxis &actual,
+                                    const OperandAxis &expected) {
+  return (actual.name + " has {0} elements on axis " + Twine(actual.axis) +
+          ", but " + expected.name + " has {1} on axis " + Twine(expected.axis))
+      .str();
+}
+
+/// {0} is the size.
+static std::string describeRemainder(const SizeRequirement &requirement) {
+  return ("cannot split {0} channels (axis " +
+          Twine(requirement.axes.front().axis) + ") into " +
+          Twine(requirement.groups) + " groups; use a divisor of {0}")
+      .str();
+}
+
+LogicalResult norm::detail::verifySizeRequirements(Operation *op) {
+  for (const SizeRequirement &requirement :
+       cast<SizeRequirementsOpInterface>(op).getSizeRequirements()) {
+    // Two static sizes can contradict each other even if the first is dynamic.
+    SmallVector<OperandAxis> known =
+        llvm::filter_to_vector(requirement.axes, isStatic);
+    if (known.empty())
+      continue;
+    int64_t size = getSize(known.front());
+    if (size % requirement.groups != 0)
+      return op->emitOpError(
+          llvm::formatv(describeRemainder(requirement).c_str(), size));
+    for (const OperandAxis &axis : known)
+      if (getSize(axis) != size)
+        return op->emitOpError(
+            llvm::formatv(describeMismatch(axis, known.front()).c_str(),
+                          getSize(axis), size));
+  }
+  return success();
+}
+
+SmallVector<SizeCheck>
+SizeRequirementsOpInterface::buildSizeChecks(OpBuilder &b) {
+  Location loc = getLoc();
+  std::string prefix =
+      ("'" + getOperation()->getName().getStringRef() + "' op ").str();
+  auto buildSize = [&](const OperandAxis &axis) {
+    return b.createOrFold<tensor::DimOp>(loc, axis.tensor, axis.axis);
+  };
+  auto buildEqual = [&](Value lhs, Value rhs) -> Value {
+    return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, lhs, rhs);
+  };
+
+  SmallVector<SizeCheck> checks;
+  for (const SizeRequirement &requirement : getSizeRequirements()) {
+    const OperandAxis &first = requirement.axes.front();
+    if (requirement.groups != 1 && !isStatic(first)) {
+      Value size = buildSize(first);
+      Value groups = arith::ConstantIndexOp::create(b, loc, requirement.groups);
+      Value remainder = arith::RemUIOp::create(b, loc, size, groups);
+      Value zero = arith::ConstantIndexOp::create(b, loc, 0);
+      checks.push_back({buildEqual(remainder, zero),
+                        prefix + describeRemainder(requirement),
+                        {size}});
+    }
+    for (const OperandAxis &other : llvm::drop_begin(requirement.axes)) {
+      if (isStatic(first) && isStatic(other))
+        continue;
+      Value actual = buildSize(other);
+      Value expected = buildSize(first);
+      checks.push_back({buildEqual(actual, expected),
+                        prefix + describeMismatch(other, first),
+                        {actual, expected}});
+    }
+  }
+  return checks;
+}

@@ -1,0 +1,16 @@
+"""Configures lit. The build's lit.site.cfg.py sets the paths, then loads this file."""
+
+import os
+
+import lit.formats
+
+config.name = "norm"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir"]
+config.excludes = ["Inputs", "Integration", "unit"]
+config.test_source_root = os.path.dirname(__file__)
+
+path = os.pathsep.join([config.norm_tools_dir, config.llvm_tools_dir, config.environment["PATH"]])
+config.environment["PATH"] = path
+config.substitutions.append(("%PATH%", path))
+config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))
