@@ -5,3 +5,4 @@ norm_add_library(NormInitAll InitAll.cpp
   LINK
   NormDialect
 )
+add_subdirectory(Support)

@@ -23,3 +23,4 @@ function(norm_add_unittest name)
 endfunction()
 
 add_subdirectory(Runtime)
+add_subdirectory(Support)

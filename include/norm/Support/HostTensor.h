@@ -1,0 +1,80 @@
+//===- HostTensor.h - A tensor in the host's memory -------------*- C++ -*-===//
+
+#ifndef NORM_SUPPORT_HOSTTENSOR_H
+#define NORM_SUPPORT_HOSTTENSOR_H
+
+#include "norm/Support/ElementType.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace mlir::norm {
+
+using Shape = llvm::SmallVector<int64_t, 5>;
+
+/// Gives "2x?x3xf32" and the like. A negative size is a dynamic one.
+std::string describeTensor(llvm::ArrayRef<int64_t> shape,
+                           llvm::StringRef elementName);
+
+/// Returns nothing if a size is negative or the product overflows.
+std::optional<int64_t> computeByteSize(llvm::ArrayRef<int64_t> shape,
+                                       int64_t elementBytes);
+
+/// Uninitialized memory, aligned to 64 bytes.
+class HostBuffer {
+public:
+  /// Refuses more than the machine has, which the system might grant and then
+  /// end the process for using.
+  static llvm::Expected<HostBuffer> allocate(uint64_t bytes);
+
+  char *getData() const { return data.get(); }
+
+private:
+  struct Free {
+    void operator()(char *memory) const { std::free(memory); }
+  };
+  std::unique_ptr<char, Free> data;
+};
+
+/// Owns row-major elements.
+class HostTensor {
+public:
+  /// The elements are uninitialized, and start `offset` elements past a 64-byte
+  /// boundary.
+  static llvm::Expected<HostTensor>
+  allocate(ElementType type, llvm::ArrayRef<int64_t> shape, int64_t offset = 0);
+
+  ElementType getType() const { return type; }
+  llvm::ArrayRef<int64_t> getShape() const { return shape; }
+  int64_t getNumElements() const { return bytes / elementBytes; }
+  int64_t getByteSize() const { return bytes; }
+  char *getData() { return data; }
+  const char *getData() const { return data; }
+  std::string describe() const { return describeTensor(shape, getName(type)); }
+
+  long double get(int64_t index) const {
+    return loadElement(type, data + index * elementBytes);
+  }
+  void set(int64_t index, long double value) {
+    storeElement(type, data + index * elementBytes, value);
+  }
+
+private:
+  HostTensor() = default;
+
+  ElementType type = ElementType::F32;
+  Shape shape;
+  int64_t elementBytes = 0;
+  int64_t bytes = 0;
+  HostBuffer buffer;
+  char *data = nullptr;
+};
+
+} // namespace mlir::norm
+
+#endif // NORM_SUPPORT_HOSTTENSOR_H

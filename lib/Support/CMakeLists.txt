@@ -1,0 +1,7 @@
+add_library(NormSupport STATIC
+  ElementType.cpp
+  HostTensor.cpp
+  Npy.cpp
+)
+norm_configure_target(NormSupport)
+target_link_libraries(NormSupport PUBLIC NormUpstream)

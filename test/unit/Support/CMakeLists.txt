@@ -1,0 +1,4 @@
+norm_add_unittest(NormSupportTests
+  ElementTypeTest.cpp
+  NpyTest.cpp
+  LINK NormSupport)
