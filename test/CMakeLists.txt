@@ -1,5 +1,7 @@
 add_subdirectory(unit)
 
+target_sources(norm-opt PRIVATE lib/TestPasses.cpp)
+
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 find_program(NORM_LIT lit HINTS ${PROJECT_SOURCE_DIR}/.venv/bin ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 add_custom_target(check-norm-lit

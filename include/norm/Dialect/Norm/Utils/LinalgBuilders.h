@@ -1,0 +1,66 @@
+//===- LinalgBuilders.h - Formulas as linalg.generic ops --------*- C++ -*-===//
+//
+// These builders carry the indexing maps, so that a lowering states only which
+// loops each operand runs along and what happens to the scalars.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_DIALECT_NORM_UTILS_LINALGBUILDERS_H
+#define NORM_DIALECT_NORM_UTILS_LINALGBUILDERS_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::norm {
+
+/// A tensor in a loop nest: its axis `i` runs along `loops[i]`.
+struct LoopOperand {
+  LoopOperand(Value tensor, ArrayRef<int64_t> loops);
+  /// Runs along the outermost loops, in order.
+  LoopOperand(Value tensor);
+  LoopOperand(TypedValue<RankedTensorType> tensor)
+      : LoopOperand(Value(tensor)) {}
+
+  Value tensor;
+  SmallVector<int64_t> loops;
+};
+
+/// Computes one scalar from one element of each operand.
+using ScalarBody = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
+
+/// A `tensor.empty` with the sizes of the given `axes` of `tensor`.
+Value buildEmpty(ImplicitLocOpBuilder &b, Value tensor, ArrayRef<int64_t> axes,
+                 Type elementType);
+
+/// Builds a `linalg.generic` that writes `init`. The first input runs along
+/// all loops in order, and those that `init` leaves out are reductions. `body`
+/// receives the inputs' elements and then that of `init`.
+Value buildGeneric(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
+                   const LoopOperand &init, ScalarBody body);
+
+/// Maps the inputs to a new tensor with the shape of the first. `body` is as in
+/// `buildGeneric`, and must not read its last argument.
+Value buildElementwise(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
+                       Type elementType, ScalarBody body);
+
+/// Reduces `axes` of the first input, starting from `identity`. `body` receives
+/// the inputs' elements and then the accumulator.
+Value buildReduction(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
+                     ArrayRef<int64_t> axes, TypedAttr identity,
+                     ScalarBody body);
+
+/// A scalar constant of a float or integer `type`.
+Value buildConstant(ImplicitLocOpBuilder &b, Type type, double value);
+
+/// Converts a float or a signed integer to `type`, rounding at most once.
+Value buildConvert(ImplicitLocOpBuilder &b, Value scalar, Type type);
+
+/// `count > bound`, for an integer scalar.
+Value buildExceeds(ImplicitLocOpBuilder &b, Value count, int64_t bound);
+
+/// `max(count, 1)` in the float `type`: a divisor that turns the empty sum into
+/// 0 instead of NaN.
+Value buildDivisor(ImplicitLocOpBuilder &b, Value count, Type type);
+
+} // namespace mlir::norm
+
+#endif // NORM_DIALECT_NORM_UTILS_LINALGBUILDERS_H

@@ -1,0 +1,62 @@
+//===- NormToLinalg.cpp - The conversion to linalg ------------------------===//
+
+#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
+#include "norm/Dialect/Norm/Transforms/Passes.h"
+
+namespace mlir::norm {
+#define GEN_PASS_DEF_CONVERTNORMTOLINALGPASS
+#include "norm/Conversion/NormToLinalg/NormToLinalg.h.inc"
+} // namespace mlir::norm
+
+using namespace mlir;
+using namespace mlir::norm;
+
+/// The message of `cf.assert` is a constant, so a dynamic size reads `?`, as it
+/// does in a type.
+static std::string getStaticMessage(const SizeCheck &check) {
+  std::string message = check.message;
+  for (auto [index, value] : llvm::enumerate(check.values)) {
+    std::optional<int64_t> size = getConstantIntValue(value);
+    std::string placeholder = "{" + std::to_string(index) + "}";
+    SmallVector<StringRef> pieces;
+    StringRef(message).split(pieces, placeholder);
+    message = llvm::join(pieces, size ? std::to_string(*size) : "?");
+  }
+  return message;
+}
+
+static void assertSizes(SizeRequirementsOpInterface op) {
+  OpBuilder b(op);
+  for (const SizeCheck &check : op.buildSizeChecks(b))
+    cf::AssertOp::create(b, op.getLoc(), check.holds, getStaticMessage(check));
+}
+
+namespace {
+struct ConvertNormToLinalgPass
+    : norm::impl::ConvertNormToLinalgPassBase<ConvertNormToLinalgPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (checkSizes)
+      getOperation()->walk(assertSizes);
+
+    RewritePatternSet decomposition(&getContext());
+    populateDecomposePatterns(decomposition);
+    walkAndApplyPatterns(getOperation(), std::move(decomposition));
+
+    RewritePatternSet moments(&getContext());
+    populateMomentsToLinalgPatterns(moments, accumulateInF64);
+    walkAndApplyPatterns(getOperation(), std::move(moments));
+  }
+};
+} // namespace

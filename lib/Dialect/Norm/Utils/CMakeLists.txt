@@ -1,0 +1,1 @@
+norm_add_library(NormUtils LinalgBuilders.cpp LINK NormDialect)
