@@ -13,6 +13,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 option(NORM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
+include(NormCcache)
 include(NormMLIR)
 include(NormRuntimeHeaders)
 include(NormTargets)

@@ -30,6 +30,7 @@ if(NORM_PRECOMPILE_HEADERS)
     <mlir/Pass/Pass.h>
     <mlir/Transforms/DialectConversion.h>
     <mlir/Transforms/GreedyPatternRewriteDriver.h>)
+  norm_exempt_precompiled_header(NormPrecompiled)
 endif()
 
 function(norm_use_mlir name)
