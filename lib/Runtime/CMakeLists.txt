@@ -15,3 +15,5 @@ norm_configure_target(NormRuntime)
 target_link_libraries(NormRuntime PRIVATE NormCUDAHeaders NormMPIHeaders ${CMAKE_DL_LIBS})
 # Ranks on different CPUs must merge to the same bits.
 target_compile_options(NormRuntime PRIVATE -ffp-contract=off)
+
+add_subdirectory(Sim)

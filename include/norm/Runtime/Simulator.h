@@ -41,8 +41,9 @@ struct LaunchRecord {
   Counts counts;
 };
 
-/// The most device memory that a simulator hands out, unless told otherwise.
-inline constexpr size_t kDefaultMemoryBytes = size_t{4} << 30;
+/// The default limit on a simulator's allocations together with its records of
+/// the accesses to them.
+inline constexpr size_t kDefaultMemoryBytes = size_t{8} << 30;
 
 /// A launch runs to its end on the calling thread, so streams are ignored. Use
 /// a simulator from one thread at a time.

@@ -1,3 +1,5 @@
 norm_add_unittest(NormRuntimeTests
   ErrorTest.cpp
   LINK NormRuntime)
+
+add_subdirectory(Sim)

@@ -1,0 +1,10 @@
+add_library(NormSimulatorLowering STATIC
+  SimulateControl.cpp
+  SimulateFloats.cpp
+  SimulateMemory.cpp
+  SimulateModule.cpp
+)
+norm_configure_target(NormSimulatorLowering)
+target_include_directories(NormSimulatorLowering PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+target_include_directories(NormSimulatorLowering SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
+target_link_libraries(NormSimulatorLowering PUBLIC LLVM)

@@ -1,0 +1,15 @@
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+
+add_library(NormSimulator STATIC
+  Fiber.cpp
+  Grid.cpp
+  Library.cpp
+  Memory.cpp
+  Shadow.cpp
+  Simulator.cpp
+  Traffic.cpp
+)
+norm_configure_target(NormSimulator)
+target_link_libraries(NormSimulator PUBLIC NormRuntime PRIVATE Boost::context)
+# Every access of every simulated thread goes through this library.
+target_compile_options(NormSimulator PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)

@@ -1,0 +1,57 @@
+//===- Fiber.h - A stack for each GPU thread --------------------*- C++ -*-===//
+
+#ifndef NORM_LIB_RUNTIME_SIM_FIBER_H
+#define NORM_LIB_RUNTIME_SIM_FIBER_H
+
+// Boost.Context's fiber class ends a suspended fiber by throwing an exception
+// through it. Kernels cannot unwind, so this builds on the layer below.
+#include <boost/context/detail/fcontext.hpp>
+
+#include <cstddef>
+#include <vector>
+
+namespace mlir::norm::sim {
+
+/// A thread of control. One that was never started stands for the caller's.
+/// A suspended fiber can be dropped or restarted; no destructors run.
+class Fiber {
+public:
+  /// Makes the next switch to this fiber call `body`, which must not return.
+  void start(void *stackTop, void (*body)(void *), void *argument);
+
+  /// Suspends this fiber, which is running, until another switches to it.
+  void switchTo(Fiber &next) {
+    next.caller = this;
+    auto transfer = boost::context::detail::jump_fcontext(next.context, &next);
+    caller->context = transfer.fctx;
+  }
+
+private:
+  static void enter(boost::context::detail::transfer_t transfer);
+
+  boost::context::detail::fcontext_t context = nullptr;
+  /// The fiber that last switched to this one.
+  Fiber *caller = nullptr;
+  void (*body)(void *) = nullptr;
+  void *argument = nullptr;
+};
+
+/// Stacks that are mapped once and kept. Only their used pages take memory.
+class StackPool {
+public:
+  StackPool() = default;
+  StackPool(const StackPool &) = delete;
+  StackPool &operator=(const StackPool &) = delete;
+  ~StackPool();
+
+  /// Returns false if the host refuses.
+  bool reserve(size_t count);
+  void *getTop(size_t index) const;
+
+private:
+  std::vector<std::byte *> stacks;
+};
+
+} // namespace mlir::norm::sim
+
+#endif // NORM_LIB_RUNTIME_SIM_FIBER_H
