@@ -1,5 +1,12 @@
 norm_add_unittest(NormRuntimeTests
+  Collectives/AllReduceTest.cpp
+  Collectives/MomentsTest.cpp
+  CUDA/NoDriverTest.cpp
   ErrorTest.cpp
+  LaunchTest.cpp
+  ParallelTest.cpp
   LINK NormRuntime)
 
+add_subdirectory(Collectives)
+add_subdirectory(CUDA)
 add_subdirectory(Sim)

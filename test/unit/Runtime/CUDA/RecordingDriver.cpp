@@ -1,0 +1,289 @@
+//===- RecordingDriver.cpp - A libcuda.so.1 for tests ---------------------===//
+//
+// Logs each call, and refuses those that NVIDIA documents as errors. Its memory
+// is the host's, and its kernels do nothing. The environment steers it:
+//
+//   NORM_TEST_CUDA_LOG           a file to append a line per call to
+//   NORM_TEST_CUDA_FAIL          "cuInit=100" makes that call return that error
+//   NORM_TEST_CUDA_VERSION       the driver's version (13000)
+//   NORM_TEST_CUDA_CAPABILITY    the compute capability, times ten (90)
+//   NORM_TEST_CUDA_SHARED        the shared memory that a block can opt in to
+//   NORM_TEST_CUDA_STATIC_SHARED every kernel's static shared memory (0)
+//
+//===----------------------------------------------------------------------===//
+
+#include <cuda.h>
+
+#include <atomic>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+// cuda.h chooses the names of the types and the functions.
+// NOLINTBEGIN(readability-identifier-naming)
+
+struct CUctx_st {
+  std::atomic<int> references = 0;
+};
+
+struct CUfunc_st {
+  std::string name;
+  int maxDynamicBytes;
+};
+
+struct CUmod_st {
+  std::string ptx;
+  std::map<std::string, CUfunc_st> functions;
+};
+
+static std::atomic<bool> initialized;
+static CUctx_st primary;
+static thread_local std::vector<CUcontext> contexts;
+
+static int getSetting(const char *name, int fallback) {
+  const char *text = std::getenv(name);
+  return text ? std::stoi(text) : fallback;
+}
+
+static int getSharedLimit() {
+  return getSetting("NORM_TEST_CUDA_SHARED", 227 << 10);
+}
+
+static int getStaticShared() {
+  return getSetting("NORM_TEST_CUDA_STATIC_SHARED", 0);
+}
+
+static uintptr_t getNumber(CUstream stream) {
+  return std::bit_cast<uintptr_t>(stream);
+}
+
+namespace {
+enum class Needs { Nothing, Initialization, Context };
+} // namespace
+
+/// Logs a call, and returns the error that it must give before it does any
+/// work.
+template <typename... Details>
+static CUresult enter(Needs needs, const std::string &function,
+                      const Details &...details) {
+  if (const char *path = std::getenv("NORM_TEST_CUDA_LOG")) {
+    static std::mutex mutex;
+    std::scoped_lock lock(mutex);
+    std::ofstream log(path, std::ios::app);
+    ((log << function) << ... << details) << '\n';
+  }
+  const char *failure = std::getenv("NORM_TEST_CUDA_FAIL");
+  if (failure && std::string_view(failure).starts_with(function + "="))
+    return static_cast<CUresult>(std::stoi(failure + function.size() + 1));
+  if (needs != Needs::Nothing && !initialized)
+    return CUDA_ERROR_NOT_INITIALIZED;
+  if (needs == Needs::Context && (contexts.empty() || primary.references == 0))
+    return CUDA_ERROR_INVALID_CONTEXT;
+  return CUDA_SUCCESS;
+}
+
+#define ENTER(needs, ...)                                                      \
+  if (CUresult error =                                                         \
+          enter(Needs::needs, __func__ __VA_OPT__(, ) __VA_ARGS__))            \
+  return error
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+  static const std::map<CUresult, const char *> names = {
+      {CUDA_ERROR_INVALID_VALUE, "CUDA_ERROR_INVALID_VALUE"},
+      {CUDA_ERROR_OUT_OF_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY"},
+      {CUDA_ERROR_INVALID_PTX, "CUDA_ERROR_INVALID_PTX"},
+      {CUDA_ERROR_NOT_FOUND, "CUDA_ERROR_NOT_FOUND"},
+      {CUDA_ERROR_ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS"}};
+  auto known = names.find(error);
+  *name = known == names.end() ? nullptr : known->second;
+  return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult, const char **meaning) {
+  *meaning = "from the recording driver";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  ENTER(Nothing);
+  *version = getSetting("NORM_TEST_CUDA_VERSION", 13000);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned flags) {
+  ENTER(Nothing);
+  if (flags != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  initialized = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  ENTER(Initialization);
+  *count = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  ENTER(Initialization);
+  *device = ordinal;
+  return ordinal == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice) {
+  ENTER(Initialization);
+  int capability = getSetting("NORM_TEST_CUDA_CAPABILITY", 90);
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    *value = capability / 10;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    *value = capability % 10;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+    *value = getSharedLimit();
+  else
+    return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+  ENTER(Initialization);
+  ++primary.references;
+  *context = &primary;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  ENTER(Initialization);
+  if (primary.references == 0)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  --primary.references;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  ENTER(Initialization);
+  if (context != &primary)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  contexts.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  ENTER(Context);
+  *context = contexts.back();
+  contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  ENTER(Context, " bytes=", bytes);
+  if (bytes == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  void *memory = nullptr;
+  if (posix_memalign(&memory, 256, bytes) != 0)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  std::memset(memory, 0, bytes);
+  *address = std::bit_cast<CUdeviceptr>(memory);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  ENTER(Context);
+  std::free(std::bit_cast<void *>(address));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
+                           CUstream stream) {
+  ENTER(Context, " bytes=", bytes, " stream=", getNumber(stream));
+  std::memcpy(std::bit_cast<void *>(to), from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes,
+                           CUstream stream) {
+  ENTER(Context, " bytes=", bytes, " stream=", getNumber(stream));
+  std::memcpy(to, std::bit_cast<void *>(from), bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  ENTER(Context, " stream=", getNumber(stream));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image,
+                            unsigned optionCount, CUjit_option *options,
+                            void **values) {
+  ENTER(Context);
+  std::string ptx = static_cast<const char *>(image);
+  if (ptx.find(".version") != std::string::npos) {
+    *module = new CUmod_st{ptx, {}};
+    return CUDA_SUCCESS;
+  }
+  std::map<CUjit_option, void *> given;
+  for (unsigned i = 0; i < optionCount; ++i)
+    given[options[i]] = values[i];
+  std::snprintf(
+      static_cast<char *>(given[CU_JIT_ERROR_LOG_BUFFER]),
+      std::bit_cast<size_t>(given[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]),
+      "line 1: no .version directive");
+  return CUDA_ERROR_INVALID_PTX;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  ENTER(Context);
+  delete module;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
+                             const char *name) {
+  ENTER(Context, " ", name);
+  if (module->ptx.find(".entry " + std::string(name) + "(") ==
+      std::string::npos)
+    return CUDA_ERROR_NOT_FOUND;
+  CUfunc_st fresh{name, (48 << 10) - getStaticShared()};
+  *function = &module->functions.try_emplace(name, fresh).first->second;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute,
+                            CUfunction) {
+  ENTER(Context);
+  if (attribute != CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+    return CUDA_ERROR_INVALID_VALUE;
+  *value = getStaticShared();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                            int value) {
+  ENTER(Context, " ", value);
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value + getStaticShared() > getSharedLimit())
+    return CUDA_ERROR_INVALID_VALUE;
+  function->maxDynamicBytes = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
+                        unsigned gridZ, unsigned blockX, unsigned blockY,
+                        unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                        void **parameters, void **extra) {
+  ENTER(Context, " ", function->name, " grid=", gridX, "x", gridY, "x", gridZ,
+        " block=", blockX, "x", blockY, "x", blockZ, " shared=", sharedBytes,
+        " stream=", getNumber(stream));
+  if (!parameters || extra ||
+      sharedBytes > static_cast<unsigned>(function->maxDynamicBytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
+}
+
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,213 @@
+//===- MPITest.cpp - Tests that every rank runs, under mpirun -------------===//
+
+#include "norm/Runtime/Collectives/MPI.h"
+
+#include "Layer.h"
+#include "norm/Runtime/Trace.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+
+using namespace mlir::norm::runtime;
+using namespace mlir::norm::test;
+using namespace testing;
+
+namespace {
+class Ranks : public Test {
+protected:
+  void SetUp() override {
+    ASSERT_TRUE(isLaunchedByMPI());
+    world = openMPIWorld();
+    ASSERT_TRUE(world) << normGetLastError();
+    world->setTimeout(Seconds(60));
+    context.world = world.get();
+    context.trace = &trace;
+    rank = world->getRank();
+    size = world->getSize();
+  }
+
+  /// Each rank holds one value, its rank, for each statistic.
+  template <typename Float>
+  NormStatus mergeRankNumbers(const char *layer, size_t statistics) {
+    Moments<Float> moments{1, std::vector<Float>(statistics, rank),
+                           std::vector<Float>(statistics, 0)};
+    if (allReduce(context, layer, moments, moments) != NORM_SUCCESS)
+      return NORM_FAILURE;
+    EXPECT_EQ(moments.count, size);
+    EXPECT_THAT(moments.mean, Each((size - 1) / 2.0));
+    EXPECT_THAT(moments.m2, Each(size * (size * size - 1) / 12.0));
+    return NORM_SUCCESS;
+  }
+
+  std::unique_ptr<NormCommunicator> world;
+  NormTrace trace;
+  NormContext context{};
+  int rank = 0;
+  int size = 0;
+};
+
+template <typename Float>
+class TypedRanks : public Ranks {};
+
+/// These leave MPI unusable, so each has a run of its own.
+using Fatal = Ranks;
+} // namespace
+
+using FloatTypes = Types<float, double>;
+TYPED_TEST_SUITE(TypedRanks, FloatTypes);
+
+TYPED_TEST(TypedRanks, MergeUnevenAndEmptyShards) {
+  // The values {1}, {2, 2, 8} and none.
+  Moments<TypeParam> shards[] = {
+      {1, {1}, {0}}, {3, {4}, {24}}, {0, {NAN}, {NAN}}};
+  HostDevice hostDevice;
+  for (HostDevice *device : {&hostDevice, static_cast<HostDevice *>(nullptr)}) {
+    this->context.device = device;
+    this->context.stream = device;
+    Moments<TypeParam> merged;
+    ASSERT_EQ(allReduce(this->context, "bn", shards[this->rank], merged),
+              NORM_SUCCESS);
+    EXPECT_THAT(merged, FieldsAre(4, ElementsAre(3.25), ElementsAre(30.75)));
+  }
+  EXPECT_EQ(hostDevice.lastStream, &hostDevice);
+}
+
+TYPED_TEST(TypedRanks, MergeNothing) {
+  Moments<TypeParam> moments{0, {NAN}, {NAN}};
+  ASSERT_EQ(allReduce(this->context, "bn", moments, moments), NORM_SUCCESS);
+  EXPECT_THAT(moments, FieldsAre(0, ElementsAre(0), ElementsAre(0)));
+  EXPECT_EQ(this->template mergeRankNumbers<TypeParam>("no features", 0),
+            NORM_SUCCESS);
+}
+
+TYPED_TEST(TypedRanks, GetTheSameBits) {
+  // MPI picks its algorithm by the message's size.
+  for (size_t statistics : {3, 50000}) {
+    std::mt19937 random(this->rank);
+    std::normal_distribution<TypeParam> normal;
+    Moments<TypeParam> moments{1000 + this->rank, {}, {}};
+    for (size_t i = 0; i < statistics; ++i) {
+      moments.mean.push_back(normal(random));
+      moments.m2.push_back(std::exp(normal(random)));
+    }
+    ASSERT_EQ(allReduce(this->context, "bn", moments, moments), NORM_SUCCESS);
+
+    // Only equal f64 values merge to no variance.
+    Moments<double> results{1, {moments.mean.begin(), moments.mean.end()}, {}};
+    results.mean.insert(results.mean.end(), moments.m2.begin(),
+                        moments.m2.end());
+    results.m2.resize(results.mean.size());
+    ASSERT_EQ(allReduce(this->context, "compare", results, results),
+              NORM_SUCCESS);
+    EXPECT_THAT(results.m2, Each(0));
+  }
+}
+
+TYPED_TEST(TypedRanks, CheckEachLayerOnceAndSendOneMessageACall) {
+  for (int call = 0; call < 3; ++call) {
+    ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("a", 10),
+              NORM_SUCCESS);
+    ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("b", 20),
+              NORM_SUCCESS);
+  }
+  int doubles =
+      std::is_same_v<TypeParam, float> ? 31 + 61 : (21 + 41) * this->size;
+  EXPECT_EQ(this->trace.collectives, 6);
+  EXPECT_EQ(this->trace.collectiveBytes, 3 * doubles * 8);
+  EXPECT_EQ(this->trace.sizeChecks, 2);
+  EXPECT_EQ(this->trace.sizeCheckBytes, 2 * 16 * this->size);
+}
+
+TYPED_TEST(TypedRanks, FollowALayerThatChangesSize) {
+  for (size_t statistics : {4, 9, 9, 0, 4})
+    ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("bn", statistics),
+              NORM_SUCCESS);
+  EXPECT_EQ(this->trace.collectives, 5);
+}
+
+TYPED_TEST(TypedRanks, RefuseSizesThatDisagree) {
+  int last = this->size - 1;
+  std::string floats = std::is_same_v<TypeParam, float> ? " f32" : " f64";
+  std::string message = "the layer at net.mlir:3:8: rank 0 has 64" + floats +
+                        " statistics and rank " + std::to_string(last) +
+                        " has 32" + floats;
+  // First as a new layer, then as one on which the ranks once agreed.
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(this->template mergeRankNumbers<TypeParam>(
+                  "net.mlir:3:8", this->rank == last ? 32 : 64),
+              NORM_FAILURE);
+    EXPECT_THAT(normGetLastError(), HasSubstr(message));
+    ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("net.mlir:3:8", 64),
+              NORM_SUCCESS);
+  }
+}
+
+TEST_F(Ranks, RefuseTypesThatDisagree) {
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(rank == 0 ? mergeRankNumbers<double>("bn", 8)
+                        : mergeRankNumbers<float>("bn", 8),
+              NORM_FAILURE);
+    EXPECT_THAT(normGetLastError(),
+                HasSubstr("8 f64 statistics and rank 1 has 8 f32"));
+    ASSERT_EQ(mergeRankNumbers<float>("bn", 8), NORM_SUCCESS);
+  }
+}
+
+TEST_F(Ranks, StayInStepWhenOneCompilesALayerAgain) {
+  std::string again = "bn";
+  ASSERT_EQ(mergeRankNumbers<float>("bn", 8), NORM_SUCCESS);
+  ASSERT_EQ(mergeRankNumbers<float>(rank == 0 ? again.c_str() : "bn", 8),
+            NORM_SUCCESS);
+  EXPECT_EQ(trace.sizeChecks, 1);
+}
+
+TEST_F(Ranks, CheckALayerOnEachCommunicator) {
+  std::unique_ptr<NormCommunicator> second = openMPIWorld();
+  ASSERT_EQ(mergeRankNumbers<float>("bn", 8), NORM_SUCCESS);
+  context.world = second.get();
+  ASSERT_EQ(mergeRankNumbers<float>("bn", 8), NORM_SUCCESS);
+  EXPECT_EQ(trace.sizeChecks, 2);
+}
+
+TEST_F(Fatal, MissingRank) {
+  // The other ranks go on to finalize, and wait there until the abort.
+  if (rank != 0)
+    return;
+  world->setTimeout(Seconds(0.25));
+  ASSERT_EQ(mergeRankNumbers<float>("net.mlir:3:8", 8), NORM_FAILURE);
+  ASSERT_THAT(normGetLastError(),
+              HasSubstr("net.mlir:3:8: rank 0 of 2 waited 0.25 s"));
+  ASSERT_EQ(mergeRankNumbers<float>("next", 8), NORM_FAILURE);
+  ASSERT_THAT(normGetLastError(), HasSubstr("never finished"));
+  std::puts("aborting after the timeout");
+  std::fflush(stdout);
+  abortMPI(1);
+  FAIL() << "the abort returned";
+}
+
+TEST_F(Fatal, UseAfterFinalize) {
+  ASSERT_EQ(finalizeMPI(), NORM_SUCCESS);
+  EXPECT_EQ(mergeRankNumbers<float>("bn", 8), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(), HasSubstr("MPI is already finalized"));
+  EXPECT_EQ(openMPIWorld(), nullptr);
+  EXPECT_THAT(normGetLastError(), HasSubstr("after MPI is finalized"));
+}
+
+TEST(Alone, RefusesAnotherMPIsLauncher) {
+  setenv("PMI_SIZE", "4", /*replace=*/1);
+  EXPECT_EQ(openMPIWorld(), nullptr);
+  EXPECT_THAT(normGetLastError(),
+              HasSubstr("the launcher started 4 ranks and Open MPI sees 1"));
+}
+
+int main(int argc, char **argv) {
+  InitGoogleTest(&argc, argv);
+  if (RUN_ALL_TESTS() == 0 && finalizeMPI() == NORM_SUCCESS)
+    return 0;
+  abortMPI(1);
+  return 1;
+}

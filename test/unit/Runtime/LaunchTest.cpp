@@ -1,0 +1,65 @@
+//===- LaunchTest.cpp - Tests of normRtLaunch -----------------------------===//
+
+#include "HostDevice.h"
+#include "norm/Runtime/Trace.h"
+#include "norm/Support/Chips.h"
+
+#include <gmock/gmock.h>
+
+using namespace mlir::norm;
+using testing::HasSubstr;
+
+namespace {
+struct Launch : testing::Test {
+  NormStatus launch(int64_t blocks, int64_t threads) {
+    return normRtLaunch(&context, &kernel, blocks, threads, 512, nullptr);
+  }
+
+  test::HostDevice device;
+  NormTrace trace;
+  int stream = 0;
+  NormContext context{&device, &stream, nullptr, nullptr, &trace};
+  NormKernel kernel{nullptr, "apply", "split", "", nullptr};
+};
+} // namespace
+
+TEST_F(Launch, UsesTheCallersStreamAndIsTraced) {
+  ASSERT_EQ(launch(kMaxBlocksPerGrid, 1024), NORM_SUCCESS);
+  EXPECT_EQ(device.lastStream, &stream);
+  EXPECT_EQ(device.waits, 0);
+  EXPECT_THAT(trace.launches,
+              testing::ElementsAre(testing::FieldsAre(
+                  "apply", "split", kMaxBlocksPerGrid, 1024, 512, 0)));
+}
+
+TEST_F(Launch, NeedsNoTrace) {
+  context.trace = nullptr;
+  EXPECT_EQ(launch(1, 1), NORM_SUCCESS);
+  EXPECT_EQ(device.launches, 1);
+}
+
+TEST_F(Launch, NeedsADevice) {
+  context.device = nullptr;
+  EXPECT_EQ(launch(1, 32), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(), HasSubstr("the context has no device"));
+}
+
+TEST_F(Launch, RefusesSizesPastTheLimits) {
+  EXPECT_EQ(launch(kMaxBlocksPerGrid + 1, 32), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(),
+              HasSubstr("'apply' on 2147483648 blocks: a grid has 1 to "
+                        "2147483647"));
+  EXPECT_EQ(launch(1, 1025), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(),
+              HasSubstr("1025 threads: a block has 1 to 1024"));
+  EXPECT_EQ(launch(0, 32), NORM_FAILURE);
+  EXPECT_EQ(launch(1, 0), NORM_FAILURE);
+  EXPECT_EQ(device.launches, 0);
+}
+
+TEST_F(Launch, PassesOnTheDevicesError) {
+  device.faulty = true;
+  EXPECT_EQ(launch(1, 32), NORM_FAILURE);
+  EXPECT_STREQ(normGetLastError(), "the device is faulty");
+  EXPECT_THAT(trace.launches, testing::IsEmpty());
+}
