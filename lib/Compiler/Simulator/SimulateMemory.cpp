@@ -15,8 +15,6 @@
 #include "llvm/Transforms/Scalar/ScalarizeMaskedMemIntrin.h"
 #include "llvm/Transforms/Utils/LowerMemIntrinsics.h"
 
-#include <optional>
-
 using namespace llvm;
 using namespace mlir::norm;
 using namespace mlir::norm::sim;
@@ -79,25 +77,29 @@ void sim::expandMemoryIntrinsics(Function &entry) {
 // Variables
 //===----------------------------------------------------------------------===//
 
-static std::optional<VariableUse> classify(GlobalValue &value) {
+static Expected<VariableUse> classify(GlobalValue &value) {
   auto *global = dyn_cast<GlobalVariable>(&value);
   if (!global)
-    return std::nullopt;
+    return unmodelled("the address of '" + value.getName() + "'");
+  // This is what PTX will declare, though the optimizer may have assumed more.
   Align alignment = global->getAlign().value_or(
       global->getDataLayout().getPrefTypeAlign(global->getValueType()));
   if (global->getAddressSpace() == NVPTXAS::ADDRESS_SPACE_SHARED) {
-    // MLIR defines its dynamic array as empty, and Clang only declares it.
-    bool isDynamic =
-        global->isDeclaration() || global->getValueType()->isEmptyTy();
-    return VariableUse{global,
-                       isDynamic ? VariableKind::DynamicShared
-                                 : VariableKind::StaticShared,
-                       alignment};
+    if (global->isDeclaration())
+      return VariableUse{global, VariableKind::DynamicShared, alignment};
+    // Upstream MLIR makes this of gpu.dynamic_shared_memory. In PTX it is a
+    // static byte, which other static variables may follow.
+    if (global->getValueType()->isEmptyTy())
+      return createStringError(
+          "uses '" + global->getName() +
+          "', which is static shared memory of no size; to make it dynamic, "
+          "give it external linkage and no initializer");
+    return VariableUse{global, VariableKind::StaticShared, alignment};
   }
   if (global->isConstant() && global->hasInitializer() &&
       !global->getInitializer()->needsRelocation())
     return VariableUse{global, VariableKind::Constant, alignment};
-  return std::nullopt;
+  return unmodelled("the global '" + global->getName() + "'");
 }
 
 Expected<SmallVector<VariableUse>> sim::placeVariables(Function &entry) {
@@ -108,9 +110,9 @@ Expected<SmallVector<VariableUse>> sim::placeVariables(Function &entry) {
       auto *global = dyn_cast<GlobalValue>(operand.get());
       if (!global || (call && call->isCallee(&operand)))
         continue;
-      std::optional<VariableUse> use = classify(*global);
+      Expected<VariableUse> use = classify(*global);
       if (!use)
-        return unmodelled("the global '" + global->getName() + "'");
+        return use.takeError();
 
       // All dynamic arrays are names for the same memory.
       VariableUse *slot = find_if(slots, [&](const VariableUse &other) {

@@ -11,16 +11,21 @@ static constexpr size_t kStackBytes = size_t{512} << 10;
 /// A whole number of pages on any host.
 static constexpr size_t kGuardBytes = size_t{64} << 10;
 
-void Fiber::start(void *stackTop, void (*newBody)(void *), void *newArgument) {
-  context = boost::context::detail::make_fcontext(stackTop, kStackBytes, enter);
-  body = newBody;
-  argument = newArgument;
-}
-
-void Fiber::enter(boost::context::detail::transfer_t transfer) {
-  auto *self = static_cast<Fiber *>(transfer.data);
-  self->caller->context = transfer.fctx;
-  self->body(self->argument);
+void Fiber::start(void *stackTop, void (*body)(void *), void *argument) {
+  using namespace boost::context::detail;
+  struct Task {
+    void (*body)(void *);
+    void *argument;
+  } task{body, argument};
+  // The fiber takes its task and comes straight back, as switchTo can only
+  // resume.
+  auto enter = [](Transfer from) {
+    Task own = *static_cast<Task *>(from.data);
+    jump_fcontext(from.fctx, nullptr);
+    own.body(own.argument);
+  };
+  context =
+      jump_fcontext(make_fcontext(stackTop, kStackBytes, enter), &task).fctx;
 }
 
 StackPool::~StackPool() {

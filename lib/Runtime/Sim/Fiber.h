@@ -13,27 +13,28 @@
 namespace mlir::norm::sim {
 
 /// A thread of control. One that was never started stands for the caller's.
-/// A suspended fiber can be dropped or restarted; no destructors run.
+/// A suspended fiber can be dropped; no destructors run.
 class Fiber {
 public:
-  /// Makes the next switch to this fiber call `body`, which must not return.
+  /// Makes the first switch to this fiber call `body`, which must not return.
   void start(void *stackTop, void (*body)(void *), void *argument);
 
   /// Suspends this fiber, which is running, until another switches to it.
   void switchTo(Fiber &next) {
-    next.caller = this;
-    auto transfer = boost::context::detail::jump_fcontext(next.context, &next);
-    caller->context = transfer.fctx;
+    // Unlike a plain jump, this ends in a return, and so keeps the processor's
+    // prediction of returns in step.
+    boost::context::detail::ontop_fcontext(next.context, this, save);
   }
 
 private:
-  static void enter(boost::context::detail::transfer_t transfer);
+  using Transfer = boost::context::detail::transfer_t;
+
+  static Transfer save(Transfer from) {
+    static_cast<Fiber *>(from.data)->context = from.fctx;
+    return from;
+  }
 
   boost::context::detail::fcontext_t context = nullptr;
-  /// The fiber that last switched to this one.
-  Fiber *caller = nullptr;
-  void (*body)(void *) = nullptr;
-  void *argument = nullptr;
 };
 
 /// Stacks that are mapped once and kept. Only their used pages take memory.

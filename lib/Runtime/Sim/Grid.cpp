@@ -52,6 +52,10 @@ Grid::Grid(Machine &machine, const Kernel &kernel, uint32_t blocks,
 NormStatus Grid::run() {
   globalEpochs.birth = History::kHostTime;
   globalEpochs.launch = machine.clock + 1;
+  for (Thread &thread : threads)
+    thread.fiber.start(machine.stacks.getTop(thread.thread), runThread,
+                       &thread);
+
   uint64_t size = std::bit_ceil(blocks);
   Permutation order(size, machine.random);
   for (uint64_t i = 0; i < size; ++i)
@@ -70,11 +74,8 @@ bool Grid::runBlock(uint32_t block) {
   globalEpochs.block = now;
   sharedEpochs = {now, now, now, now};
   blockStarts.push_back({now, block});
-  for (Thread &thread : threads) {
+  for (Thread &thread : threads)
     thread.block = block;
-    thread.fiber.start(machine.stacks.getTop(thread.thread), runThread,
-                       &thread);
-  }
 
   for (;; beginPhase()) {
     std::shuffle(warps.begin(), warps.end(), machine.random);
@@ -143,8 +144,11 @@ bool Grid::fail(const Thread &thread, const std::string &cause) {
 
 void Grid::runThread(void *thread) {
   Thread &self = *static_cast<Thread *>(thread);
-  self.grid->kernel.entry(&self, self.grid->parameters);
-  self.grid->wait(self, {Stop::Kind::Exit, 0});
+  // A fiber plays the same thread in every block.
+  for (;;) {
+    self.grid->kernel.entry(&self, self.grid->parameters);
+    self.grid->wait(self, {Stop::Kind::Exit, 0});
+  }
 }
 
 Fiber &Grid::takeNextFiber() {

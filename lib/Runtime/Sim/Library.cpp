@@ -43,6 +43,10 @@ static std::string describeFault(Fault fault, const Region *region,
   case Fault::OutOfBounds:
     return concat(", out of bounds: it has ", region->size, " bytes");
   case Fault::Misaligned:
+    if (region->address & (alignment - 1))
+      return concat(", misaligned: the access needs an alignment of ",
+                    alignment, ", but the memory has only ",
+                    uint64_t{1} << std::countr_zero(region->address));
     return concat(", misaligned: the access needs an alignment of ", alignment);
   case Fault::ReadOnly:
     return ", which is read-only";

@@ -24,7 +24,8 @@ public:
   /// Offers `accept` the histories of the bytes from `begin` up to `end`, until
   /// it returns false.
   template <typename Accept>
-  Outcome visit(uint64_t begin, uint64_t end, Accept accept) {
+  [[gnu::always_inline]] Outcome visit(uint64_t begin, uint64_t end,
+                                       Accept accept) {
     while (begin < end) {
       Page &page = pages[begin / kPageBytes];
       uint64_t first = begin % kPageBytes;

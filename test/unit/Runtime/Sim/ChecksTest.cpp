@@ -93,7 +93,13 @@ TEST_F(Addresses, Misaligned) {
 TEST_F(Addresses, SharedMemoryIsOnlyAsAlignedAsDeclared) {
   EXPECT_THAT(run({"store i64 0, ptr addrspace(3) @a, align 8",
                    "@a = internal addrspace(3) global i64 undef, align 4"}),
-              HasSubstr("misaligned"));
+              EndsWith("an alignment of 8, but the memory has only 4"));
+}
+
+TEST_F(Addresses, AnEmptyArrayIsNotDynamicSharedMemory) {
+  EXPECT_THAT(compile({kWriteShared,
+                       "@tile = internal addrspace(3) global [0 x i8] undef"}),
+              EndsWith("give it external linkage and no initializer"));
 }
 
 TEST_F(Addresses, WritingAConstant) {

@@ -104,6 +104,28 @@ TEST_F(Semantics, RegistersAndConstants) {
   EXPECT_THAT(download<int>(y, 4), ElementsAre(10, 14, 10, 14));
 }
 
+TEST_F(Semantics, ScalarsAndASecondKernel) {
+  // @k's static shared memory is its own, and does not count against @scalars.
+  ASSERT_EQ(run({"store i32 0, ptr addrspace(3) @tile", kSharedTile + R"(
+    define ptx_kernel void @scalars(bfloat %a, ptr addrspace(1) %y, i64 %b) {
+      %count = sitofp i64 %b to bfloat
+      %sum = fadd bfloat %a, %count
+      %r = fpext bfloat %sum to double
+      store double %r, ptr addrspace(1) %y
+      ret void
+    })"},
+                1, 1),
+            "");
+  uint16_t oneAndAHalf = 0x3fc0;
+  int64_t count = -40;
+  void *parameters[] = {&oneAndAHalf, static_cast<void *>(&y), &count};
+  NormKernel scalars = {&module, "scalars", "", "sds", nullptr};
+  ASSERT_EQ(device->launch(scalars, 1, 1, 227 << 10, parameters, nullptr),
+            NORM_SUCCESS);
+  EXPECT_THAT(download<double>(y, 1), ElementsAre(-38.5));
+  EXPECT_EQ(device->getLaunches().back().kernel, "scalars");
+}
+
 TEST_F(Semantics, GatherScatterAndMemoryIntrinsics) {
   x = upload(std::vector<int>{10, 11, 12, 13});
   ASSERT_EQ(run({R"(
