@@ -1,18 +1,19 @@
-"""The accuracy contract: each op in NumPy, in higher precision, with its allowed error.
+"""The accuracy contract: each op in higher precision, with its allowed error.
 
-Every op is a function that takes the op's stored inputs and returns one `Expected` per result::
+Every op is a function from its stored inputs to one `Expected` per result::
 
     expected = contract.batch_norm(x, scale, bias, epsilon=1e-3)
     worst = contract.check(expected, [y, mean, var, count])
 
-With u = 2**-23 for f32 statistics and 2**-52 for f64, and t = u * (64 + 4 * |mean| * r):
+With u = 2**-23 (2**-52 for f64 data) and t = u * (64 + 4 * |mean| * r):
 
 - the mean is within t / r, and the variance within t / r**2 and not negative;
 - y is within t * |scale| * (1 + |xhat|) + 2u * |bias|;
 - equal values give exactly that mean, a variance of 0 and y = bias;
 - a NaN or an infinity spoils its own statistic and no other.
 
-Each result may also be off by half a unit in its type's last place, and a subnormal may be 0.
+Each result may also be off by half a unit in its type's last place, and a subnormal
+may be 0.
 """
 
 import math
@@ -30,7 +31,7 @@ EpsilonMode = Literal["add", "max"]
 
 @dataclass(frozen=True)
 class Expected:
-    """One result of an op: its true `value`, and the error allowed before rounding to `dtype`."""
+    """A result's true `value`, and the error allowed before rounding to `dtype`."""
 
     name: str
     dtype: np.dtype[Any]
@@ -38,13 +39,15 @@ class Expected:
     allowance: Array
 
     def errors(self, actual: Array) -> Array:
-        """Each element's error over what it is allowed. `actual` may be stored in a wider type."""
+        """Each element's error over its allowance. `actual` may have a wider type."""
         if actual.shape != self.value.shape:
-            raise AssertionError(f"{self.name} has shape {actual.shape}, not {self.value.shape}")
+            raise AssertionError(
+                f"{self.name} has shape {actual.shape}, not {self.value.shape}"
+            )
         if self.dtype.kind == "i":
             return np.where(actual == self.value, 0.0, np.inf)
 
-        info = ml_dtypes.finfo(self.dtype)
+        info = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
         tiny = float(info.tiny)
         actual = actual.astype(self.value.dtype)
         with np.errstate(all="ignore"):
@@ -63,14 +66,15 @@ class Expected:
         return errors
 
     def check(self, actual: Array) -> float:
-        """Returns the worst error over its allowance, and raises AssertionError if that passes 1."""
+        """Returns the worst of the `errors`, and asserts that it is at most 1."""
         errors = self.errors(actual)
         worst = float(errors.max(initial=0))
         if worst > 1:
             at = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
             raise AssertionError(
-                f"{self.name}{list(at)} is {actual[at]} instead of {self.value[at]}, which is "
-                f"{worst:.3g} times the allowed error ({np.sum(errors > 1)} of {errors.size} fail)"
+                f"{self.name}{list(at)} is {actual[at]} instead of {self.value[at]}, "
+                f"which is {worst:.3g} times the allowed error "
+                f"({np.sum(errors > 1)} of {errors.size} fail)"
             )
         return worst
 
@@ -92,7 +96,10 @@ def batch_norm(
     """y, mean, variance and count."""
     count = math.prod(n for axis, n in enumerate(x.shape) if axis not in feature_axes)
     results = _train(x, scale, bias, feature_axes, feature_axes, epsilon, epsilon_mode)
-    return [*results, Expected("count", np.dtype(np.int64), np.array(count), np.array(0))]
+    return [
+        *results,
+        Expected("count", np.dtype(np.int64), np.array(count), np.array(0)),
+    ]
 
 
 def sync_batch_norm(
@@ -105,7 +112,7 @@ def sync_batch_norm(
     epsilon_mode: EpsilonMode = "add",
     shard_axis: int = 0,
 ) -> list[list[Expected]]:
-    """For each rank, y, mean, variance and count. The shards join along `shard_axis`."""
+    """y, mean, variance and count for each rank. Shards join along `shard_axis`."""
     y, *statistics = batch_norm(
         np.concatenate(shards, shard_axis),
         scale,
@@ -115,7 +122,9 @@ def sync_batch_norm(
         epsilon_mode=epsilon_mode,
     )
     ends = np.cumsum([shard.shape[shard_axis] for shard in shards])[:-1]
-    parts = zip(*(np.split(a, ends, shard_axis) for a in (y.value, y.allowance)), strict=True)
+    parts = zip(
+        *(np.split(a, ends, shard_axis) for a in (y.value, y.allowance)), strict=True
+    )
     return [[replace(y, value=v, allowance=a), *statistics] for v, a in parts]
 
 
@@ -132,8 +141,12 @@ def group_norm(
     """y, mean and variance."""
     c = channel_axis
     grouped = x.reshape(*x.shape[:c], groups, x.shape[c] // groups, *x.shape[c + 1 :])
-    y, *statistics = _train(grouped, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode)
-    y = replace(y, value=y.value.reshape(x.shape), allowance=y.allowance.reshape(x.shape))
+    y, *statistics = _train(
+        grouped, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode
+    )
+    y = replace(
+        y, value=y.value.reshape(x.shape), allowance=y.allowance.reshape(x.shape)
+    )
     return [y, *statistics]
 
 
@@ -165,18 +178,25 @@ def update_running(
     *,
     unbiased: bool = False,
 ) -> list[Expected]:
-    """The new mean and variance, each within 4u of the magnitude of its two terms."""
+    """The new mean and variance, each within 4u of its two terms' magnitudes."""
     m = int(count)
 
     def update(name: str, running: Array, batch: Array, correct: bool) -> Expected:
-        widest = max((a.dtype for a in (running, batch, factor)), key=lambda t: t.itemsize)
+        widest = max(
+            (a.dtype for a in (running, batch, factor)), key=lambda t: t.itemsize
+        )
         old, new, f = (_widen(a, widest) for a in (running, batch, factor))
         if m == 0:
             return Expected(name, running.dtype, old, np.zeros_like(old))
         with np.errstate(all="ignore"):
-            kept, added = (1 - f) * old, f * (new * m / max(m - 1, 1) if correct else new)
+            kept, added = (
+                (1 - f) * old,
+                f * (new * m / max(m - 1, 1) if correct else new),
+            )
             allowance = 4 * _unit(widest) * (np.abs(kept) + np.abs(added))
-            return Expected(name, running.dtype, np.asarray(kept + added), np.asarray(allowance))
+            return Expected(
+                name, running.dtype, np.asarray(kept + added), np.asarray(allowance)
+            )
 
     return [
         update("new mean", running_mean, mean, False),
@@ -212,7 +232,7 @@ def _inverse_std(variance: Array, epsilon: float, mode: EpsilonMode) -> Array:
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    """The mean and variance for each index of `axes`, shaped to broadcast against `x`."""
+    """The mean and variance for each index of `axes`, shaped to broadcast."""
     shape = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
     if x.size == 0:
         zeros = _widen(np.zeros(shape), x.dtype)
@@ -244,7 +264,7 @@ def _normalize(
         xhat = (_widen(x, x.dtype) - mean) * r
         t = u * (64 + 4 * np.abs(mean) * r)
         allowance = t * np.abs(gamma) * (1 + np.abs(xhat)) + 2 * u * np.abs(beta)
-        # A bias wider than the statistics may round on the way in, and again on the way out.
+        # A bias wider than the statistics rounds on the way in and on the way out.
         bias_rounding = np.abs(beta.astype(statistics_type(x.dtype)) - beta)
         allowance = np.where(exact, 2 * bias_rounding, allowance)
         return Expected("y", x.dtype, np.asarray(gamma * xhat + beta), allowance)

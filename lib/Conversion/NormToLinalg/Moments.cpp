@@ -16,6 +16,7 @@
 #include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 #include <limits>
+#include <utility>
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -142,7 +143,9 @@ static Value buildAccurateSum(ImplicitLocOpBuilder &b, Deviations deviations,
                               bool squared) {
   MomentsOp op = deviations.op;
   bool isWide = deviations.type != op.getMean().getType().getElementType();
-  if (isWide || hasAtMost(op, kMaxChain))
+  // An axis of static size 0 cannot be sliced, and leaves nothing to add.
+  bool isEmpty = llvm::is_contained(op.getInput().getType().getShape(), 0);
+  if (isWide || isEmpty || hasAtMost(op, kMaxChain))
     return deviations.buildSum(b, squared, /*zero=*/0.0);
   return buildPairwiseSum(b, deviations.getOperands(), op.getAxes(),
                           deviations.type,
@@ -241,7 +244,7 @@ static Value buildReciprocal(ImplicitLocOpBuilder &b, Value count, Type type) {
 static LogicalResult lowerTileMoments(MomentsOp op, PatternRewriter &rewriter) {
   RankedTensorType tile = op.getInput().getType();
   if (!tile.hasStaticShape() || op.getAxes() != ArrayRef<int64_t>{0} ||
-      tile.getDimSize(0) == 0 || !hasAtMost(op, kMaxTileRows))
+      tile.getNumElements() == 0 || !hasAtMost(op, kMaxTileRows))
     return rewriter.notifyMatchFailure(op, "does not reduce a tile's rows");
 
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);

@@ -23,8 +23,8 @@ void populateMomentsToLinalgPatterns(RewritePatternSet &patterns,
 /// type.
 inline constexpr int64_t kMaxTileRows = 64;
 
-/// Lowers `norm.moments` of a tile: a static tensor with 1 to `kMaxTileRows`
-/// rows, reduced over `axes([0])`. Other moments are left alone.
+/// Lowers `norm.moments` of a tile: a static, non-empty tensor with at most
+/// `kMaxTileRows` rows, reduced over `axes([0])`. Other moments are left alone.
 ///
 /// The lowering makes two passes about row 0, so a mask must be a prefix mask:
 /// if any row counts, row 0 does. Besides constants, `tensor.empty` and the

@@ -1,0 +1,16 @@
+// docs/ops.md is current. If not, run: cmake --build build --target norm-docs
+// RUN: grep -vxF '[TOC]' %norm_build_dir/include/norm/Dialect/Norm/IR/NormOps.md \
+// RUN:   | diff - %S/../../docs/ops.md
+
+// Its examples are valid and show every op.
+// RUN: sed -n '/^```mlir$/,/^```$/{s/^```mlir$/module {/;s/^```$/}/;p}' %S/../../docs/ops.md \
+// RUN:   | norm-opt | FileCheck %s
+
+// CHECK: norm.all_reduce
+// CHECK: norm.batch_norm %
+// CHECK: norm.batch_norm_inference
+// CHECK: norm.group_norm
+// CHECK: norm.moments
+// CHECK: norm.sync_batch_norm
+// CHECK: norm.update_running
+// CHECK: norm.world
