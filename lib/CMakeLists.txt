@@ -1,7 +1,9 @@
 add_subdirectory(Compiler/Simulator)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
+add_subdirectory(Reference)
 add_subdirectory(Runtime)
+add_subdirectory(Support)
 
 norm_add_library(NormInitAll InitAll.cpp
   LINK
@@ -9,4 +11,3 @@ norm_add_library(NormInitAll InitAll.cpp
   NormToLinalg
   NormTransforms
 )
-add_subdirectory(Support)

@@ -29,5 +29,6 @@ function(norm_add_unittest name)
     PROPERTIES TIMEOUT 300 ${ARG_PROPERTIES})
 endfunction()
 
+add_subdirectory(Reference)
 add_subdirectory(Runtime)
 add_subdirectory(Support)

@@ -1,0 +1,67 @@
+//===- Estimate.cpp - Values with an allowance for error ------------------===//
+
+#include "Estimate.h"
+
+#include <bit>
+#include <cstdint>
+#include <limits>
+
+using namespace mlir::norm;
+using reference::Estimate;
+
+Estimate reference::maximum(const Estimate &a, const Estimate &b) {
+  if (a.isUnbounded() || b.isUnbounded())
+    return Estimate::getUnbounded();
+  if (std::isnan(a.value) || std::isnan(b.value))
+    return {NAN};
+  return Estimate::enclose(std::max(a.value, b.value),
+                           std::max(a.getLower(), b.getLower()),
+                           std::max(a.getUpper(), b.getUpper()));
+}
+
+static constexpr int kDoubleFractionBits = 52;
+
+static double powerOfTwo(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023)
+                               << kDoubleFractionBits);
+}
+
+static double floorToPowerOfTwo(double magnitude) {
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(magnitude) >>
+                               kDoubleFractionBits << kDoubleFractionBits);
+}
+
+static bool hasFewEnoughDigits(long double value, FloatFormat format) {
+  auto narrow = static_cast<double>(value);
+  return narrow == value && std::countr_zero(std::bit_cast<uint64_t>(narrow)) >=
+                                kDoubleFractionBits - format.fractionBits;
+}
+
+Estimate reference::roundTo(const Estimate &a, FloatFormat format) {
+  if (a.isUnbounded())
+    return Estimate::getUnbounded();
+  if (!std::isfinite(a.value))
+    return {a.value};
+
+  double halfUnit = powerOfTwo(-format.fractionBits - 1);
+  long double least = std::fabs(a.value) - a.allowance;
+  long double most = std::fabs(a.value) + a.allowance;
+  long double overflow = (2.0L - halfUnit) * powerOfTwo(format.maxExponent);
+  if (least >= overflow)
+    return {std::copysign(HUGE_VALL, a.value)};
+  if (most >= overflow)
+    return Estimate::getUnbounded();
+
+  double minNormal = powerOfTwo(1 - format.maxExponent);
+  if (a.isExact() && (most == 0 || most >= minNormal) &&
+      hasFewEnoughDigits(a.value, format))
+    return a;
+
+  // The second term is the reference's own rounding, which shows beside f64's.
+  Estimate rounded =
+      a.widen(halfUnit * floorToPowerOfTwo(std::max<double>(most, minNormal)) +
+              std::numeric_limits<long double>::epsilon() * most);
+  if (least < minNormal)
+    rounded.allowance = std::max<double>(rounded.allowance, std::fabs(a.value));
+  return rounded;
+}

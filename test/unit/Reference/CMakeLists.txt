@@ -1,0 +1,4 @@
+norm_add_unittest(NormReferenceTests
+  ReferenceTest.cpp
+  MLIR
+  LINK NormInitAll NormReference)
