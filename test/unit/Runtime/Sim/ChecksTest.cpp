@@ -48,7 +48,7 @@ TEST_F(Addresses, BeforeTheStart) {
 
 TEST_F(Addresses, AnAllocationThatWasNotGiven) {
   ASSERT_EQ(run(copy("i32", 4)), "");
-  x = upload(std::vector<void *>{x});
+  x = upload(std::vector{std::bit_cast<uintptr_t>(x)});
   EXPECT_THAT(run({"%p = load ptr, ptr %x\n load i32, ptr %p"}),
               EndsWith("reads 4 bytes at offset 0 of an allocation, out of "
                        "bounds: no parameter points into it"));
@@ -182,7 +182,7 @@ TEST_F(Races, TwoWritesInABlock) {
 }
 
 TEST_F(Races, AReadAndAWriteInABlock) {
-  for (auto [read, write] :
+  for (const auto &[read, write] :
        {std::pair(kRead, kWrite), std::pair(kReadShared, kWriteShared)})
     EXPECT_THAT(runOften({only("tid", 0, write) + kBarrier +
                               only("tid", 1, read) + only("tid", 40, write),

@@ -216,10 +216,12 @@ protected:
   }
 
   /// Applies `body` to random vectors `%a`, `%b` and `%c`.
-  void checkArithmetic(
-      const std::string &body,
-      const std::function<APFloat(APFloat, APFloat, APFloat)> &reference) {
+  void
+  checkArithmetic(const std::string &body,
+                  const std::function<APFloat(const APFloat &, const APFloat &,
+                                              const APFloat &)> &reference) {
     std::vector<uint16_t> inputs(size_t{3} * 65536);
+    // NOLINTNEXTLINE(bugprone-random-generator-seed): a test must repeat.
     std::ranges::generate(inputs, std::mt19937(1));
     std::vector<APFloat> expected;
     for (size_t first = 0; first < inputs.size(); first += 24)
@@ -250,13 +252,13 @@ TEST_P(NarrowFloats, RoundOnceToNearestEven) {
 TEST_P(NarrowFloats, RoundAfterEachOperation) {
   checkArithmetic(R"(%product = fmul <8 x $T> %a, %b
                      %r = fadd <8 x $T> %product, %c)",
-                  [](auto a, auto b, auto c) { return a * b + c; });
+                  [](auto &a, auto &b, auto &c) { return a * b + c; });
 }
 
 TEST_P(NarrowFloats, FuseWithOneRounding) {
   checkArithmetic(
       "%r = call <8 x $T> @llvm.fma(<8 x $T> %a, <8 x $T> %b, <8 x $T> %c)",
-      [](auto a, auto b, auto c) {
+      [](auto a, auto &b, auto &c) {
         a.fusedMultiplyAdd(b, c, kNearest);
         return a;
       });
@@ -267,7 +269,7 @@ TEST_P(NarrowFloats, CompareAndSelect) {
                      %s = select <8 x i1> %less, <8 x $T> %c,
                                                  <8 x $T> splat($T 1.0)
                      %r = call <8 x $T> @llvm.maximum(<8 x $T> %s, <8 x $T> %a))",
-                  [&](auto a, auto b, auto c) {
+                  [&](auto &a, auto &b, auto &c) {
                     return llvm::maximum(a < b ? c : APFloat(format, 1), a);
                   });
 }
