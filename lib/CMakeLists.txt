@@ -1,4 +1,4 @@
-add_subdirectory(Compiler/Simulator)
+add_subdirectory(Compiler)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Reference)

@@ -1,1 +1,6 @@
+add_subdirectory(common)
 add_subdirectory(norm-opt)
+if(TARGET NormPipelines)
+  add_subdirectory(norm-compile)
+  add_subdirectory(norm-run)
+endif()

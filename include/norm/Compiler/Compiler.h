@@ -1,0 +1,57 @@
+//===- Compiler.h - From a module to machine code ---------------*- C++ -*-===//
+
+#ifndef NORM_COMPILER_COMPILER_H
+#define NORM_COMPILER_COMPILER_H
+
+#include "norm/Compiler/Signature.h"
+#include "norm/Support/Chips.h"
+
+#include <string>
+#include <vector>
+
+namespace mlir {
+class ModuleOp;
+} // namespace mlir
+
+namespace mlir::norm {
+
+enum class Target { CPU, CUDA, CUDASim };
+
+/// "cpu", "cuda" or "cuda-sim".
+llvm::StringRef getName(Target target);
+llvm::Expected<Target> parseTarget(llvm::StringRef name);
+
+struct CompileOptions {
+  Target target = Target::CPU;
+  /// Names an entry of kChips. The CPU target ignores it.
+  std::string chip{kDefaultChip};
+  /// The kind of schedule to prefer. Empty leaves the choice to the compiler.
+  std::string schedule;
+};
+
+/// All that it takes to run a program on this machine. It is plain data, tied
+/// to no context or address.
+struct CompiledProgram {
+  Target target = Target::CPU;
+  /// One for each public function.
+  std::vector<Signature> signatures;
+  /// An object file for the host.
+  std::string hostCode;
+  /// The name of the `gpu.module`. Empty if there are no GPU kernels.
+  std::string deviceModule;
+  /// PTX for `cuda`, and an object file for the host for `cuda-sim`.
+  std::string deviceCode;
+};
+
+/// Compiles every public function. `module` is left as it is.
+llvm::Expected<CompiledProgram> compile(ModuleOp module,
+                                        const CompileOptions &options);
+
+/// Makes a cubin with NVIDIA's `ptxas`, which is looked for under CUDA_HOME and
+/// CUDA_PATH, beside the running program, on PATH and under /usr/local/cuda.
+llvm::Expected<std::string> assemblePTX(llvm::StringRef ptx,
+                                        llvm::StringRef chip);
+
+} // namespace mlir::norm
+
+#endif // NORM_COMPILER_COMPILER_H

@@ -1,0 +1,160 @@
+//===- Backend.cpp - From the LLVM dialect to machine code ----------------===//
+
+#include "Backend.h"
+
+#include "Diagnostics.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "norm/Support/MakeError.h"
+#include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+using namespace mlir;
+using namespace mlir::norm;
+using llvm::Expected;
+
+void norm::initializeBackends() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::InitializeNativeTarget();
+    llvm::InitializeNativeTargetAsmPrinter();
+    llvm::InitializeNativeTargetAsmParser();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+}
+
+Backend::Backend(std::unique_ptr<llvm::TargetMachine> machine)
+    : machine(std::move(machine)) {}
+Backend::Backend(Backend &&) noexcept = default;
+Backend::~Backend() = default;
+
+Expected<Backend> Backend::createForHost() {
+  initializeBackends();
+  auto builder = llvm::orc::JITTargetMachineBuilder::detectHost();
+  if (!builder)
+    return builder.takeError();
+  auto machine = builder->setRelocationModel(llvm::Reloc::PIC_)
+                     .setCodeModel(llvm::CodeModel::Small)
+                     .setCodeGenOptLevel(llvm::CodeGenOptLevel::Default)
+                     .createTargetMachine();
+  if (!machine)
+    return machine.takeError();
+  return Backend(std::move(*machine));
+}
+
+Expected<Backend> Backend::createForGPU(const Chip &chip) {
+  initializeBackends();
+  llvm::Triple triple("nvptx64-nvidia-cuda");
+  std::string problem;
+  const llvm::Target *target =
+      llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!target)
+    return llvm::createStringError(problem);
+  return Backend(std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(triple, chip.name,
+                                  "+ptx" + std::to_string(chip.ptxVersion),
+                                  llvm::TargetOptions(), std::nullopt)));
+}
+
+/// The code generators have already vectorized and unrolled, to fit the
+/// registers. Doing either again would cost compile time and spills.
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopInterleaving = false;
+  tuning.LoopUnrolling = false;
+  tuning.LoopVectorization = false;
+  tuning.SLPVectorization = false;
+
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine, tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+      .run(module, modules);
+}
+
+Expected<std::unique_ptr<llvm::Module>>
+Backend::translate(Operation *op, llvm::LLVMContext &llvmContext) const {
+  MLIRContext *context = op->getContext();
+  registerBuiltinDialectTranslation(*context);
+  registerGPUDialectTranslation(*context);
+  registerLLVMDialectTranslation(*context);
+  registerNVVMDialectTranslation(*context);
+
+  // Translation takes the alignment of plain accesses from the layout.
+  op->setAttr(
+      LLVM::LLVMDialect::getDataLayoutAttrName(),
+      StringAttr::get(context,
+                      machine->createDataLayout().getStringRepresentation()));
+  op->setAttr(LLVM::LLVMDialect::getTargetTripleAttrName(),
+              StringAttr::get(context, machine->getTargetTriple().str()));
+  std::unique_ptr<llvm::Module> module;
+  if (llvm::Error error = captureDiagnostics(context, [&] {
+        module = translateModuleToLLVMIR(op, llvmContext, "norm");
+        return success(module != nullptr);
+      }))
+    return error;
+
+  // Several AVX-512 processors are tuned to prefer half their width.
+  if (machine->getTargetTriple().isX86())
+    for (llvm::Function &function : *module)
+      if (!function.isDeclaration())
+        function.addFnAttr("prefer-vector-width", "512");
+  optimize(*module, *machine);
+  return module;
+}
+
+Expected<std::string> Backend::emit(llvm::Module &module) const {
+  // Left to itself, LLVM prints a back end's error and exits.
+  std::string problem;
+  module.getContext().setDiagnosticHandlerCallBack(
+      [](const llvm::DiagnosticInfo *diagnostic, void *state) {
+        std::string &problem = *static_cast<std::string *>(state);
+        if (diagnostic->getSeverity() != llvm::DS_Error || !problem.empty())
+          return;
+        llvm::raw_string_ostream os(problem);
+        llvm::DiagnosticPrinterRawOStream printer(os);
+        diagnostic->print(printer);
+      },
+      &problem);
+
+  SmallString<0> code;
+  llvm::raw_svector_ostream os(code);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, os, nullptr,
+                                   machine->getTargetTriple().isNVPTX()
+                                       ? llvm::CodeGenFileType::AssemblyFile
+                                       : llvm::CodeGenFileType::ObjectFile))
+    problem = "LLVM has no code emitter for it";
+  else
+    passes.run(module);
+  module.getContext().setDiagnosticHandlerCallBack(nullptr);
+
+  if (!problem.empty())
+    return makeError("cannot generate code for {0}: {1}",
+                     machine->getTargetCPU(),
+                     StringRef(problem).split('\n').first);
+  return std::string(code);
+}

@@ -1,0 +1,92 @@
+//===- Program.cpp - A user's module --------------------------------------===//
+
+#include "norm/Compiler/Program.h"
+
+#include "Diagnostics.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Parser/Parser.h"
+#include "norm/InitAll.h"
+#include "norm/Support/MakeError.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::norm;
+using llvm::Expected;
+
+// A program is a few small functions, for which threads only cost time.
+Program::Program(StringRef name)
+    : name(name), context(MLIRContext::Threading::DISABLED) {
+  DialectRegistry registry;
+  registerAllDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+}
+
+Expected<std::unique_ptr<Program>> Program::parse(StringRef contents,
+                                                  StringRef name) {
+  if (contents.starts_with("\xff\xfe") || contents.starts_with("\xfe\xff"))
+    return makeError("'{0}' is in UTF-16; save it in UTF-8", name);
+  contents.consume_front("\xef\xbb\xbf");
+
+  std::unique_ptr<Program> program(new Program(name));
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(contents, name), SMLoc());
+  if (llvm::Error error = captureDiagnostics(&program->context, [&] {
+        program->module = parseSourceFile<ModuleOp>(sources, &program->context);
+        return success(static_cast<bool>(program->module));
+      }))
+    return error;
+  return program;
+}
+
+Expected<std::unique_ptr<Program>> Program::load(StringRef path) {
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (!file)
+    return makeError("cannot read '{0}': {1}", path, file.getError().message());
+  return parse((*file)->getBuffer(), (*file)->getBufferIdentifier());
+}
+
+static void eraseOtherFunctions(ModuleOp module, func::FuncOp root) {
+  SymbolTable symbols(module);
+  llvm::SetVector<Operation *> needed;
+  needed.insert(root);
+  for (size_t i = 0; i < needed.size(); ++i)
+    if (auto uses = SymbolTable::getSymbolUses(needed[i]))
+      for (const SymbolTable::SymbolUse &use : *uses)
+        if (Operation *op =
+                symbols.lookup(use.getSymbolRef().getRootReference()))
+          needed.insert(op);
+
+  for (auto function :
+       llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
+    if (!needed.contains(function))
+      function.erase();
+    else if (function != root)
+      function.setPrivate();
+  }
+}
+
+Expected<func::FuncOp> Program::keepOnly(StringRef function) {
+  SmallVector<func::FuncOp> candidates = llvm::filter_to_vector(
+      module->getOps<func::FuncOp>(),
+      [](func::FuncOp candidate) { return candidate.isPublic(); });
+  if (candidates.empty())
+    return makeError("'{0}' has no public function", name);
+
+  StringRef wanted = function.empty() ? "main" : function.ltrim('@');
+  if (function.empty() && candidates.size() == 1)
+    wanted = candidates.front().getName();
+  std::string names;
+  for (func::FuncOp candidate : candidates) {
+    if (candidate.getName() == wanted) {
+      eraseOtherFunctions(*module, candidate);
+      return candidate;
+    }
+    names += (names.empty() ? "@" : ", @") + candidate.getName().str();
+  }
+  return makeError("'{0}' has no public function @{1}; name one of {2}", name,
+                   wanted, names);
+}

@@ -1,0 +1,53 @@
+//===- Command.cpp - What the commands share ------------------------------===//
+
+#include "Command.h"
+
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Signals.h"
+
+#include <csignal>
+#include <cstdlib>
+
+using namespace mlir;
+using llvm::StringRef;
+namespace cl = llvm::cl;
+
+static StringRef commandName;
+
+static void print(StringRef severity, const llvm::Twine &message) {
+  // One write, so that ranks that share a terminal do not mix their lines.
+  llvm::errs() << (commandName + ": " + severity + ": " + message + "\n").str();
+}
+
+cl::OptionCategory &norm::getCommandCategory() {
+  static cl::OptionCategory category("Options");
+  return category;
+}
+
+void norm::startCommand(int argc, char **argv, StringRef overview) {
+  commandName = llvm::sys::path::filename(argv[0]);
+  llvm::install_fatal_error_handler([](void *, const char *reason, bool) {
+    print("error", StringRef(reason).split('\n').first);
+    llvm::sys::RunInterruptHandlers();
+    std::_Exit(EXIT_FAILURE);
+  });
+
+  // With these blocked, a closed pipe or a limit on file sizes fails the write,
+  // which is reported like any other.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+
+  cl::SetVersionPrinter(
+      [](llvm::raw_ostream &os) { os << "norm " NORM_VERSION "\n"; });
+  cl::HideUnrelatedOptions(getCommandCategory());
+  cl::ParseCommandLineOptions(argc, argv, overview);
+}
+
+void norm::printError(llvm::Error error) {
+  print("error", toString(std::move(error)));
+}
+
+void norm::printNote(const llvm::Twine &message) { print("note", message); }

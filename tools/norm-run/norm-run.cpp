@@ -1,0 +1,13 @@
+//===- norm-run.cpp - Compiles a program and runs it ----------------------===//
+
+#include "Command.h"
+#include "Job.h"
+
+using namespace mlir::norm;
+
+int main(int argc, char **argv) {
+  startCommand(argc, argv, "Compiles a function and runs it on .npy files.\n");
+  Ranks ranks;
+  bool succeeded = ranks.agree(ranks.join()) && Job(ranks).run();
+  return ranks.leave(succeeded);
+}
