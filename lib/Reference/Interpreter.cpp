@@ -201,7 +201,7 @@ Expected<Tensors> Frame::run(Tensors arguments) {
         Expected<Storage> storage = Storage::copy(tensor);
         if (!storage)
           return storage.takeError();
-        tensor = storage->getTensor();
+        tensor.at = storage->getTensor().at;
       }
       values[result] = std::move(tensor);
     }

@@ -163,10 +163,12 @@ static Tensor getMeans(const Statistics &statistics, const Shape &shape,
 /// The variances times `factor`.
 static Tensor getVariances(const Statistics &statistics, const Shape &shape,
                            FloatFormat format, long double factor = 1) {
-  return {shape, [=](int64_t i) {
+  return {shape,
+          [=](int64_t i) {
             return roundTo((*statistics)[i].getVariance() * Estimate{factor},
                            format);
-          }};
+          },
+          /*isVariance=*/true};
 }
 
 static Tensor getCount(int64_t count) {

@@ -29,6 +29,8 @@ static Deviation compareRange(const HostTensor &result, const Tensor &reference,
       continue;
     }
     long double actual = result.get(i);
+    if (reference.isVariance && actual < 0)
+      expected.allowance = std::min<double>(expected.allowance, expected.value);
     double error = getError(actual, expected.value);
     if (error == 0)
       continue;

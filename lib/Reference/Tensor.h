@@ -20,6 +20,8 @@ struct Tensor {
   Shape shape;
   /// Takes a row-major index. Several threads may call it at once.
   std::function<Estimate(int64_t)> at;
+  /// Whether a negative element is wrong, whatever its allowance.
+  bool isVariance = false;
 
   static Tensor getSplat(ArrayRef<int64_t> shape, Estimate value) {
     return {Shape(shape), [value](int64_t) { return value; }};

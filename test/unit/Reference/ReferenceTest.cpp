@@ -132,6 +132,13 @@ TEST_F(Reference, EqualValuesAllowNoError) {
   EXPECT_FALSE(accepts(arguments, {{0.3}, {1e10}, {1e-20}, {2}}));
 }
 
+TEST_F(Reference, AVarianceIsNeverNegative) {
+  load(kBatchNorm);
+  Arrays arguments = {{0, 0, 1e-6, 1e-6}, {0}, {0}};
+  EXPECT_TRUE(accepts(arguments, {{0}, {5e-7}, {1e-9}, {2}}));
+  EXPECT_FALSE(accepts(arguments, {{0}, {5e-7}, {-1e-9}, {2}}));
+}
+
 TEST_F(Reference, AnInfinitySpoilsOnlyItsStatistic) {
   load(kBatchNorm);
   Arrays arguments = {{1, 1, INFINITY, 3}, {1}, {0}};
