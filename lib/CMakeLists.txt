@@ -1,6 +1,8 @@
+add_subdirectory(Codegen)
 add_subdirectory(Compiler)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
+add_subdirectory(Pipelines)
 add_subdirectory(Reference)
 add_subdirectory(Runtime)
 add_subdirectory(Support)
@@ -8,6 +10,8 @@ add_subdirectory(Support)
 norm_add_library(NormInitAll InitAll.cpp
   LINK
   NormDialect
+  NormKernelExternalModels
+  NormPipelines
   NormToLinalg
   NormTransforms
 )

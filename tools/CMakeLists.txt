@@ -1,6 +1,4 @@
 add_subdirectory(common)
 add_subdirectory(norm-opt)
-if(TARGET NormPipelines)
-  add_subdirectory(norm-compile)
-  add_subdirectory(norm-run)
-endif()
+add_subdirectory(norm-compile)
+add_subdirectory(norm-run)

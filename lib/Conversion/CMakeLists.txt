@@ -1,1 +1,2 @@
 add_subdirectory(NormToLinalg)
+add_subdirectory(NormToRuntime)

@@ -1,1 +1,2 @@
+add_subdirectory(Kernel)
 add_subdirectory(Norm)

@@ -1,0 +1,159 @@
+//===- Passes.td - The code generators' passes -------------*- tablegen -*-===//
+
+#ifndef NORM_CODEGEN_PASSES_TD
+#define NORM_CODEGEN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+//===----------------------------------------------------------------------===//
+// Every target
+//===----------------------------------------------------------------------===//
+
+def InsertSizeChecksPass : Pass<"norm-insert-size-checks"> {
+  let summary = "Check at run time the sizes that types leave open";
+  let description = [{
+    Runs first: later passes assume that sizes agree, and would fold the
+    evidence away.
+  }];
+  let dependentDialects = [
+    "affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+    "kernel::KernelDialect", "scf::SCFDialect", "tensor::TensorDialect"];
+}
+
+def FusePass : Pass<"norm-fuse"> {
+  let summary = "Gather moments and elementwise ops into fusions";
+  let description = [{
+    Each `norm.moments` takes with it the elementwise `linalg.generic` ops that
+    produce its input or consume its results, through reshapes. The elementwise
+    ops that remain are fused with each other.
+  }];
+  let dependentDialects = [
+    "affine::AffineDialect", "arith::ArithDialect",
+    "bufferization::BufferizationDialect", "kernel::KernelDialect",
+    "tensor::TensorDialect"];
+}
+
+def BufferizePass : Pass<"norm-bufferize", "ModuleOp"> {
+  let summary = "Bufferize the code between kernels";
+  let description = [{
+    One-Shot Bufferize, such that arguments are never written, every result is
+    an allocation of its own, and copies are linalg ops.
+  }];
+  let dependentDialects = [
+    "bufferization::BufferizationDialect", "kernel::KernelDialect",
+    "linalg::LinalgDialect", "memref::MemRefDialect"];
+}
+
+def LowerTileMomentsPass : Pass<"norm-lower-tile-moments"> {
+  let summary = "Turn each tile's moments into linalg reductions";
+  let dependentDialects = [
+    "arith::ArithDialect", "linalg::LinalgDialect", "tensor::TensorDialect"];
+}
+
+def VectorizeTilesPass : Pass<"norm-vectorize-tiles"> {
+  let summary = "Turn the linalg ops on tiles into vertical vector operations";
+  let dependentDialects = [
+    "affine::AffineDialect", "arith::ArithDialect", "ub::UBDialect",
+    "vector::VectorDialect"];
+}
+
+def LowerLaneScopesPass : Pass<"norm-lower-lane-scopes"> {
+  let summary = "Lower `norm.all_reduce` across the lanes of a vector";
+  let dependentDialects = [
+    "arith::ArithDialect", "math::MathDialect", "vector::VectorDialect"];
+}
+
+def LegalizeFloatsPass : Pass<"norm-legalize-floats"> {
+  let summary = "Replace the float operations that would become library calls";
+  let options = [
+    Option<"gpu", "gpu", "bool", "false",
+           "Keep bf16 conversions, and refuse what still needs a library">
+  ];
+  let dependentDialects = [
+    "arith::ArithDialect", "math::MathDialect", "vector::VectorDialect"];
+}
+
+def FlattenVectorsPass : Pass<"norm-flatten-vectors"> {
+  let summary = "Leave only the one-dimensional vector operations that LLVM has";
+  let dependentDialects = [
+    "arith::ArithDialect", "ub::UBDialect", "vector::VectorDialect"];
+}
+
+def PlanMemoryPass : Pass<"norm-plan-memory", "ModuleOp"> {
+  let summary = "Move every allocation into the caller's buffers";
+  let description = [{
+    Each public function takes its results and a workspace as further arguments,
+    and gets a companion that computes their sizes.
+  }];
+  let dependentDialects = [
+    "arith::ArithDialect", "func::FuncDialect", "kernel::KernelDialect",
+    "memref::MemRefDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// CPU
+//===----------------------------------------------------------------------===//
+
+def ChooseCPUSchedulesPass : Pass<"norm-choose-cpu-schedules"> {
+  let summary = "Give each fusion without schedules a list of them, for a CPU";
+  let options = [
+    Option<"prefer", "prefer", "std::string", "",
+           "Use this kind wherever it can run: cache or split">,
+    Option<"vectorBits", "vector-bits", "int64_t", "0",
+           "The width of a vector register (default: the host's)">,
+    Option<"cacheBytes", "cache-bytes", "int64_t", "0",
+           "The size of the last cache (default: the host's)">
+  ];
+  let dependentDialects = ["kernel::KernelDialect"];
+}
+
+defvar distributionDialects = [
+  "affine::AffineDialect", "arith::ArithDialect", "kernel::KernelDialect",
+  "linalg::LinalgDialect", "math::MathDialect", "memref::MemRefDialect",
+  "NormDialect", "scf::SCFDialect", "tensor::TensorDialect", "ub::UBDialect",
+  "vector::VectorDialect"];
+
+def DistributeToCPUPass : Pass<"norm-distribute-to-cpu", "ModuleOp"> {
+  let summary = "Turn fusions into worker functions on tiles, by their schedules";
+  let dependentDialects =
+      distributionDialects # ["func::FuncDialect", "LLVM::LLVMDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// GPU
+//===----------------------------------------------------------------------===//
+
+def ChooseGPUSchedulesPass : Pass<"norm-choose-gpu-schedules"> {
+  let summary = "Give each fusion without schedules a list of them, for a GPU";
+  let options = [
+    Option<"prefer", "prefer", "std::string", "",
+           "Use this kind wherever it can run: subgroup, registers, shared or "
+           "split">,
+    Option<"chip", "chip", "std::string", "std::string(kDefaultChip)",
+           "The GPU to compile for">
+  ];
+  let dependentDialects = ["kernel::KernelDialect"];
+}
+
+def DistributeToGPUPass : Pass<"norm-distribute-to-gpu", "ModuleOp"> {
+  let summary = "Turn fusions into GPU kernels on tiles, by their schedules";
+  let dependentDialects = distributionDialects # ["gpu::GPUDialect"];
+}
+
+def LowerThreadScopesPass
+    : Pass<"norm-lower-thread-scopes", "gpu::GPUModuleOp"> {
+  let summary = "Lower `norm.all_reduce` to shuffles and shared memory";
+  let dependentDialects = [
+    "arith::ArithDialect", "math::MathDialect", "memref::MemRefDialect",
+    "scf::SCFDialect", "vector::VectorDialect"];
+}
+
+def LowerKernelsToNVVMPass
+    : Pass<"norm-lower-kernels-to-nvvm", "gpu::GPUModuleOp"> {
+  let summary = "Convert kernels to NVVM that needs no libdevice";
+  let dependentDialects = [
+    "arith::ArithDialect", "LLVM::LLVMDialect", "NVVM::NVVMDialect",
+    "ub::UBDialect", "vector::VectorDialect"];
+}
+
+#endif // NORM_CODEGEN_PASSES_TD

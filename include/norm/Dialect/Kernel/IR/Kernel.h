@@ -1,0 +1,55 @@
+//===- Kernel.h - The norm_kernel dialect -----------------------*- C++ -*-===//
+
+#ifndef NORM_DIALECT_KERNEL_IR_KERNEL_H
+#define NORM_DIALECT_KERNEL_IR_KERNEL_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "norm/Dialect/Kernel/IR/KernelDialect.h.inc"
+#include "norm/Dialect/Kernel/IR/KernelEnums.h.inc"
+
+namespace mlir::norm::kernel {
+
+/// The fields of a ScheduleAttr, for building one up.
+struct Schedule {
+  ScheduleKind kind = ScheduleKind::Split;
+  Layout layout = Layout::Rows;
+  /// The elements of one access.
+  int64_t vector = 1;
+  /// The rows that a thread loads before it uses any.
+  int64_t tile = 1;
+  /// The vectors across a panel.
+  int64_t strip = 1;
+  /// The GPU threads down a panel.
+  int64_t rowThreads = 1;
+  /// The panels of one GPU block.
+  int64_t blockPanels = 1;
+  /// The most rows that a panel may have; 0 for any number.
+  int64_t maxRows = 0;
+  /// The fewest panels that there may be.
+  int64_t minPanels = 0;
+  /// Panels are cut into chunks until there are this many...
+  int64_t tasks = 1;
+  /// ...but a chunk is a multiple of this many rows.
+  int64_t taskRows = 1;
+  /// The width of divisions. Addresses are always computed in 64 bits.
+  int64_t indexBits = 64;
+  /// Whether stores bypass the CPU's caches.
+  bool streaming = false;
+};
+
+} // namespace mlir::norm::kernel
+
+#define GET_ATTRDEF_CLASSES
+#include "norm/Dialect/Kernel/IR/KernelAttrs.h.inc"
+
+#define GET_OP_CLASSES
+#include "norm/Dialect/Kernel/IR/KernelOps.h.inc"
+
+#endif // NORM_DIALECT_KERNEL_IR_KERNEL_H

@@ -1,0 +1,30 @@
+norm_tablegen(norm/Codegen/Passes.td Passes.h.inc -gen-pass-decls -name Codegen)
+
+norm_add_library(NormCodegen
+  Common/Access.cpp
+  Common/Bufferize.cpp
+  Common/Cluster.cpp
+  Common/Distribution.cpp
+  Common/FlattenVectors.cpp
+  Common/Fuse.cpp
+  Common/Fusion.cpp
+  Common/Index.cpp
+  Common/InsertSizeChecks.cpp
+  Common/LegalizeFloats.cpp
+  Common/Moments.cpp
+  Common/PlanMemory.cpp
+  Common/Tiles.cpp
+  Common/Tiling.cpp
+  Common/VectorizeTiles.cpp
+  CPU/ChooseSchedules.cpp
+  CPU/Distribute.cpp
+  CPU/Workers.cpp
+  GPU/Block.cpp
+  GPU/ChooseSchedules.cpp
+  GPU/Distribute.cpp
+  GPU/LowerKernelsToNVVM.cpp
+  GPU/LowerThreadScopes.cpp
+  GPU/Threads.cpp
+  LINK NormDialect NormKernelDialect NormToLinalg
+)
+target_include_directories(NormCodegen PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

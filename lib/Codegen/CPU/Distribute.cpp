@@ -1,0 +1,214 @@
+//===- Distribute.cpp - Fusions to worker functions -----------------------===//
+
+#include "CPU/Workers.h"
+#include "Common/Distribution.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "norm/Codegen/Passes.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_DISTRIBUTETOCPUPASS
+#include "norm/Codegen/Passes.h.inc"
+
+using kernel::Schedule;
+using kernel::ScheduleKind;
+
+namespace {
+class CPUDistribution : public Distribution {
+public:
+  using Distribution::Distribution;
+
+private:
+  std::optional<std::string> check(const Fusion &fusion,
+                                   const Schedule &schedule) override;
+  Predicate applies(KernelBuilder &b, const Fusion &fusion,
+                    const Schedule &schedule) override;
+  void emitPanels(KernelBuilder &b, const Fusion &fusion,
+                  const Schedule &schedule, const Launch &launch) override;
+  Merge emitPartials(KernelBuilder &b, const Fusion &fusion,
+                     const Schedule &schedule, const Launch &launch) override;
+  void emitMerge(KernelBuilder &b, const Fusion &fusion,
+                 const Schedule &schedule, const Merge &merge,
+                 const Launch &launch) override;
+  void emitForEach(KernelBuilder &b, const Index &count, const Launch &launch,
+                   function_ref<void(Index)> body) override;
+
+  /// Emits a worker whose body is given its range of tasks.
+  void emitWorker(KernelBuilder &b, const Index &tasks, const Launch &launch,
+                  function_ref<void(Index, Index)> body);
+  /// Emits a worker that runs `body` on each task, and stores the side outputs
+  /// even if there is none.
+  void emitTasks(KernelBuilder &b, const Fusion &fusion, const Index &tasks,
+                 bool streaming, const Launch &launch,
+                 function_ref<void(Index)> body);
+};
+
+struct DistributeToCPUPass
+    : impl::DistributeToCPUPassBase<DistributeToCPUPass> {
+  void runOnOperation() override {
+    if (failed(CPUDistribution(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
+                                                  const Schedule &schedule) {
+  constexpr int64_t kMaxColumns = 2048;
+  if (!llvm::is_contained(
+          {ScheduleKind::Cache, ScheduleKind::Split, ScheduleKind::Stream},
+          schedule.kind))
+    return "a CPU's kinds are cache, split and stream";
+  if (schedule.rowThreads != 1 || schedule.blockPanels != 1)
+    return "row_threads and block_panels are for GPUs";
+  if (schedule.strip * schedule.vector > kMaxColumns)
+    return "a strip's moments live on the stack, so it has at most " +
+           std::to_string(kMaxColumns) + " columns";
+  return std::nullopt;
+}
+
+Predicate CPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
+                                   const Schedule &schedule) {
+  Tiling tiling = getApplyTiling(fusion, schedule);
+  if (!schedule.streaming)
+    return tiling.isWithinLimits();
+  return tiling.isWithinLimits() & tiling.hasWholeVectors() &
+         isAligned(b, fusion.dataOutputs, schedule.vector);
+}
+
+void CPUDistribution::emitWorker(KernelBuilder &b, const Index &tasks,
+                                 const Launch &launch,
+                                 function_ref<void(Index, Index)> body) {
+  std::string name = getKernelName(b, launch.stage);
+  func::FuncOp worker;
+  {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToEnd(module.getBody());
+    Type index = b.getIndexType();
+    worker =
+        func::FuncOp::create(b, name, b.getFunctionType({index, index}, {}));
+    worker.setPrivate();
+    b.setInsertionPointToStart(worker.addEntryBlock());
+    body({b, worker.getArgument(0)}, {b, worker.getArgument(1)});
+    func::ReturnOp::create(b);
+  }
+  std::string roles;
+  Values operands = isolate(b, worker, launch, roles);
+  describe(kernel::ParallelOp::create(b, name, tasks.get(b), operands), launch,
+           roles);
+}
+
+void CPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
+                                  const Launch &launch,
+                                  function_ref<void(Index)> body) {
+  emitWorker(b, count, launch,
+             [&](Index begin, Index end) { buildFor(b, begin, end, 1, body); });
+}
+
+void CPUDistribution::emitTasks(KernelBuilder &b, const Fusion &fusion,
+                                const Index &tasks, bool streaming,
+                                const Launch &launch,
+                                function_ref<void(Index)> body) {
+  emitWorker(b, max(tasks, 1), launch, [&](Index begin, Index end) {
+    if (!tasks.is(0))
+      buildFor(b, begin, min(end, tasks), 1, body);
+    if (!fusion.sideOutputs.empty())
+      buildIf(b, equal(begin, 0),
+              [&] { TileEmitter(b, fusion).storeSideOutputs(0, 1); });
+    // Streaming stores are not ordered with the ones that end the task.
+    if (streaming)
+      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
+  });
+}
+
+/// A thread's tasks are consecutive, so they follow the order of memory: chunks
+/// within a panel in the rows layout, and strips within a chunk otherwise.
+static CPUWorker getWorker(KernelBuilder &b, const Tiling &tiling,
+                           const Index &task) {
+  Index strip = task % tiling.strips, rest = task / tiling.strips;
+  return {b, rest / tiling.chunks * tiling.strips + strip,
+          rest % tiling.chunks};
+}
+
+void CPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
+                                 const Schedule &schedule,
+                                 const Launch &launch) {
+  Tiling reducing = getReduceTiling(fusion, schedule);
+  Tiling applying = getApplyTiling(fusion, schedule);
+  TileEmitter tiles(b, fusion);
+  auto emitTask = [&](Index task) {
+    CPUWorker worker = getWorker(b, applying, task);
+    if (fusion.reducedValue)
+      worker.reduce(reducing, [&](const Position &at, const Moments &moments) {
+        worker.prepare(applying, at, tiles.bind(moments));
+        tiles.store(fusion.statisticOutputs, at, tiles.bind(moments));
+      });
+    else
+      worker.prepare(applying);
+    if (!fusion.dataOutputs.empty())
+      worker.apply(applying, /*prefetchNext=*/!!fusion.reducedValue);
+  };
+  emitTasks(b, fusion, applying.panels * applying.chunks, schedule.streaming,
+            launch, emitTask);
+}
+
+Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
+                                                  const Fusion &fusion,
+                                                  const Schedule &schedule,
+                                                  const Launch &launch) {
+  Tiling tiling = getReduceTiling(fusion, schedule);
+  Merge merge = allocateMerge(b, tiling);
+  emitForEach(b, tiling.panels * tiling.chunks, launch, [&](Index task) {
+    Index first = task / tiling.strips % tiling.chunks * merge.statistics;
+    getWorker(b, tiling, task)
+        .reduce(tiling, [&](const Position &at, const Moments &moments) {
+          merge.partials.store(
+              b, moments,
+              {first + getOffset(fusion, fusion.getKeptAxes(), at), at.lanes});
+        });
+  });
+  return merge;
+}
+
+void CPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
+                                const Schedule &schedule, const Merge &merge,
+                                const Launch &launch) {
+  // A task takes a vector of statistics along the last kept axis.
+  SmallVector<int64_t> kept = fusion.getKeptAxes();
+  int64_t end = fusion.getKeptEnd(), begin = std::max<int64_t>(end - 1, 0);
+  int64_t width = kept.empty() ? 1 : schedule.vector;
+  ArrayRef<int64_t> outer = ArrayRef(kept).drop_back(end - begin);
+  Index length = fusion.getVolume(begin, end), vectors = ceilDiv(length, width);
+  TileEmitter tiles(b, fusion);
+  auto type = VectorType::get(width, fusion.getStatisticsType());
+  auto emitTask = [&](Index task) {
+    Position at{getPoint(fusion, outer, task / vectors).coordinates,
+                begin,
+                end,
+                task % vectors * width,
+                {width}};
+    if (!equal(length % width, 0).is(true))
+      at.lanes.count = length - at.inner;
+    Index statistic = getOffset(fusion, kept, at);
+    Moments moments =
+        MomentsChain(b, type, type, merge.chunks)
+            .run(merge.chunks, [&](Index chunk) {
+              return merge.partials.load(
+                  b, {chunk * merge.statistics + statistic, at.lanes});
+            });
+    tiles.store(fusion.statisticOutputs, at, tiles.bind(moments));
+  };
+  emitTasks(b, fusion, product(fusion.getSizes(outer)) * vectors,
+            /*streaming=*/false, launch, emitTask);
+}
+
+} // namespace mlir::norm::codegen

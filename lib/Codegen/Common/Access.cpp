@@ -1,0 +1,87 @@
+//===- Access.cpp - Vector loads and stores -------------------------------===//
+
+#include "Common/Access.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::norm::codegen {
+
+Value broadcast(KernelBuilder &b, Value value, Type type) {
+  if (value.getType() == type)
+    return value;
+  return b.createOrFold<vector::BroadcastOp>(type, value);
+}
+
+Value buildZero(KernelBuilder &b, Type type) {
+  return arith::ConstantOp::create(b, b.getZeroAttr(type));
+}
+
+Value stackRows(KernelBuilder &b, ArrayRef<Value> rows) {
+  auto type = cast<VectorType>(rows.front().getType());
+  auto matrixType = VectorType::get({std::ssize(rows), type.getNumElements()},
+                                    type.getElementType());
+  if (llvm::all_equal(rows))
+    return broadcast(b, rows.front(), matrixType);
+  Value matrix = ub::PoisonOp::create(b, matrixType);
+  for (auto [index, row] : llvm::enumerate(rows))
+    matrix =
+        vector::InsertOp::create(b, row, matrix, static_cast<int64_t>(index));
+  return matrix;
+}
+
+Value getRow(KernelBuilder &b, Value matrix, int64_t row) {
+  return b.createOrFold<vector::ExtractOp>(matrix, row);
+}
+
+static bool isWhole(const Lanes &lanes) {
+  return lanes.valid.is(true) &&
+         (!lanes.count || (lanes.width <= *lanes.count).is(true));
+}
+
+Value buildMask(KernelBuilder &b, const Lanes &lanes) {
+  auto type = VectorType::get(lanes.width, b.getI1Type());
+  // NVPTX keeps a masked access whole only if the mask is one broadcast bit.
+  if (!lanes.count)
+    return broadcast(b, lanes.valid.get(b), type);
+  return vector::CreateMaskOp::create(
+      b, type, select(lanes.valid, min(*lanes.count, lanes.width), 0).get(b));
+}
+
+static llvm::Align getAlignment(Type element, const Access &access) {
+  // Streaming needs all of it, and nothing else gains from more than 16.
+  uint64_t most = access.streaming ? 64 : 16;
+  uint64_t bytes =
+      llvm::bit_ceil(llvm::divideCeil(element.getIntOrFloatBitWidth(), 8U));
+  return llvm::Align(access.aligned ? std::min(bytes * access.lanes.width, most)
+                                    : bytes);
+}
+
+Value load(KernelBuilder &b, Value memref, const Access &access) {
+  Type element = cast<MemRefType>(memref.getType()).getElementType();
+  auto type = VectorType::get(access.lanes.width, element);
+  Value offset = access.offset.get(b);
+  if (isWhole(access.lanes))
+    return vector::LoadOp::create(b, type, memref, offset,
+                                  /*nontemporal=*/false,
+                                  getAlignment(element, access));
+  Value mask = buildMask(b, access.lanes);
+  return vector::MaskedLoadOp::create(b, type, memref, offset, mask,
+                                      buildZero(b, type),
+                                      getAlignment(element, access));
+}
+
+void store(KernelBuilder &b, Value vector, Value memref, const Access &access) {
+  Type element = cast<MemRefType>(memref.getType()).getElementType();
+  vector = broadcast(b, vector, VectorType::get(access.lanes.width, element));
+  Value offset = access.offset.get(b);
+  if (isWhole(access.lanes))
+    vector::StoreOp::create(b, vector, memref, offset, access.streaming,
+                            getAlignment(element, access));
+  else
+    vector::MaskedStoreOp::create(b, memref, offset, buildMask(b, access.lanes),
+                                  vector, getAlignment(element, access));
+}
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,42 @@
+//===- Access.h - Vector loads and stores -----------------------*- C++ -*-===//
+//
+// Every access of a kernel's vectors goes through here.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_CODEGEN_COMMON_ACCESS_H
+#define NORM_CODEGEN_COMMON_ACCESS_H
+
+#include "Common/Tiling.h"
+
+namespace mlir::norm::codegen {
+
+/// Consecutive elements of a one-dimensional memref.
+struct Access {
+  Index offset;
+  Lanes lanes = {};
+  /// The address is a multiple of the vector's size, or of 16 bytes if that is
+  /// less and the access is not streaming.
+  bool aligned = false;
+  /// A store bypasses the caches.
+  bool streaming = false;
+};
+
+/// Lanes that do not count read as zero, and touch no memory.
+Value load(KernelBuilder &b, Value memref, const Access &access);
+void store(KernelBuilder &b, Value vector, Value memref, const Access &access);
+
+/// A vector of i1 that is true in the lanes that count.
+Value buildMask(KernelBuilder &b, const Lanes &lanes);
+
+/// Spreads a scalar, or a vector of one lane, over `type`.
+Value broadcast(KernelBuilder &b, Value value, Type type);
+Value buildZero(KernelBuilder &b, Type type);
+
+/// Joins vectors of one type as the rows of a matrix, and the reverse.
+Value stackRows(KernelBuilder &b, ArrayRef<Value> rows);
+Value getRow(KernelBuilder &b, Value matrix, int64_t row);
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_COMMON_ACCESS_H

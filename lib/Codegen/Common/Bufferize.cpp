@@ -1,0 +1,113 @@
+//===- Bufferize.cpp - Bufferizing the code between kernels ---------------===//
+
+#include "Common/Memory.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/Utils/Utils.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_BUFFERIZEPASS
+#include "norm/Codegen/Passes.h.inc"
+
+static void addDestinations(AllReduceOp op) {
+  OpBuilder b(op);
+  SmallVector<Value> outputs;
+  for (Value input : op.getInputs())
+    outputs.push_back(bufferization::AllocTensorOp::create(
+        b, op.getLoc(), cast<RankedTensorType>(input.getType()),
+        tensor::createDynamicDimValues(b, op.getLoc(), input)));
+  op->replaceAllUsesWith(kernel::ExchangeOp::create(
+      b, op.getLoc(), op.getResultTypes(), op.getCommunicator(), op.getInputs(),
+      outputs));
+  op.erase();
+}
+
+static LogicalResult checkSignature(func::FuncOp function) {
+  if (function.isExternal())
+    return function.emitOpError("has no body, so it cannot be compiled");
+  if (!function.getBody().hasOneBlock())
+    return function.emitOpError(
+        "has several blocks; use the scf dialect for control flow");
+  auto isTensor = [](Type type) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return tensor && tensor.getElementType().isIntOrFloat();
+  };
+  for (Type type : function.getArgumentTypes())
+    if (!isTensor(type) && !type.isIntOrIndexOrFloat() &&
+        !isa<CommunicatorType>(type))
+      return function.emitOpError("takes ")
+             << type << "; use ranked tensors, scalars and communicators";
+  for (Type type : function.getResultTypes())
+    if (!isTensor(type))
+      return function.emitOpError("returns ")
+             << type << "; use ranked tensors of integers or floats";
+  return success();
+}
+
+/// Copies the results that are not fresh, such as arguments and constants.
+static void giveResultsOwnBuffers(func::FuncOp function) {
+  Operation *terminator = function.front().getTerminator();
+  OpBuilder b(terminator);
+  Location loc = terminator->getLoc();
+  DenseSet<Operation *> taken;
+  for (OpOperand &result : terminator->getOpOperands()) {
+    auto alloc = stripReshapes(result.get()).getDefiningOp<memref::AllocOp>();
+    if (alloc && taken.insert(alloc).second)
+      continue;
+    Value copy = memref::AllocOp::create(
+        b, loc, memref::getMixedSizes(b, loc, result.get()),
+        getElementTypeOrSelf(result.get()));
+    linalg::CopyOp::create(b, loc, result.get(), copy);
+    result.set(
+        b.createOrFold<memref::CastOp>(loc, result.get().getType(), copy));
+  }
+}
+
+namespace {
+struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    module.walk([](AllReduceOp op) {
+      if (op.getCommunicator())
+        addDestinations(op);
+    });
+    for (auto function : module.getOps<func::FuncOp>()) {
+      if (failed(checkSignature(function)))
+        return signalPassFailure();
+      for (BlockArgument argument : function.getArguments())
+        if (isa<TensorType>(argument.getType()))
+          function.setArgAttr(
+              argument.getArgNumber(),
+              bufferization::BufferizationDialect::kWritableAttrName,
+              BoolAttr::get(&getContext(), false));
+    }
+
+    bufferization::OneShotBufferizationOptions options;
+    options.bufferizeFunctionBoundaries = true;
+    options.setFunctionBoundaryTypeConversion(
+        bufferization::LayoutMapOption::IdentityLayoutMap);
+    options.memCpyFn = [](OpBuilder &b, Location loc, Value from, Value to) {
+      linalg::CopyOp::create(b, loc, from, to);
+      return success();
+    };
+    bufferization::BufferizationState state;
+    if (failed(
+            bufferization::runOneShotModuleBufferize(module, options, state)))
+      return signalPassFailure();
+    for (auto function : module.getOps<func::FuncOp>())
+      giveResultsOwnBuffers(function);
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,183 @@
+//===- Fuse.cpp - Choosing the ops that share a kernel --------------------===//
+
+#include "Common/Cluster.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_FUSEPASS
+#include "norm/Codegen/Passes.h.inc"
+
+namespace {
+/// The ops of a block that must wait for some values, found in block order.
+class Followers {
+public:
+  void add(Operation *op) { ops.insert(op); }
+  bool contains(Operation *op) const { return ops.contains(op); }
+
+  /// Adds `op` if it uses a follower's result. Ops with effects, collectives
+  /// above all, also keep their order among themselves.
+  bool visit(Operation *op) {
+    bool hasEffects =
+        !isMemoryEffectFree(op) && !isa<bufferization::AllocTensorOp>(op);
+    bool follows = hasEffects && anyHasEffects;
+    op->walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands())
+        follows |= contains(operand.getDefiningOp());
+    });
+    if (follows) {
+      add(op);
+      anyHasEffects |= hasEffects;
+    }
+    return follows;
+  }
+
+private:
+  DenseSet<Operation *> ops;
+  bool anyHasEffects = false;
+};
+} // namespace
+
+/// Whether `predicate` holds for every user of `value`, looking through views.
+static bool allUsers(Value value, function_ref<bool(Operation *)> predicate) {
+  return llvm::all_of(value.getUsers(), [&](Operation *user) {
+    return isView(user) ? allUsers(user->getResult(0), predicate)
+                        : predicate(user);
+  });
+}
+
+/// Chooses what the fusion stores: the members' results that others use, and
+/// producers' results where that spares them a launch.
+static SmallVector<Cluster::Element> chooseOutputs(const Cluster &cluster,
+                                                   const Followers &followers) {
+  Operation *last = cluster.getMembers().back();
+  DenseSet<Operation *> replaced(llvm::from_range, cluster.getMembers());
+  auto isReplaced = [&](Operation *op) { return replaced.contains(op); };
+  SmallVector<Cluster::Element> outputs;
+  for (const Cluster::Element &element : cluster.getComputed())
+    if (cluster.isMember(element.tensor.getDefiningOp()) &&
+        !allUsers(element.tensor, isReplaced))
+      outputs.push_back(element);
+
+  // A fusion that only reduces leaves a large producer to be recomputed by its
+  // next consumer, which moves less data than storing it would.
+  bool storesData = llvm::any_of(
+      outputs, [&](const Cluster::Element &e) { return cluster.isFull(e); });
+  auto canWait = [&](Operation *user) {
+    user = last->getBlock()->findAncestorOpInBlock(*user);
+    return isReplaced(user) || followers.contains(user) ||
+           last->isBeforeInBlock(user);
+  };
+  for (const Cluster::Element &element : llvm::reverse(cluster.getComputed())) {
+    Operation *op = element.tensor.getDefiningOp();
+    auto isSame = [&](const Cluster::Element &other) {
+      return other.tensor.getDefiningOp() == op;
+    };
+    if (isReplaced(op) || op->getBlock() != last->getBlock() ||
+        cluster.isInput(element.tensor) ||
+        llvm::count_if(cluster.getComputed(), isSame) != 1)
+      continue;
+    if (allUsers(element.tensor, isReplaced)) {
+      replaced.insert(op);
+    } else if ((storesData || !cluster.isFull(element)) &&
+               allUsers(element.tensor, canWait)) {
+      outputs.push_back(element);
+      replaced.insert(op);
+    }
+  }
+  return outputs;
+}
+
+static void eraseDeadOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+/// Grows `cluster` from its seed to the end of the block, and replaces it.
+static void fuse(Cluster cluster) {
+  Operation *seed = cluster.getMembers().front();
+  Block &block = *seed->getBlock();
+  Followers followers;
+  followers.add(seed);
+  auto isAvailable = [&](Value value) {
+    return !followers.contains(value.getDefiningOp());
+  };
+  for (Operation *op = seed->getNextNode(); op; op = op->getNextNode()) {
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (generic && cluster.absorb(generic, isAvailable))
+      followers.add(op);
+    else
+      followers.visit(op);
+  }
+
+  SmallVector<Cluster::Element> outputs = chooseOutputs(cluster, followers);
+  OpBuilder b(seed->getContext());
+  b.setInsertionPointAfter(cluster.getMembers().back());
+  Operation *fusion = cluster.createFusion(b, outputs);
+  for (auto [output, result] : llvm::zip(outputs, fusion->getResults()))
+    output.tensor.replaceAllUsesWith(result);
+
+  // Users that stood before the last member now move behind the fusion.
+  Followers users;
+  users.add(fusion);
+  Operation *behind = fusion->getNextNode();
+  for (Operation &op : llvm::make_early_inc_range(
+           llvm::make_range(block.begin(), fusion->getIterator())))
+    if (users.visit(&op))
+      op.moveBefore(behind);
+  eraseDeadOps(block);
+}
+
+static void fuseBlock(Block &block) {
+  eraseDeadOps(block);
+  for (;;) {
+    auto moments = llvm::make_filter_range(
+        block.getOps<MomentsOp>(), [](MomentsOp op) { return !op.getMask(); });
+    if (moments.empty())
+      break;
+    fuse(Cluster(*moments.begin()));
+  }
+  // The op with the most axes has room for the others.
+  auto countAxes = [](linalg::GenericOp op) {
+    return op.getNumLoops() - llvm::count(op.getStaticLoopRanges(), 1);
+  };
+  for (;;) {
+    linalg::GenericOp seed;
+    for (auto op : block.getOps<linalg::GenericOp>())
+      if ((!seed || countAxes(op) > countAxes(seed)) && isElementwise(op))
+        seed = op;
+    if (!seed)
+      break;
+    fuse(Cluster(seed));
+  }
+}
+
+namespace {
+struct FusePass : impl::FusePassBase<FusePass> {
+  void runOnOperation() override {
+    // A `tensor.dim` of an intermediate would force it to be stored.
+    RewritePatternSet patterns(&getContext());
+    memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+    tensor::EmptyOp::getCanonicalizationPatterns(patterns, &getContext());
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      return signalPassFailure();
+
+    // Inner blocks first, so that they can recompute outer producers.
+    getOperation()->walk([](Block *block) {
+      if (!block->getOps<MomentsOp>().empty() ||
+          !block->getOps<linalg::GenericOp>().empty())
+        fuseBlock(*block);
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen

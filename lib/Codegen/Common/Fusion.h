@@ -1,0 +1,89 @@
+//===- Fusion.h - A fusion as the code generators see it --------*- C++ -*-===//
+
+#ifndef NORM_CODEGEN_COMMON_FUSION_H
+#define NORM_CODEGEN_COMMON_FUSION_H
+
+#include "Common/Index.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "llvm/ADT/SmallBitVector.h"
+
+namespace mlir::norm::codegen {
+
+/// An input or an output of a fusion.
+struct Operand {
+  /// A one-dimensional memref; null while a schedule is being chosen.
+  Value buffer;
+  SmallVector<int64_t> axes;
+  /// Its element in the fusion's body.
+  Value scalar;
+
+  /// An i1 takes a byte in memory but a bit in a vector.
+  bool isVectorizable() const;
+  int64_t getElementBytes() const;
+};
+
+/// Whether a vector of `type` is laid out in memory as an array of it is.
+bool packsLikeArray(Type type);
+
+/// The part of a fusion's body that computes some values.
+struct Slice {
+  /// In the body's order.
+  SmallVector<Operation *> ops;
+  /// Where it starts: inputs, moments, and what the caller already has.
+  SetVector<Value> leaves;
+};
+
+class Fusion {
+public:
+  /// For choosing a schedule. Dynamic sizes are `dynamicSize`.
+  explicit Fusion(kernel::FusionOp op, const Index &dynamicSize = {});
+  /// For emitting code. `op` is on memrefs.
+  Fusion(KernelBuilder &b, kernel::FusionOp op);
+
+  int64_t getRank() const { return std::ssize(sizes); }
+  SmallVector<int64_t> getKeptAxes() const;
+  /// One past the last axis that is not reduced.
+  int64_t getKeptEnd() const;
+  SmallVector<Index> getSizes(ArrayRef<int64_t> axes) const;
+  /// The number of points in the axes from `begin` up to `end`.
+  Index getVolume(int64_t begin, int64_t end) const;
+  bool isData(const Operand &operand) const {
+    return std::ssize(operand.axes) == getRank();
+  }
+  /// The data-sized inputs and outputs.
+  SmallVector<Operand> getData() const;
+  const Operand *findInput(Value scalar) const;
+
+  Slice getSlice(ArrayRef<Value> values,
+                 function_ref<bool(Value)> isKnown = {}) const;
+  /// The inputs that the reduction reads, and those that the data outputs do.
+  SmallVector<Operand> getReducedInputs() const;
+  SmallVector<Operand> getAppliedInputs() const;
+  /// The data that both read, which is worth keeping on the chip.
+  SmallVector<Operand> getHeldInputs() const;
+  /// The type that the moments are computed in.
+  FloatType getStatisticsType() const;
+
+  SmallVector<Index> sizes;
+  llvm::SmallBitVector reduced;
+  SmallVector<Operand> inputs;
+  /// Outputs with every axis.
+  SmallVector<Operand> dataOutputs;
+  /// Smaller outputs that need the moments.
+  SmallVector<Operand> statisticOutputs;
+  /// Smaller outputs that do not, and so can be computed at any time.
+  SmallVector<Operand> sideOutputs;
+  /// The value that is reduced and its moments; null without a reduction.
+  Value reducedValue, mean, m2;
+
+private:
+  SmallVector<Operand> getInputsOf(ArrayRef<Value> values) const;
+
+  Block *body;
+};
+
+Values getScalars(ArrayRef<Operand> operands);
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_COMMON_FUSION_H

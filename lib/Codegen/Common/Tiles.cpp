@@ -1,0 +1,213 @@
+//===- Tiles.cpp - A fusion's body on one tile ----------------------------===//
+
+#include "Common/Tiles.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::norm::codegen {
+
+static Value toTensor(KernelBuilder &b, Value vector) {
+  auto type = cast<VectorType>(vector.getType());
+  Value empty =
+      tensor::EmptyOp::create(b, type.getShape(), type.getElementType());
+  return vector::TransferWriteOp::create(
+             b, vector, empty, Values(type.getRank(), Index(0).get(b)),
+             SmallVector<bool>(type.getRank(), true))
+      .getResult();
+}
+
+static Value toVector(KernelBuilder &b, Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  return vector::TransferReadOp::create(
+      b, VectorType::get(type.getShape(), type.getElementType()), tensor,
+      Values(type.getRank(), Index(0).get(b)), /*padding=*/std::nullopt,
+      SmallVector<bool>(type.getRank(), true));
+}
+
+//===----------------------------------------------------------------------===//
+// Operands
+//===----------------------------------------------------------------------===//
+
+static Position getLane(const Fusion &fusion, const Position &position,
+                        int64_t lane) {
+  Lanes one{.valid = position.lanes.valid};
+  if (position.lanes.count)
+    one.valid = one.valid & (lane < *position.lanes.count);
+  return position.advance(lane, one).getFirstLane(fusion);
+}
+
+Stride TileEmitter::getStride(const Operand &operand,
+                              const Position &position) const {
+  return codegen::getStride(operand, position.innerBegin, position.innerEnd);
+}
+
+Value TileEmitter::load(const Operand &input, const Position &position) {
+  auto type = VectorType::get(position.lanes.width, input.scalar.getType());
+  Stride stride = getStride(input, position);
+  if (stride == Stride::Other) {
+    Values lanes;
+    for (int64_t lane : llvm::seq(position.lanes.width))
+      lanes.push_back(
+          getRow(b, load(input, getLane(fusion, position, lane)), 0));
+    return vector::FromElementsOp::create(b, type, lanes);
+  }
+  Index offset = getOffset(fusion, input.axes, position);
+  if (stride == Stride::Unit)
+    return codegen::load(b, input.buffer,
+                         {offset, position.lanes,
+                          data == Data::Aligned && fusion.isData(input)});
+  Value one =
+      codegen::load(b, input.buffer, {offset, {.valid = position.lanes.valid}});
+  return broadcast(b, getRow(b, one, 0), type);
+}
+
+void TileEmitter::store(const Operand &output, const Position &position,
+                        Value vector) {
+  Stride stride = getStride(output, position);
+  if (stride == Stride::Other) {
+    for (int64_t lane : llvm::seq(position.lanes.width))
+      store(output, getLane(fusion, position, lane), getRow(b, vector, lane));
+    return;
+  }
+  Access access{getOffset(fusion, output.axes, position), position.lanes};
+  if (stride == Stride::Unit && fusion.isData(output)) {
+    access.aligned = data != Data::Unaligned;
+    access.streaming = data == Data::Streamed;
+  }
+  codegen::store(b, vector, output.buffer, access);
+}
+
+void TileEmitter::prefetch(ArrayRef<Operand> inputs, const Position &position) {
+  constexpr uint32_t kSecondLevelCache = 2;
+  for (const Operand &input : inputs)
+    if (fusion.isData(input) && getStride(input, position) == Stride::Unit)
+      memref::PrefetchOp::create(
+          b, input.buffer, getOffset(fusion, input.axes, position).get(b),
+          /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
+}
+
+//===----------------------------------------------------------------------===//
+// The body
+//===----------------------------------------------------------------------===//
+
+Values TileEmitter::evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
+                             Bindings &bindings) {
+  if (values.empty())
+    return {};
+  SmallVector<int64_t> shape = {std::ssize(rows), rows.front().lanes.width};
+  Slice slice = fusion.getSlice(
+      values, [&](Value value) { return bindings.contains(value); });
+  Values inputs;
+  for (Value leaf : slice.leaves) {
+    if (!bindings.contains(leaf))
+      bindings[leaf] =
+          stackRows(b, llvm::map_to_vector(rows, [&](const Position &row) {
+                      return load(*fusion.findInput(leaf), row);
+                    }));
+    inputs.push_back(
+        toTensor(b, broadcast(b, bindings[leaf],
+                              VectorType::get(shape, leaf.getType()))));
+  }
+  Values inits = llvm::map_to_vector(values, [&](Value value) -> Value {
+    return tensor::EmptyOp::create(b, shape, value.getType());
+  });
+  SmallVector<AffineMap> maps(inputs.size() + inits.size(),
+                              b.getMultiDimIdentityMap(2));
+  auto generic = linalg::GenericOp::create(
+      b, TypeRange(inits), inputs, inits, maps,
+      SmallVector<utils::IteratorType>(2, utils::IteratorType::parallel),
+      [&](OpBuilder &inner, Location loc, ValueRange elements) {
+        IRMapping mapping;
+        mapping.map(slice.leaves, elements);
+        for (Operation *op : slice.ops)
+          inner.clone(*op, mapping);
+        linalg::YieldOp::create(inner, loc,
+                                llvm::map_to_vector(values, [&](Value value) {
+                                  return mapping.lookupOrDefault(value);
+                                }));
+      });
+  return llvm::map_to_vector(generic.getResults(),
+                             [&](Value result) { return toVector(b, result); });
+}
+
+Moments TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
+  Value matrix = evaluate(fusion.reducedValue, rows, bindings).front();
+  FloatType type = fusion.getStatisticsType();
+  auto constant = [&](double value) -> Value {
+    return arith::ConstantOp::create(b, b.getFloatAttr(type, value));
+  };
+  if (rows.size() == 1) {
+    // One value is its own mean, so here a mask can tell lanes apart. What is
+    // not finite must spoil m2 too, as it does in a taller tile.
+    const Lanes &lanes = rows.front().lanes;
+    Value row = getRow(b, matrix, 0), zero = buildZero(b, row.getType());
+    Value mask = buildMask(b, lanes);
+    Value mean = b.createOrFold<arith::SelectOp>(mask, row, zero);
+    Value one = constant(1);
+    Value count = lanes.count
+                      ? b.createOrFold<arith::SelectOp>(
+                            mask, broadcast(b, one, row.getType()), zero)
+                      : b.createOrFold<arith::SelectOp>(lanes.valid.get(b), one,
+                                                        constant(0));
+    return {count, mean, arith::SubFOp::create(b, mean, mean)};
+  }
+
+  Value mask;
+  if (!rows.back().lanes.valid.is(true))
+    mask = toTensor(b, vector::FromElementsOp::create(
+                           b, VectorType::get(std::ssize(rows), b.getI1Type()),
+                           llvm::map_to_vector(rows, [&](const Position &row) {
+                             return row.lanes.valid.get(b);
+                           })));
+  auto moments = MomentsOp::create(b, b.getLoc(), toTensor(b, matrix),
+                                   ArrayRef<int64_t>{0}, mask);
+  Value count = constant(static_cast<double>(rows.size()));
+  if (mask) {
+    Value wide = vector::ExtractOp::create(b, toVector(b, moments.getCount()));
+    count = arith::SIToFPOp::create(
+        b, type, arith::TruncIOp::create(b, b.getI32Type(), wide));
+  }
+  return {count, toVector(b, moments.getMean()), toVector(b, moments.getM2())};
+}
+
+void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
+                        Bindings bindings) {
+  Values matrices = evaluate(getScalars(outputs), rows, bindings);
+  for (auto [output, matrix] : llvm::zip(outputs, matrices))
+    for (auto [index, row] : llvm::enumerate(rows))
+      store(output, row, getRow(b, matrix, static_cast<int64_t>(index)));
+}
+
+Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,
+                           Bindings bindings) {
+  Bindings bound;
+  for (auto [value, matrix] :
+       llvm::zip(values, evaluate(values, position, bindings)))
+    bound[value] = getRow(b, matrix, 0);
+  return bound;
+}
+
+Bindings TileEmitter::bind(const Moments &moments) {
+  return {{fusion.mean, moments.mean}, {fusion.m2, moments.m2}};
+}
+
+void TileEmitter::storeSideOutputs(const Index &worker, const Index &workers) {
+  SmallVector<Operand> left = fusion.sideOutputs;
+  while (!left.empty()) {
+    SmallVector<int64_t> axes = left.front().axes;
+    auto hasAxes = [&](const Operand &output) { return output.axes == axes; };
+    buildFor(b, worker, product(fusion.getSizes(axes)), workers,
+             [&](Index element) {
+               store(llvm::filter_to_vector(left, hasAxes),
+                     getPoint(fusion, axes, element), Bindings());
+             });
+    llvm::erase_if(left, hasAxes);
+  }
+}
+
+} // namespace mlir::norm::codegen

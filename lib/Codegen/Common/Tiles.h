@@ -1,0 +1,71 @@
+//===- Tiles.h - A fusion's body on one tile --------------------*- C++ -*-===//
+//
+// A *tile* is a few rows of one vector each. Its data is loaded as vectors, and
+// the work on it is `linalg.generic` and `norm.moments` on small static
+// tensors.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_CODEGEN_COMMON_TILES_H
+#define NORM_CODEGEN_COMMON_TILES_H
+
+#include "Common/Moments.h"
+
+namespace mlir::norm::codegen {
+
+/// Values of a fusion's body that a worker holds: a vector if it is the same in
+/// every row, else a matrix.
+using Bindings = DenseMap<Value, Value>;
+
+class TileEmitter {
+public:
+  /// What may be assumed of whole vectors of the data-sized operands.
+  enum class Data : uint8_t {
+    Unaligned,
+    Aligned,
+    /// The outputs are aligned, and will not be read while still in a cache.
+    Streamed
+  };
+
+  TileEmitter(KernelBuilder &b, const Fusion &fusion,
+              Data data = Data::Unaligned)
+      : b(b), fusion(fusion), data(data) {}
+
+  /// Computes a matrix of each of `values`. The inputs that this needs are
+  /// loaded and added to `bindings`, unless they are there.
+  Values evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
+                  Bindings &bindings);
+
+  /// The moments of each lane. The valid rows must come first.
+  Moments reduce(ArrayRef<Position> rows, Bindings &bindings);
+
+  /// Computes and stores `outputs`. All loads precede all stores, so an output
+  /// may share its buffer with an input.
+  void store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
+             Bindings bindings);
+
+  /// Computes a vector of each of `values`.
+  Bindings bind(ArrayRef<Value> values, const Position &position,
+                Bindings bindings = Bindings());
+  Bindings bind(const Moments &moments);
+
+  /// Asks for the data that `inputs` have at `position` to be cached.
+  void prefetch(ArrayRef<Operand> inputs, const Position &position);
+
+  /// Stores every `workers`th element of the side outputs, from number
+  /// `worker`.
+  void storeSideOutputs(const Index &worker, const Index &workers);
+
+private:
+  Stride getStride(const Operand &operand, const Position &position) const;
+  Value load(const Operand &input, const Position &position);
+  void store(const Operand &output, const Position &position, Value vector);
+
+  KernelBuilder &b;
+  const Fusion &fusion;
+  Data data;
+};
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_COMMON_TILES_H

@@ -1,0 +1,193 @@
+//===- Tiling.cpp - A fusion's space as panels of rows --------------------===//
+
+#include "Common/Tiling.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::norm::codegen {
+
+//===----------------------------------------------------------------------===//
+// Position
+//===----------------------------------------------------------------------===//
+
+void Position::assign(const Fusion &fusion, ArrayRef<int64_t> axes,
+                      const Index &linear) {
+  for (auto [axis, coordinate] :
+       llvm::zip(axes, delinearize(linear, fusion.getSizes(axes))))
+    coordinates[axis] = coordinate;
+}
+
+Position Position::advance(const Index &offset, const Lanes &newLanes) const {
+  return {coordinates, innerBegin, innerEnd, inner + offset, newLanes};
+}
+
+Position Position::getFirstLane(const Fusion &fusion) const {
+  Position point{coordinates};
+  point.assign(fusion, llvm::to_vector(llvm::seq(innerBegin, innerEnd)), inner);
+  point.lanes.valid = lanes.valid;
+  return point;
+}
+
+Position getPoint(const Fusion &fusion, ArrayRef<int64_t> axes,
+                  const Index &linear) {
+  Position point{SmallVector<Index>(fusion.getRank(), 0)};
+  point.assign(fusion, axes, linear);
+  return point;
+}
+
+Stride getStride(const Operand &operand, int64_t innerBegin, int64_t innerEnd) {
+  auto inner = llvm::seq(innerBegin, innerEnd);
+  if (llvm::none_of(operand.axes, [&](int64_t axis) {
+        return llvm::is_contained(inner, axis);
+      }))
+    return Stride::Zero;
+  if (operand.isVectorizable() &&
+      llvm::equal(ArrayRef(operand.axes).take_back(inner.size()), inner))
+    return Stride::Unit;
+  return Stride::Other;
+}
+
+Index getOffset(const Fusion &fusion, ArrayRef<int64_t> axes,
+                const Position &position) {
+  Index offset = 0;
+  for (int64_t axis : axes)
+    offset = offset * fusion.sizes[axis] + position.coordinates[axis];
+  bool hasInner = position.innerBegin < position.innerEnd &&
+                  llvm::is_contained(axes, position.innerBegin);
+  return hasInner ? offset + position.inner : offset;
+}
+
+//===----------------------------------------------------------------------===//
+// Tiling
+//===----------------------------------------------------------------------===//
+
+static int64_t getFewestInnerAxes(const Fusion &fusion, int64_t vector) {
+  int64_t rank = fusion.getRank(), begin = rank;
+  while (begin > fusion.getKeptEnd()) {
+    std::optional<int64_t> size = fusion.getVolume(--begin, rank).getConstant();
+    if (!size || *size % vector == 0)
+      break;
+  }
+  return begin;
+}
+
+std::optional<std::string> Tiling::check(const Fusion &fusion,
+                                         const kernel::Schedule &schedule) {
+  if ((schedule.kind == kernel::ScheduleKind::Stream) == !!fusion.reducedValue)
+    return "stream is the kind for fusions without a reduction, and only those";
+  if (schedule.tasks > 1 && schedule.kind != kernel::ScheduleKind::Split &&
+      schedule.kind != kernel::ScheduleKind::Stream)
+    return "only split and stream can cut a panel into tasks";
+  if (schedule.layout == kernel::Layout::Rows)
+    return std::nullopt;
+
+  int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
+  int64_t span = fusion.getVolume(keptEnd, rank).getConstant().value_or(0);
+  if (keptEnd == 0 || span == 0)
+    return "the columns layout needs an axis that is not reduced, with static "
+           "sizes after it";
+  int64_t columns = schedule.strip * schedule.vector;
+  if (columns % span != 0 &&
+      !(fusion.getVolume(keptEnd - 1, rank) <= columns).is(true))
+    return llvm::formatv("a strip of {0} columns cuts through a statistic of "
+                         "{1}; use a multiple",
+                         columns, span);
+  return std::nullopt;
+}
+
+Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
+               std::optional<int64_t> firstInner)
+    : fusion(fusion), schedule(schedule),
+      innerBegin(isColumns() ? fusion.getKeptEnd() - 1
+                             : firstInner.value_or(getFewestInnerAxes(
+                                   fusion, schedule.vector))),
+      innerSize(fusion.getVolume(innerBegin, fusion.getRank())),
+      columns(schedule.strip * schedule.vector), span(columns) {
+  for (int64_t axis : llvm::seq(innerBegin))
+    (fusion.reduced.test(axis) ? runAxes : panelAxes).push_back(axis);
+  if (isColumns()) {
+    span = fusion.getVolume(innerBegin + 1, fusion.getRank())
+               .getConstant()
+               .value_or(1);
+    strips = ceilDiv(innerSize, columns);
+  } else {
+    runRows = ceilDiv(innerSize, schedule.vector);
+  }
+  panels = product(fusion.getSizes(panelAxes)) * strips;
+  runs = product(fusion.getSizes(runAxes));
+  rows = chunkRows = runs * runRows;
+  if (schedule.tasks == 1 || (schedule.tasks <= panels).is(true))
+    return;
+  chunkRows = roundUp(max(ceilDiv(rows, ceilDiv(schedule.tasks, panels)), 1),
+                      schedule.taskRows);
+  chunks = max(ceilDiv(rows, chunkRows), 1);
+}
+
+Predicate Tiling::isWithinLimits() const {
+  Predicate within = true;
+  if (schedule.maxRows)
+    within = rows <= schedule.maxRows;
+  if (schedule.minPanels)
+    within = within & (schedule.minPanels <= panels);
+  if (schedule.indexBits == 32) {
+    // Leaves room for the threads and tiles that overshoot.
+    constexpr int64_t kLimit = int64_t{1} << 30;
+    for (const Index &extent :
+         {rows, innerSize, product(fusion.getSizes(fusion.getKeptAxes()))})
+      within = within & (extent < kLimit);
+  }
+  return within;
+}
+
+Predicate Tiling::hasWholeVectors() const {
+  return equal(innerSize % schedule.vector, 0);
+}
+
+Position Tiling::getPanelStart(const Index &panel) const {
+  Position start = getPoint(fusion, panelAxes, panel / strips);
+  start.innerBegin = innerBegin;
+  start.innerEnd = fusion.getRank();
+  start.inner = panel % strips * columns;
+  start.lanes.width = schedule.vector;
+  return start;
+}
+
+Position Tiling::getRun(Position position, const Index &run) const {
+  position.assign(fusion, runAxes, run);
+  return position;
+}
+
+Position Tiling::getRow(const Position &position, const Index &row) const {
+  if (runAxes.empty() && !isColumns())
+    return position.advance(row * schedule.vector, position.lanes);
+  return getRun(position, row / runRows)
+      .advance(row % runRows * schedule.vector, position.lanes);
+}
+
+std::pair<Index, Index> Tiling::getChunkRows(const Index &chunk) const {
+  if (chunks.is(1))
+    return {0, rows};
+  Index begin = chunk * chunkRows;
+  return {begin, min(begin + chunkRows, rows)};
+}
+
+Values Tiling::getInvariants() const {
+  auto varies = [&](Value leaf) {
+    const Operand *input = fusion.findInput(leaf);
+    return input && (fusion.isData(*input) ||
+                     llvm::any_of(input->axes, [&](int64_t axis) {
+                       return fusion.reduced.test(axis) &&
+                              (axis < innerBegin || !isColumns());
+                     }));
+  };
+  auto isInvariant = [&](Value value) {
+    SetVector<Value> leaves = fusion.getSlice(value).leaves;
+    return packsLikeArray(value.getType()) && !leaves.empty() &&
+           llvm::none_of(leaves, varies);
+  };
+  return llvm::filter_to_vector(
+      fusion.getSlice(getScalars(fusion.dataOutputs), isInvariant).leaves,
+      isInvariant);
+}
+
+} // namespace mlir::norm::codegen

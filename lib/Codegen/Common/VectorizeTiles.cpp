@@ -1,0 +1,164 @@
+//===- VectorizeTiles.cpp - From ops on tiles to ops on vectors -----------===//
+
+#include "Common/Moments.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/Transforms/Transforms.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
+#include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_LOWERTILEMOMENTSPASS
+#define GEN_PASS_DEF_VECTORIZETILESPASS
+#define GEN_PASS_DEF_LOWERLANESCOPESPASS
+#include "norm/Codegen/Passes.h.inc"
+
+/// Merges the halves of the vectors until one lane is left.
+static Moments mergeHalves(KernelBuilder &b, Moments moments) {
+  while (int64_t half = moments.getType().getNumElements() / 2) {
+    auto getHalf = [&](int64_t offset) {
+      return moments.map([&](Value value) -> Value {
+        if (!isa<VectorType>(value.getType()))
+          return value;
+        return vector::ExtractStridedSliceOp::create(
+            b, value, ArrayRef(offset), ArrayRef(half), ArrayRef<int64_t>{1});
+      });
+    };
+    Moments low = getHalf(0), high = getHalf(half);
+    moments = isa<VectorType>(moments.count.getType())
+                  ? merge(b, low, high)
+                  : mergeEqual(b, low, high);
+  }
+  return moments;
+}
+
+/// Upstream forwards a write to a read of the same tensor. This does so for the
+/// other two things that a tile reads: a constant, and a row of a tile.
+static LogicalResult forwardRead(vector::TransferReadOp read,
+                                 PatternRewriter &rewriter) {
+  if (read.getMask() || !read.getPermutationMap().isIdentity() ||
+      read.getShapedType().getShape() != read.getVectorType().getShape() ||
+      !areAllConstantIntValue(getAsOpFoldResult(read.getIndices()), 0))
+    return failure();
+  if (DenseElementsAttr constant;
+      matchPattern(read.getBase(), m_Constant(&constant))) {
+    rewriter.replaceOpWithNewOp<arith::ConstantOp>(
+        read, constant.reshape(read.getVectorType()));
+    return success();
+  }
+  auto slice = read.getBase().getDefiningOp<tensor::ExtractSliceOp>();
+  auto write = slice
+                   ? slice.getSource().getDefiningOp<vector::TransferWriteOp>()
+                   : nullptr;
+  if (!write || write.getMask() || !write.getPermutationMap().isIdentity() ||
+      !areAllConstantIntValue(getAsOpFoldResult(write.getIndices()), 0) ||
+      !areAllConstantIntValue(slice.getMixedOffsets(), 0) ||
+      !slice.hasUnitStride() || slice.getStaticSizes().front() != 1 ||
+      write.getVectorType().getShape().drop_front() !=
+          read.getVectorType().getShape())
+    return failure();
+  rewriter.replaceOpWithNewOp<vector::ExtractOp>(read, write.getVector(), 0);
+  return success();
+}
+
+/// Sums the rows of a matrix. Upstream's lowering is one chain of additions
+/// that may not contract, which is twice the latency and loses the FMAs.
+static LogicalResult sumRows(vector::MultiDimReductionOp op,
+                             PatternRewriter &rewriter) {
+  VectorType type = op.getSourceVectorType();
+  if (op.getKind() != vector::CombiningKind::ADD || type.getRank() != 2 ||
+      !isa<FloatType>(type.getElementType()) ||
+      op.getReductionDims() != ArrayRef<int64_t>{0})
+    return failure();
+  auto add = [&](Value sum, Value term) -> Value {
+    if (!sum || !term)
+      return sum ? sum : term;
+    return arith::AddFOp::create(rewriter, op.getLoc(), sum, term,
+                                 arith::FastMathFlags::contract);
+  };
+  std::array<Value, 2> chains;
+  if (!matchPattern(op.getAcc(), m_AnyZeroFloat()))
+    chains[0] = op.getAcc();
+  for (int64_t row : llvm::seq(type.getDimSize(0)))
+    chains[row % 2] =
+        add(chains[row % 2], vector::ExtractOp::create(rewriter, op.getLoc(),
+                                                       op.getSource(), row));
+  rewriter.replaceOp(op, add(chains[0], chains[1]));
+  return success();
+}
+
+namespace {
+struct LowerTileMomentsPass
+    : impl::LowerTileMomentsPassBase<LowerTileMomentsPass> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    populateTileMomentsToLinalgPatterns(patterns);
+    walkAndApplyPatterns(getOperation(), std::move(patterns));
+  }
+};
+
+struct VectorizeTilesPass : impl::VectorizeTilesPassBase<VectorizeTilesPass> {
+  void runOnOperation() override {
+    MLIRContext *context = &getContext();
+    IRRewriter rewriter(context);
+    WalkResult result = getOperation()->walk([&](linalg::LinalgOp op) {
+      rewriter.setInsertionPoint(op);
+      FailureOr<linalg::VectorizationResult> vectorized =
+          linalg::vectorize(rewriter, op);
+      if (failed(vectorized))
+        return WalkResult(
+            op.emitOpError("is not a tile that can be vectorized"));
+      rewriter.replaceOp(op, vectorized->replacements);
+      return WalkResult::advance();
+    });
+
+    // Each read of a tile now follows its write, and the tensor folds away.
+    RewritePatternSet patterns(context);
+    vector::TransferReadOp::getCanonicalizationPatterns(patterns, context);
+    vector::MultiDimReductionOp::getCanonicalizationPatterns(patterns, context);
+    vector::BroadcastOp::getCanonicalizationPatterns(patterns, context);
+    vector::TransposeOp::getCanonicalizationPatterns(patterns, context);
+    vector::populateVectorTransferPermutationMapLoweringPatterns(patterns);
+    vector::populateVectorMultiReductionLoweringPatterns(
+        patterns, vector::VectorMultiReductionLowering::InnerParallel);
+    patterns.add(forwardRead);
+    patterns.add(sumRows, /*benefit=*/2);
+    if (result.wasInterrupted() ||
+        failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+struct LowerLaneScopesPass
+    : impl::LowerLaneScopesPassBase<LowerLaneScopesPass> {
+  void runOnOperation() override {
+    getOperation()->walk([&](AllReduceOp op) {
+      ScopeAttr scope = op.getScopeAttr();
+      if (!scope || scope.getKind() != ScopeKind::Lane)
+        return;
+      Moments moments = Moments::get(op.getInputs());
+      auto type = dyn_cast<VectorType>(moments.mean.getType());
+      if (!type || !llvm::isPowerOf2_64(type.getNumElements())) {
+        op.emitOpError("needs vectors of a power of two of lanes");
+        return signalPassFailure();
+      }
+      KernelBuilder b(op);
+      for (auto [result, merged] :
+           llvm::zip(op.getResults(), mergeHalves(b, moments).getValues()))
+        result.replaceAllUsesWith(broadcast(b, merged, result.getType()));
+      op.erase();
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,316 @@
+//===- NormToRuntime.cpp - Calls to the runtime ---------------------------===//
+
+#include "norm/Conversion/NormToRuntime/NormToRuntime.h"
+
+#include "RuntimeBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "norm-c/Runtime.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::norm {
+
+#define GEN_PASS_DEF_CONVERTNORMTORUNTIMEPASS
+#include "norm/Conversion/NormToRuntime/NormToRuntime.h.inc"
+
+// The structures of the ABI are made of 64-bit words.
+static constexpr int64_t kWord = sizeof(int64_t);
+static constexpr int64_t kWorkspaceWord =
+    offsetof(NormContext, workspace) / kWord;
+static constexpr int64_t kWorldWord = offsetof(NormContext, world) / kWord;
+static constexpr int64_t kValueWords = sizeof(NormValue) / kWord;
+static constexpr int64_t kDataWord = offsetof(NormValue, data) / kWord;
+static constexpr int64_t kShapeWord = offsetof(NormValue, shape) / kWord;
+
+/// "name (file:line:column)", or as much of that as `loc` has.
+static std::string describe(Location loc) {
+  std::string place;
+  if (auto file = loc->findInstanceOf<FileLineColLoc>())
+    place = llvm::formatv("{0}:{1}:{2}", file.getFilename().getValue(),
+                          file.getLine(), file.getColumn());
+  if (auto name = loc->findInstanceOf<NameLoc>())
+    return name.getName().str() + (place.empty() ? "" : " (" + place + ")");
+  return place.empty() ? "an unknown location" : place;
+}
+
+namespace {
+/// Converts one function in place.
+class FunctionConversion {
+public:
+  FunctionConversion(func::FuncOp function, SymbolTable &symbols)
+      : function(function), b(function, symbols),
+        dialect(b.getContext()->getLoadedDialect<kernel::KernelDialect>()),
+        oldArguments(function.getArguments()) {}
+
+  void convertWorker();
+  void convertEntry();
+  void convertQuery(func::FuncOp entry);
+
+private:
+  Value addPointerArgument() {
+    return function.front().addArgument(b.getPointerType(), b.getLoc());
+  }
+  void unpack(Value values, ArrayRef<BlockArgument> arguments, int64_t results);
+  void finish(bool returnsStatus);
+  void convertOps();
+  Value buildKernel(Operation *launch, StringRef module, StringRef name,
+                    ValueRange arguments);
+  Value buildParameters(ValueRange arguments);
+  void convert(gpu::LaunchFuncOp op);
+  void convert(kernel::ParallelOp op);
+  void convert(kernel::ExchangeOp op);
+  void convert(kernel::CheckOp op);
+  void convert(WorldOp op);
+
+  func::FuncOp function;
+  RuntimeBuilder b;
+  kernel::KernelDialect *dialect;
+  SmallVector<BlockArgument> oldArguments;
+  Value context, workspace;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Signatures
+//===----------------------------------------------------------------------===//
+
+/// Rebuilds `arguments` from an array of NormValue. The last `results` of them
+/// are results.
+void FunctionConversion::unpack(Value values, ArrayRef<BlockArgument> arguments,
+                                int64_t results) {
+  for (BlockArgument argument : arguments) {
+    int64_t index = argument.getArgNumber();
+    Value data = b.loadPointer(values, index * kValueWords + kDataWord);
+    auto type = dyn_cast<MemRefType>(argument.getType());
+    if (!type) {
+      argument.replaceAllUsesWith(isa<CommunicatorType>(argument.getType())
+                                      ? b.raise(data, argument.getType())
+                                      : b.loadScalar(data, argument.getType()));
+      continue;
+    }
+    int64_t result = index - (std::ssize(arguments) - results);
+    Value shape = b.loadPointer(values, index * kValueWords + kShapeWord);
+    SmallVector<Value> sizes;
+    for (int64_t dim : llvm::seq(type.getRank())) {
+      Value size = b.loadScalar(b.getWord(shape, dim), b.getI64Type());
+      sizes.push_back(size);
+      bool isStatic = !type.isDynamicDim(dim);
+      Value expected = b.getI64(isStatic ? type.getDimSize(dim) : 0);
+      b.require(LLVM::ICmpOp::create(b,
+                                     isStatic ? LLVM::ICmpPredicate::eq
+                                              : LLVM::ICmpPredicate::sge,
+                                     size, expected),
+                llvm::formatv("{0} {1} has {{0} elements on axis {2}, but must "
+                              "have {3}{{1}",
+                              result < 0 ? "argument" : "result",
+                              result < 0 ? index : result, dim,
+                              isStatic ? "" : "at least ")
+                    .str(),
+                {size, expected});
+    }
+    argument.replaceAllUsesWith(b.raise(data, type, sizes));
+  }
+}
+
+void FunctionConversion::finish(bool returnsStatus) {
+  function.front().eraseArguments(0, oldArguments.size());
+  SmallVector<Type> results(returnsStatus, b.getI32Type());
+  function.setType(
+      b.getFunctionType(function.front().getArgumentTypes(), results));
+  function->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+}
+
+void FunctionConversion::convertWorker() {
+  Value parameters = addPointerArgument();
+  for (BlockArgument bound : ArrayRef(oldArguments).take_front(2))
+    bound.replaceAllUsesWith(
+        b.raise(function.front().addArgument(b.getI64Type(), b.getLoc()),
+                bound.getType()));
+  for (BlockArgument argument : ArrayRef(oldArguments).drop_front(2)) {
+    Value address = b.loadPointer(parameters, argument.getArgNumber() - 2);
+    Type type = argument.getType();
+    argument.replaceAllUsesWith(isa<MemRefType>(type)
+                                    ? b.raise(b.loadPointer(address, 0), type)
+                                    : b.loadScalar(address, type));
+  }
+  finish(/*returnsStatus=*/false);
+  function->setAttr(
+      "llvm.linkage",
+      LLVM::LinkageAttr::get(b.getContext(), LLVM::Linkage::Internal));
+}
+
+static void returnSuccess(RuntimeBuilder &b, func::ReturnOp op) {
+  b.setInsertionPoint(op);
+  op->setOperands(
+      LLVM::ConstantOp::create(b, b.getI32Type(), NORM_SUCCESS).getResult());
+}
+
+void FunctionConversion::convertEntry() {
+  SmallVector<func::ReturnOp> returns(function.getOps<func::ReturnOp>());
+  context = addPointerArgument();
+  workspace = b.raise(b.loadPointer(context, kWorkspaceWord),
+                      oldArguments.back().getType(), b.getI64(0));
+  oldArguments.back().replaceAllUsesWith(workspace);
+  unpack(addPointerArgument(), ArrayRef(oldArguments).drop_back(),
+         dialect->getResultsAttrHelper().getAttr(function).getInt());
+  convertOps();
+  for (func::ReturnOp op : returns)
+    returnSuccess(b, op);
+  finish(/*returnsStatus=*/true);
+}
+
+void FunctionConversion::convertQuery(func::FuncOp entry) {
+  SmallVector<func::ReturnOp> returns(function.getOps<func::ReturnOp>());
+  Value values = addPointerArgument(), workspaceBytes = addPointerArgument();
+  unpack(values, oldArguments, /*results=*/0);
+  convertOps();
+  for (func::ReturnOp op : returns) {
+    b.setInsertionPoint(op);
+    auto size = op.getOperands().begin();
+    for (BlockArgument result :
+         entry.getArguments().drop_front(oldArguments.size()).drop_back()) {
+      Value shape = b.loadPointer(values, result.getArgNumber() * kValueWords +
+                                              kShapeWord);
+      for (int64_t dim :
+           llvm::seq(cast<MemRefType>(result.getType()).getRank()))
+        LLVM::StoreOp::create(b, b.lower(*size++), b.getWord(shape, dim));
+    }
+    LLVM::StoreOp::create(b, b.lower(*size), workspaceBytes);
+    returnSuccess(b, op);
+  }
+  finish(/*returnsStatus=*/true);
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+void FunctionConversion::convertOps() {
+  SmallVector<Operation *> ops(llvm::make_pointer_range(function.getOps()));
+  for (Operation *op : ops)
+    TypeSwitch<Operation *>(op)
+        .Case<gpu::LaunchFuncOp, kernel::ParallelOp, kernel::ExchangeOp,
+              kernel::CheckOp, WorldOp>([&](auto typed) {
+          b.setInsertionPoint(op);
+          b.setLoc(op->getLoc());
+          convert(typed);
+          op->erase();
+        });
+}
+
+Value FunctionConversion::buildKernel(Operation *launch, StringRef module,
+                                      StringRef name, ValueRange arguments) {
+  std::string roles = dialect->getRolesAttrHelper().getAttr(launch).str();
+  for (auto [role, argument] : llvm::zip(roles, arguments)) {
+    Value root = argument;
+    while (isa_and_present<ViewLikeOpInterface>(root.getDefiningOp()))
+      root = root.getDefiningOp()->getOperand(0);
+    if (root == workspace && role != 's')
+      role = 'w';
+  }
+  Attribute attribute = dialect->getScheduleAttrHelper().getAttr(launch);
+  std::string schedule;
+  if (auto text = dyn_cast<StringAttr>(attribute))
+    schedule = text.str();
+  else
+    llvm::raw_string_ostream(schedule) << attribute;
+  return b.buildKernel(module, name, schedule, roles);
+}
+
+Value FunctionConversion::buildParameters(ValueRange arguments) {
+  Value words = b.buildArray(llvm::map_to_vector(
+      arguments, [&](Value each) { return b.lower(each); }));
+  return b.buildArray(
+      llvm::map_to_vector(llvm::seq(std::ssize(arguments)), [&](int64_t index) {
+        return b.getWord(words, index);
+      }));
+}
+
+void FunctionConversion::convert(gpu::LaunchFuncOp op) {
+  Value shared = op.getDynamicSharedMemorySize();
+  b.call("normRtLaunch",
+         {context,
+          buildKernel(op, op.getKernelModuleName(), op.getKernelName(),
+                      op.getKernelOperands()),
+          b.lower(op.getGridSizeX()), b.lower(op.getBlockSizeX()),
+          shared ? b.lower(shared, /*widen=*/true) : b.getI64(0),
+          buildParameters(op.getKernelOperands())});
+}
+
+void FunctionConversion::convert(kernel::ParallelOp op) {
+  Type i64 = b.getI64Type();
+  Value worker = func::ConstantOp::create(
+      b, b.getFunctionType({b.getPointerType(), i64, i64}, {}), op.getWorker());
+  b.call("normRtParallel",
+         {context, buildKernel(op, "", op.getWorker(), op.getArgs()),
+          b.lower(worker), b.lower(op.getTasks()),
+          buildParameters(op.getArgs())});
+}
+
+void FunctionConversion::convert(kernel::ExchangeOp op) {
+  Value mean = op.getInputs()[1];
+  auto type = cast<MemRefType>(mean.getType());
+  Value statistics = b.getI64(1);
+  for (int64_t dim : llvm::seq(type.getRank()))
+    statistics = LLVM::MulOp::create(
+        b, statistics, b.lower(b.createOrFold<memref::DimOp>(mean, dim)));
+  Value buffers = b.buildArray(
+      llvm::map_to_vector(op->getOperands().drop_front(),
+                          [&](Value each) { return b.lower(each); }));
+  b.call("normRtAllReduceMoments",
+         {context, b.lower(op.getCommunicator()),
+          b.buildString(describe(op.getLoc())), statistics,
+          b.getI64(type.getElementTypeBitWidth()), buffers});
+}
+
+void FunctionConversion::convert(kernel::CheckOp op) {
+  b.require(op.getHolds(), describe(op.getLoc()) + ": " + op.getMessage().str(),
+            op.getValues());
+}
+
+void FunctionConversion::convert(WorldOp op) {
+  op.replaceAllUsesWith(
+      b.raise(b.loadPointer(context, kWorldWord), op.getType()));
+}
+
+namespace {
+struct ConvertNormToRuntimePass
+    : impl::ConvertNormToRuntimePassBase<ConvertNormToRuntimePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto *dialect = getContext().getLoadedDialect<kernel::KernelDialect>();
+    SymbolTable symbols(module);
+    SetVector<func::FuncOp> workers;
+    module.walk([&](kernel::ParallelOp op) {
+      workers.insert(symbols.lookup<func::FuncOp>(op.getWorker()));
+    });
+    SmallVector<std::pair<func::FuncOp, func::FuncOp>> planned;
+    for (auto query : module.getOps<func::FuncOp>())
+      if (FlatSymbolRefAttr entry =
+              dialect->getQueryOfAttrHelper().getAttr(query))
+        planned.emplace_back(symbols.lookup<func::FuncOp>(entry.getAttr()),
+                             query);
+
+    // Rename first, so that no function hides a symbol of the runtime.
+    for (auto [entry, query] : planned) {
+      entry.setName(("norm_" + entry.getName()).str());
+      query.setName((entry.getName() + ".query").str());
+    }
+    SymbolTable renamed(module);
+    for (func::FuncOp worker : workers)
+      FunctionConversion(worker, renamed).convertWorker();
+    for (auto [entry, query] : planned) {
+      FunctionConversion(query, renamed).convertQuery(entry);
+      FunctionConversion(entry, renamed).convertEntry();
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::norm

@@ -1,0 +1,75 @@
+//===- KernelDialect.cpp - The dialect and its schedules ------------------===//
+
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::norm::kernel;
+
+#include "norm/Dialect/Kernel/IR/KernelDialect.cpp.inc"
+#include "norm/Dialect/Kernel/IR/KernelEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "norm/Dialect/Kernel/IR/KernelAttrs.cpp.inc"
+
+void KernelDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "norm/Dialect/Kernel/IR/KernelAttrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
+      >();
+}
+
+ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
+  return get(context, fields.kind, fields.layout, fields.vector, fields.tile,
+             fields.strip, fields.rowThreads, fields.blockPanels,
+             fields.maxRows, fields.minPanels, fields.tasks, fields.taskRows,
+             fields.indexBits, fields.streaming);
+}
+
+Schedule ScheduleAttr::getFields() const {
+  return {getKind(),      getLayout(),     getVector(),      getTile(),
+          getStrip(),     getRowThreads(), getBlockPanels(), getMaxRows(),
+          getMinPanels(), getTasks(),      getTaskRows(),    getIndexBits(),
+          getStreaming()};
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                   ScheduleKind, Layout layout, int64_t vector,
+                                   int64_t tile, int64_t strip,
+                                   int64_t rowThreads, int64_t blockPanels,
+                                   int64_t maxRows, int64_t minPanels,
+                                   int64_t tasks, int64_t taskRows,
+                                   int64_t indexBits, bool) {
+  struct Range {
+    StringRef name;
+    int64_t value, least, most;
+  };
+  constexpr int64_t kMaxCount = int64_t{1} << 24;
+  for (const Range &field : {Range{"vector", vector, 1, 64},
+                             {"tile", tile, 1, 64},
+                             {"strip", strip, 1, 1024},
+                             {"row_threads", rowThreads, 1, 1024},
+                             {"block_panels", blockPanels, 1, 1024},
+                             {"max_rows", maxRows, 0, kMaxCount},
+                             {"min_panels", minPanels, 0, kMaxCount},
+                             {"tasks", tasks, 1, kMaxCount},
+                             {"task_rows", taskRows, 1, kMaxCount}})
+    if (field.value < field.least || field.value > field.most)
+      return emitError() << field.name << " is " << field.value
+                         << "; use a value from " << field.least << " to "
+                         << field.most;
+  if (!llvm::isPowerOf2_64(vector))
+    return emitError() << "vector is " << vector << "; use a power of two";
+  if (indexBits != 32 && indexBits != 64)
+    return emitError() << "index_bits is " << indexBits << "; use 32 or 64";
+  if (layout == Layout::Rows && strip != 1)
+    return emitError() << "strip is " << strip
+                       << ", but the rows layout is one vector wide";
+  return success();
+}

@@ -1,0 +1,176 @@
+//===- KernelOps.cpp - The code generators' ops ---------------------------===//
+
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Interfaces/ViewLikeInterface.h"
+#include "llvm/ADT/SmallBitVector.h"
+
+using namespace mlir;
+using namespace mlir::norm::kernel;
+
+#define GET_OP_CLASSES
+#include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
+
+using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+
+static void getBufferEffects(DestinationStyleOpInterface op, Effects &effects) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!isa<MemRefType>(operand.get().getType()))
+      continue;
+    if (op.isDpsInit(&operand))
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
+    else
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  }
+}
+
+static LogicalResult verifyContiguous(Operation *op) {
+  for (Type type : op->getOperandTypes())
+    if (auto memref = dyn_cast<MemRefType>(type);
+        memref && !memref.getLayout().isIdentity())
+      return op->emitOpError("needs contiguous buffers, but has ") << type;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// FusionOp
+//===----------------------------------------------------------------------===//
+
+SmallVector<int64_t> FusionOp::getOperandAxes(unsigned index) {
+  return llvm::map_to_vector(
+      cast<ArrayAttr>(getAxes()[index]).getAsRange<IntegerAttr>(),
+      [](IntegerAttr axis) { return axis.getInt(); });
+}
+
+void FusionOp::setSchedules(ArrayRef<Schedule> schedules) {
+  setSchedulesAttr(ArrayAttr::get(
+      getContext(),
+      llvm::map_to_vector(schedules, [&](const Schedule &each) -> Attribute {
+        return ScheduleAttr::get(getContext(), each);
+      })));
+}
+
+DenseSet<Value> FusionOp::getMomentDependents() {
+  DenseSet<Value> dependents;
+  for (Operation &op : *getBody())
+    if (isa<MomentsOp>(op) || llvm::any_of(op.getOperands(), [&](Value value) {
+          return dependents.contains(value);
+        }))
+      dependents.insert_range(op.getResults());
+  return dependents;
+}
+
+void FusionOp::getEffects(Effects &effects) {
+  getBufferEffects(*this, effects);
+}
+
+/// Returns nothing if an axis is out of range or repeated.
+static std::optional<llvm::SmallBitVector> getAxisSet(ArrayRef<int64_t> axes,
+                                                      int64_t rank) {
+  llvm::SmallBitVector set(rank);
+  for (int64_t axis : axes) {
+    if (axis < 0 || axis >= rank || set.test(axis))
+      return std::nullopt;
+    set.set(axis);
+  }
+  return set;
+}
+
+LogicalResult FusionOp::verify() {
+  int64_t rank = std::ssize(getStaticSizes());
+  if (rank == 0 || llvm::any_of(getStaticSizes(), [](int64_t size) {
+        return size < 0 && ShapedType::isStatic(size);
+      }))
+    return emitOpError("needs at least one size, and none negative");
+  if (failed(verifyListOfOperandsOrIntegers(
+          *this, "size", rank, getStaticSizes(), getDynamicSizes())))
+    return failure();
+  size_t operands = getInputs().size() + getOutputs().size();
+  if (getAxes().size() != operands)
+    return emitOpError("has ") << operands << " inputs and outputs, but "
+                               << getAxes().size() << " lists of axes";
+  if (!getAxisSet(getReduced(), rank) ||
+      llvm::any_of(llvm::seq(operands), [&](unsigned index) {
+        return !getAxisSet(getOperandAxes(index), rank);
+      }))
+    return emitOpError("needs lists of distinct axes below ") << rank;
+  if (getSchedules() && getSchedules()->empty())
+    return emitOpError("has an empty list of schedules");
+  return verifyContiguous(*this);
+}
+
+LogicalResult FusionOp::verifyRegions() {
+  auto elementTypes = [](ValueRange values) {
+    return llvm::map_to_vector(
+        values, [](Value value) { return getElementTypeOrSelf(value); });
+  };
+  auto yield =
+      getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
+  if (!yield ||
+      !llvm::equal(getBody()->getArgumentTypes(), elementTypes(getInputs())) ||
+      !llvm::equal(yield.getOperandTypes(), elementTypes(getOutputs())))
+    return emitOpError("needs a body that takes an element of each input and "
+                       "yields one of each output");
+  if (llvm::range_size(getBody()->getOps<MomentsOp>()) > 1)
+    return emitOpError("can hold only one reduction");
+
+  int64_t rank = std::ssize(getStaticSizes());
+  std::optional<llvm::SmallBitVector> reduced = getAxisSet(getReduced(), rank);
+  DenseSet<Value> dependents = getMomentDependents();
+  for (auto [index, value] : llvm::enumerate(yield.getValues())) {
+    SmallVector<int64_t> axes = getOperandAxes(getInputs().size() + index);
+    if (dependents.contains(value) && std::ssize(axes) != rank &&
+        getAxisSet(axes, rank)->flip() != reduced)
+      return emitOpError("output ")
+             << index
+             << " depends on the moments, so it needs every axis or just those "
+                "not reduced";
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// ExchangeOp
+//===----------------------------------------------------------------------===//
+
+void ExchangeOp::getEffects(Effects &effects) {
+  getBufferEffects(*this, effects);
+  // The other ranks wait for it, even if nothing here uses its results.
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
+LogicalResult ExchangeOp::verify() {
+  if (getInputs().size() != 3 || getOutputs().size() != 3)
+    return emitOpError("needs a count, a mean and an m2, in and out");
+  return verifyContiguous(*this);
+}
+
+//===----------------------------------------------------------------------===//
+// ParallelOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ParallelOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto worker = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(
+      *this, getWorkerAttr());
+  SmallVector<Type> expected(2, getTasks().getType());
+  llvm::append_range(expected, getArgs().getTypes());
+  if (!worker || worker.getArgumentTypes() != ArrayRef(expected))
+    return emitOpError("needs ")
+           << getWorkerAttr() << " to be a function of " << expected;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// CheckOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult CheckOp::canonicalize(CheckOp op, PatternRewriter &rewriter) {
+  if (!matchPattern(op.getHolds(), m_One()))
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}

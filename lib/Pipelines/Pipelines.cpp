@@ -1,0 +1,128 @@
+//===- Pipelines.cpp - From norm ops to machine-level IR ------------------===//
+
+#include "norm/Pipelines/Pipelines.h"
+
+#include "mlir/Conversion/Passes.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+#include "norm/Conversion/NormToRuntime/NormToRuntime.h"
+#include "norm/Dialect/Norm/Transforms/Passes.h"
+
+namespace mlir::norm {
+
+using namespace codegen;
+
+static void addCleanup(OpPassManager &pm) {
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+}
+
+/// From framework ops to fusions.
+static void addFusion(OpPassManager &pm) {
+  pm.addPass(createInsertSizeChecksPass());
+  pm.addPass(createInlinerPass());
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createDecomposePass());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createLinalgGeneralizeNamedOpsPass());
+  addCleanup(pm);
+  pm.addPass(createFusePass());
+  // What cannot be fused, such as masked moments, runs on the plain schedule.
+  pm.addPass(createConvertNormToLinalgPass({.checkSizes = false}));
+  addCleanup(pm);
+}
+
+static void addBufferization(OpPassManager &pm) {
+  pm.addPass(createBufferizePass());
+  addCleanup(pm);
+}
+
+/// From kernels on tiles to kernels on vectors, called without allocating.
+static void addVectorization(OpPassManager &pm) {
+  pm.addPass(createCSEPass());
+  pm.addPass(createPlanMemoryPass());
+  pm.addPass(createLowerTileMomentsPass());
+  pm.addPass(createVectorizeTilesPass());
+  pm.addPass(createLowerLaneScopesPass());
+}
+
+/// To one-dimensional vectors, flat memrefs and branches.
+static void addFlattening(OpPassManager &pm) {
+  pm.addPass(memref::createExpandStridedMetadataPass());
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createFlattenVectorsPass());
+  pm.addPass(createSCFToControlFlowPass());
+}
+
+static void addLLVMConversion(OpPassManager &pm) {
+  pm.addPass(createConvertToLLVMPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void buildNormToCPUPipeline(OpPassManager &pm,
+                            const CPUPipelineOptions &options) {
+  addFusion(pm);
+  pm.addPass(createChooseCPUSchedulesPass(
+      {.prefer = options.schedule, .vectorBits = options.vectorBits}));
+  addBufferization(pm);
+  pm.addPass(createDistributeToCPUPass());
+  addVectorization(pm);
+  addCleanup(pm);
+  pm.addPass(arith::createArithEmulateUnsupportedFloats(
+      {.sourceTypeStrs = {"bf16"}, .targetTypeStr = "f32"}));
+  pm.addPass(createLegalizeFloatsPass());
+  addFlattening(pm);
+  pm.addPass(createConvertNormToRuntimePass());
+  addLLVMConversion(pm);
+}
+
+void buildNormToGPUPipeline(OpPassManager &pm,
+                            const GPUPipelineOptions &options) {
+  addFusion(pm);
+  pm.addPass(createChooseGPUSchedulesPass(
+      {.prefer = options.schedule, .chip = options.chip}));
+  addBufferization(pm);
+  pm.addPass(createDistributeToGPUPass());
+  addVectorization(pm);
+  pm.addNestedPass<gpu::GPUModuleOp>(createLowerThreadScopesPass());
+  addCleanup(pm);
+}
+
+void buildNormToNVVMPipeline(OpPassManager &pm,
+                             const GPUPipelineOptions &options) {
+  buildNormToGPUPipeline(pm, options);
+  pm.addNestedPass<gpu::GPUModuleOp>(createLegalizeFloatsPass({.gpu = true}));
+  addFlattening(pm);
+  pm.addPass(createConvertNormToRuntimePass());
+  pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());
+  addLLVMConversion(pm);
+  // Choosing the schedules has reported a chip that is not known.
+  if (const Chip *chip = findChip(options.chip.getValue())) {
+    GpuNVVMAttachTargetOptions target;
+    target.chip = options.chip;
+    target.features = "+ptx" + std::to_string(chip->ptxVersion);
+    pm.addPass(createGpuNVVMAttachTarget(target));
+  }
+}
+
+void registerPipelines() {
+  PassPipelineRegistration<CPUPipelineOptions>(
+      "norm-to-cpu", "Compile to vectorized, threaded code in the LLVM dialect",
+      buildNormToCPUPipeline);
+  PassPipelineRegistration<GPUPipelineOptions>(
+      "norm-to-gpu", "Compile to kernels in the gpu dialect",
+      buildNormToGPUPipeline);
+  PassPipelineRegistration<GPUPipelineOptions>(
+      "norm-to-nvvm", "Compile to NVVM kernels and LLVM-dialect host code",
+      buildNormToNVVMPipeline);
+}
+
+} // namespace mlir::norm
