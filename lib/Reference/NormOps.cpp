@@ -128,8 +128,9 @@ private:
   Expected<Tensors> batchNorm(OpT op, AllGather ranks);
 
   template <typename OpT>
-  Tensor normalize(OpT op, Statistics statistics, Projection toStatistic,
-                   Projection toParameter);
+  Tensor normalize(OpT op, const Statistics &statistics,
+                   const Projection &toStatistic,
+                   const Projection &toParameter);
 
   Tensor getOr(Value value, long double fallback) const {
     return value ? values.at(value) : Tensor::getSplat({}, {fallback});
@@ -188,9 +189,9 @@ static Expected<int64_t> sumOverRanks(int64_t count, AllGather allGather) {
 //===----------------------------------------------------------------------===//
 
 template <typename OpT>
-Tensor NormEvaluator::normalize(OpT op, Statistics statistics,
-                                Projection toStatistic,
-                                Projection toParameter) {
+Tensor NormEvaluator::normalize(OpT op, const Statistics &statistics,
+                                const Projection &toStatistic,
+                                const Projection &toParameter) {
   Tensor x = values.at(op.getInput());
   Tensor scale = getOr(op.getScale(), 1), bias = getOr(op.getBias(), 0);
   FloatFormat format = getFormat(op.getOutput().getType());
@@ -315,9 +316,9 @@ Expected<Tensors> NormEvaluator::evaluate(AllReduceOp op) {
   auto count = static_cast<int64_t>(values.at(op.getInputs()[0]).at(0).value);
   const Tensor &mean = values.at(op.getInputs()[1]);
   const Tensor &m2 = values.at(op.getInputs()[2]);
-  std::vector<Moments> moments;
-  for (int64_t i = 0; i < mean.getNumElements(); ++i)
-    moments.push_back(Moments::get(count, mean.at(i), m2.at(i)));
+  std::vector<Moments> moments(mean.getNumElements());
+  for (auto [i, local] : llvm::enumerate(moments))
+    local = Moments::get(count, mean.at(i), m2.at(i));
   if (llvm::Error error = mergeOverRanks(moments, allGather))
     return error;
   if (llvm::Error error = sumOverRanks(count, allGather).moveInto(count))
