@@ -11,7 +11,7 @@ norm_add_library(NormCompiler
 
   LINK
   NormInitAll
-  $<TARGET_NAME_IF_EXISTS:NormPipelines>
+  NormPipelines
   NormRuntime
   NormSimulator
   NormSimulatorLowering
