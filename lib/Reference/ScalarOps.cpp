@@ -37,10 +37,12 @@ static ScalarFunction approximated(Operation *op, Function function) {
   });
 }
 
-static ScalarFunction monotone(Operation *op,
-                               long double (*function)(long double)) {
+/// A double is precise enough for any type but f64, and many times faster.
+static ScalarFunction monotone(Operation *op, double (*fast)(double),
+                               long double (*precise)(long double)) {
+  bool isDouble = getElementTypeOrSelf(op->getResult(0)).isF64();
   return approximated(op, [=](const Estimate &x, Operands) {
-    return applyMonotone(x, function);
+    return isDouble ? applyMonotone(x, precise) : applyMonotone(x, fast);
   });
 }
 
@@ -109,8 +111,9 @@ static ScalarFunction getFloatFunction(Operation *op) {
   auto ieee = [](Estimate (*function)(Operands)) {
     return [=](Operation *op) { return rounded(op, function); };
   };
-  auto library = [](long double (*function)(long double)) {
-    return [=](Operation *op) { return monotone(op, function); };
+  auto library = [](double (*fast)(double),
+                    long double (*precise)(long double)) {
+    return [=](Operation *op) { return monotone(op, fast, precise); };
   };
   auto integral = [](long double (*function)(long double)) {
     return [=](Operation *) { return roundToInteger(function); };
@@ -143,14 +146,14 @@ static ScalarFunction getFloatFunction(Operation *op) {
       .Case<math::TruncOp>(integral(truncl))
       .Case<math::RoundOp>(integral(roundl))
       .Case<math::RoundEvenOp>(integral(rintl))
-      .Case<math::ExpOp>(library(expl))
-      .Case<math::Exp2Op>(library(exp2l))
-      .Case<math::ExpM1Op>(library(expm1l))
-      .Case<math::LogOp>(library(logl))
-      .Case<math::Log2Op>(library(log2l))
-      .Case<math::Log1pOp>(library(log1pl))
-      .Case<math::TanhOp>(library(tanhl))
-      .Case<math::ErfOp>(library(erfl))
+      .Case<math::ExpOp>(library(exp, expl))
+      .Case<math::Exp2Op>(library(exp2, exp2l))
+      .Case<math::ExpM1Op>(library(expm1, expm1l))
+      .Case<math::LogOp>(library(log, logl))
+      .Case<math::Log2Op>(library(log2, log2l))
+      .Case<math::Log1pOp>(library(log1p, log1pl))
+      .Case<math::TanhOp>(library(tanh, tanhl))
+      .Case<math::ErfOp>(library(erf, erfl))
       .Case<math::RsqrtOp>([](Operation *op) {
         return approximated(op, [](const Estimate &x, Operands) {
           return Estimate{1} / squareRoot(x);
