@@ -86,8 +86,8 @@ def PlanMemoryPass : Pass<"norm-plan-memory", "ModuleOp"> {
     and gets a companion that computes their sizes.
   }];
   let dependentDialects = [
-    "arith::ArithDialect", "func::FuncDialect", "kernel::KernelDialect",
-    "memref::MemRefDialect"];
+    "affine::AffineDialect", "arith::ArithDialect", "func::FuncDialect",
+    "kernel::KernelDialect", "memref::MemRefDialect"];
 }
 
 //===----------------------------------------------------------------------===//

@@ -52,6 +52,7 @@ struct FlattenVectorsPass : impl::FlattenVectorsPassBase<FlattenVectorsPass> {
     vector::populateVectorBroadcastLoweringPatterns(patterns);
     vector::populateVectorFromElementsUnrollPatterns(patterns);
     vector::populateVectorInsertExtractStridedSliceTransforms(patterns);
+    vector::populateVectorMaskOpLoweringPatterns(patterns);
     vector::populateVectorMaskMaterializationPatterns(
         patterns, /*force32BitVectorIndices=*/true);
     vector::populateVectorShapeCastLoweringPatterns(patterns);

@@ -3,6 +3,7 @@
 #include "Common/Index.h"
 #include "Common/Memory.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
@@ -106,6 +107,7 @@ static LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
   });
   MLIRContext *context = query.getContext();
   RewritePatternSet patterns(context);
+  memref::populateExpandStridedMetadataPatterns(patterns);
   memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
   for (RegisteredOperationName name : context->getRegisteredOperations())
     name.getCanonicalizationPatterns(patterns, context);
