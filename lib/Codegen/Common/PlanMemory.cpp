@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -98,6 +99,15 @@ static FailureOr<Value> passWorkspaceIn(func::FuncOp function) {
   return end.get(b);
 }
 
+static LogicalResult resolveDim(memref::DimOp op, PatternRewriter &rewriter) {
+  auto view = op.getSource().getDefiningOp<memref::ReinterpretCastOp>();
+  std::optional<int64_t> dim = op.getConstantIndex();
+  if (!view || !dim)
+    return failure();
+  rewriter.replaceOp(op, getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), view.getMixedSizes()[*dim]));
+  return success();
+}
+
 /// Strips `query` down to its checks and the sizes that it returns.
 static LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
   query.walk([](Operation *op) {
@@ -108,7 +118,7 @@ static LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
   MLIRContext *context = query.getContext();
   RewritePatternSet patterns(context);
   memref::populateExpandStridedMetadataPatterns(patterns);
-  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+  patterns.add(resolveDim);
   for (RegisteredOperationName name : context->getRegisteredOperations())
     name.getCanonicalizationPatterns(patterns, context);
   if (failed(applyPatternsGreedily(query, std::move(patterns))))
