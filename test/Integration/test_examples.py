@@ -1,0 +1,39 @@
+"""The scripts in examples/ run, and print what they promise."""
+
+import re
+import subprocess
+import sys
+
+import harness
+import pytest
+
+
+def run_example(name, *arguments):
+    """Returns the rows of its output, each as a list of cells."""
+    line = [sys.executable, harness.ROOT / "examples" / name, *arguments]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [re.split(r"\s{2,}", row) for row in done.stdout.splitlines()]
+
+
+def test_demo(tmp_path):
+    rows = {tuple(row[:2]): row[2:] for row in run_example("demo.py", tmp_path)}
+    for program, ranks, launches, traffic in [
+        ("batch_norm", 1, 1, 2.1),
+        ("group_norm", 1, 1, 2.1),
+        ("sync_batch_norm", 2, 3, 3.2),
+    ]:
+        assert ".entry" in (tmp_path / f"{program}.ptx").read_text()
+        for target in harness.TARGETS:
+            row = rows[program, target]
+            assert int(row[0]) == ranks
+            assert int(row[2]) <= launches
+            assert 0 < int(row[5].removesuffix("%")) <= 100
+        assert 2 <= float(rows[program, "cuda-sim"][3].removesuffix(" T")) <= traffic
+
+
+@pytest.mark.full
+def test_resnet18():
+    layers = [row for row in run_example("resnet18.py") if len(row) == 10]
+    assert len(layers) == 20
+    assert all(0 < float(error) <= 1 for row in layers for error in row[2:])
