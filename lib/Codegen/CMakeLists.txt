@@ -11,6 +11,7 @@ norm_add_library(NormCodegen
   Common/Index.cpp
   Common/InsertSizeChecks.cpp
   Common/LegalizeFloats.cpp
+  Common/LowerLaneScopes.cpp
   Common/Moments.cpp
   Common/PlanMemory.cpp
   Common/Tiles.cpp

@@ -205,7 +205,7 @@ void CPUWorker::reduce(const Tiling &tiling, Sink sink) {
                  Bindings bindings;
                  return chain.add(state, tiles.reduce(rows, bindings));
                });
-  Moments moments = mergeLanes(b, chain.finish(state));
+  Moments moments = mergeLanes(b, MomentsChain::finish(state));
   forEachStatistic(tiling,
                    [&](const Position &point, Index) { sink(point, moments); });
 }
@@ -250,12 +250,12 @@ void CPUWorker::reduceColumns(const Tiling &tiling, Sink sink) {
 
   forEachStatistic(tiling, [&](const Position &position, Index column) {
     if (tiling.span == 1)
-      return sink(position, chain.finish(loadState({column, {width}})));
+      return sink(position, MomentsChain::finish(loadState({column, {width}})));
     Index vectors = ceilDiv(tiling.span, width);
     MomentsChain across(b, type, type, vectors);
     sink(position, mergeLanes(b, across.run(vectors, [&](Index vector) {
            Index offset = vector * width;
-           return chain.finish(loadState(
+           return MomentsChain::finish(loadState(
                {column + offset, {width, true, tiling.span - offset}}));
          })));
   });

@@ -8,58 +8,48 @@
 
 namespace mlir::norm::codegen {
 
-/// The longest chain of plain merges that stays well inside the accuracy
+/// The longest chain of plain sums that stays well inside the accuracy
 /// contract.
 static constexpr int64_t kMaxPlainChain = 16;
 
-namespace {
-/// What a merge adds to the mean and to m2 of its left side.
-struct Increments {
-  Value mean, m2;
-};
-} // namespace
-
-static Value buildConstant(KernelBuilder &b, Type type, double value) {
-  return broadcast(b,
-                   arith::ConstantOp::create(
-                       b, b.getFloatAttr(getElementTypeOrSelf(type), value)),
-                   type);
+/// Adds to `sum`, which rounding has left short by `error`, and updates both.
+static void accumulate(KernelBuilder &b, Value &sum, Value &error,
+                       Value increment) {
+  Value owed = error ? arith::AddFOp::create(b, increment, error) : increment;
+  Value rounded = arith::AddFOp::create(b, sum, owed);
+  error =
+      arith::SubFOp::create(b, owed, arith::SubFOp::create(b, rounded, sum));
+  sum = rounded;
 }
 
-/// The right side's share of `total`.
-static Value getWeight(KernelBuilder &b, const Moments &right, Value total) {
-  return arith::DivFOp::create(
-      b, right.count,
-      arith::MaxNumFOp::create(b, total, buildConstant(b, total.getType(), 1)));
-}
-
-/// `delta` is the difference of the means.
-static Increments getIncrements(KernelBuilder &b, Value delta, Value leftCount,
-                                const Moments &right, Value weight) {
-  Type type = delta.getType();
-  Value spread = arith::MulFOp::create(b, leftCount, weight);
+/// Merges the means into `left`, and returns what the merge adds to its m2.
+/// `total` is the sum of the counts.
+static Value mergeMeans(KernelBuilder &b, Moments &left, const Moments &right,
+                        Value total) {
+  Type type = left.getType();
+  Value one = arith::ConstantOp::create(b, b.getOneAttr(total.getType()));
+  Value weight = arith::DivFOp::create(b, right.count,
+                                       arith::MaxNumFOp::create(b, total, one));
+  Value delta = arith::SubFOp::create(b, right.mean, left.mean);
+  if (right.meanError)
+    delta = arith::AddFOp::create(b, delta, right.meanError);
+  if (left.meanError)
+    delta = arith::SubFOp::create(b, delta, left.meanError);
+  accumulate(b, left.mean, left.meanError,
+             arith::MulFOp::create(b, delta, broadcast(b, weight, type)));
   // Scale before squaring: next to an empty side, delta may be huge.
+  Value spread = arith::MulFOp::create(b, left.count, weight);
   Value scaled = arith::MulFOp::create(b, delta, broadcast(b, spread, type));
-  return {arith::MulFOp::create(b, delta, broadcast(b, weight, type)),
-          math::FmaOp::create(b, scaled, delta, right.m2)};
-}
-
-static Moments merge(KernelBuilder &b, const Moments &lhs, const Moments &rhs,
-                     Value total, Value weight) {
-  Value delta = arith::SubFOp::create(b, rhs.mean, lhs.mean);
-  Increments add = getIncrements(b, delta, lhs.count, rhs, weight);
-  return {total, arith::AddFOp::create(b, lhs.mean, add.mean),
-          arith::AddFOp::create(b, lhs.m2, add.m2)};
+  return math::FmaOp::create(b, scaled, delta, right.m2);
 }
 
 Moments merge(KernelBuilder &b, const Moments &lhs, const Moments &rhs) {
+  Moments merged = lhs;
   Value total = arith::AddFOp::create(b, lhs.count, rhs.count);
-  return merge(b, lhs, rhs, total, getWeight(b, rhs, total));
-}
-
-Moments mergeEqual(KernelBuilder &b, const Moments &lhs, const Moments &rhs) {
-  Value total = arith::AddFOp::create(b, lhs.count, rhs.count);
-  return merge(b, lhs, rhs, total, buildConstant(b, total.getType(), 0.5));
+  merged.m2 =
+      arith::AddFOp::create(b, lhs.m2, mergeMeans(b, merged, rhs, total));
+  merged.count = total;
+  return merged;
 }
 
 Moments allReduce(KernelBuilder &b, const Moments &moments, ScopeKind kind,
@@ -96,44 +86,30 @@ MomentsChain::MomentsChain(KernelBuilder &b, VectorType type, Type countType,
       compensated(longest.getConstant().value_or(kMaxPlainChain + 1) >
                   kMaxPlainChain) {}
 
+// The state is the four values of Moments, and then the two errors.
 Values MomentsChain::getEmpty() const {
-  Value zero = buildZero(b, type);
-  Values state = {buildZero(b, countType), zero, zero};
+  Value zero = buildZero(b, type), none = buildZero(b, countType);
+  Values state = {none, zero, zero, zero};
   if (compensated)
-    state.append(Values(state));
+    state.append({none, zero});
   return state;
 }
 
-Values MomentsChain::add(ValueRange state, const Moments &next) const {
-  Moments right = {broadcast(b, next.count, countType), next.mean, next.m2};
-  Moments sum = Moments::get(state);
-  if (!compensated)
-    return merge(b, sum, right).getValues();
-
-  Moments error = Moments::get(state.drop_front(3));
-  auto accumulate = [&](Value &sum, Value &error, Value increment) {
-    Value owed = arith::AddFOp::create(b, increment, error);
-    Value rounded = arith::AddFOp::create(b, sum, owed);
-    error =
-        arith::SubFOp::create(b, owed, arith::SubFOp::create(b, rounded, sum));
-    sum = rounded;
-  };
-  Value delta = arith::SubFOp::create(
-      b, arith::SubFOp::create(b, right.mean, sum.mean), error.mean);
-  Value leftCount = sum.count;
-  accumulate(sum.count, error.count, right.count);
-  Increments increments =
-      getIncrements(b, delta, leftCount, right, getWeight(b, right, sum.count));
-  accumulate(sum.mean, error.mean, increments.mean);
-  accumulate(sum.m2, error.m2, increments.m2);
-  Values result = sum.getValues();
-  result.append(error.getValues());
-  return result;
+Moments MomentsChain::finish(ValueRange state) {
+  return {state[0], state[1], state[2], state[3]};
 }
 
-// The errors are below half a unit in the last place, so the sums stand alone.
-Moments MomentsChain::finish(ValueRange state) const {
-  return Moments::get(state);
+Values MomentsChain::add(ValueRange state, const Moments &next) const {
+  Moments sum = finish(state), right = next;
+  right.count = broadcast(b, next.count, countType);
+  if (!compensated) {
+    sum = merge(b, sum, right);
+    return {sum.count, sum.mean, sum.m2, sum.meanError};
+  }
+  Value total = sum.count, countError = state[4], m2Error = state[5];
+  accumulate(b, total, countError, right.count);
+  accumulate(b, sum.m2, m2Error, mergeMeans(b, sum, right, total));
+  return {total, sum.mean, sum.m2, sum.meanError, countError, m2Error};
 }
 
 Moments MomentsChain::run(const Index &length,

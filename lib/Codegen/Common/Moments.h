@@ -12,23 +12,26 @@ namespace mlir::norm::codegen {
 /// count is a scalar where every lane has the same. Empty moments are all zero.
 struct Moments {
   Value count, mean, m2;
+  /// What rounding took from the mean, or null for nothing. Without it, a mean
+  /// whose increments are below half a unit in the last place never moves.
+  Value meanError = {};
 
   static Moments get(ValueRange values) {
     return {values[0], values[1], values[2]};
   }
+  /// The count, the rounded mean and m2.
   Values getValues() const { return {count, mean, m2}; }
   VectorType getType() const { return cast<VectorType>(mean.getType()); }
-  /// Applies `transform` to each of the three.
+  /// Applies `transform` to each value.
   Moments map(function_ref<Value(Value)> transform) const {
-    return {transform(count), transform(mean), transform(m2)};
+    return {transform(count), transform(mean), transform(m2),
+            meanError ? transform(meanError) : Value()};
   }
 };
 
-/// Chan's formula. Merging with an empty side gives the other side exactly.
+/// Chan's formula. Merging with an empty side gives the other side. Otherwise
+/// the left side should not be much the smaller, since the mean starts there.
 Moments merge(KernelBuilder &b, const Moments &lhs, const Moments &rhs);
-
-/// The same where both sides have the same count, which saves a division.
-Moments mergeEqual(KernelBuilder &b, const Moments &lhs, const Moments &rhs);
 
 Moments allReduce(KernelBuilder &b, const Moments &moments, ScopeKind kind,
                   int64_t rows = 1, int64_t columns = 1, int64_t span = 1);
@@ -38,9 +41,9 @@ Moments mergeLanes(KernelBuilder &b, const Moments &moments);
 
 /// The state of a chain of merges, as values that a loop can carry.
 ///
-/// Each merge rounds the mean once more, and in a long chain the increments
-/// finally vanish. So a chain that may be long also carries the rounding error
-/// of each sum, as in Kahan's method, and then loses nothing at any length.
+/// In a long chain the increments finally vanish beside the sums. So a chain
+/// that may be long also carries the rounding errors of the count and of m2, as
+/// in Kahan's method, and then loses nothing at any length.
 class MomentsChain {
 public:
   /// A chain of at most `longest` merges. `countType` is `type` or its element.
@@ -49,7 +52,7 @@ public:
 
   Values getEmpty() const;
   Values add(ValueRange state, const Moments &next) const;
-  Moments finish(ValueRange state) const;
+  static Moments finish(ValueRange state);
 
   /// Merges `get(i)` for i from 0 up to `length`.
   Moments run(const Index &length, function_ref<Moments(Index)> get) const;

@@ -104,7 +104,9 @@ static LogicalResult resolveDim(memref::DimOp op, PatternRewriter &rewriter) {
   std::optional<int64_t> dim = op.getConstantIndex();
   if (!view || !dim)
     return failure();
-  rewriter.replaceOp(op, getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), view.getMixedSizes()[*dim]));
+  rewriter.replaceOp(
+      op, getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
+                                          view.getMixedSizes()[*dim]));
   return success();
 }
 

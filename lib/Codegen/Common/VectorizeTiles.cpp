@@ -1,15 +1,11 @@
 //===- VectorizeTiles.cpp - From ops on tiles to ops on vectors -----------===//
 
-#include "Common/Moments.h"
-
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Tensor/Transforms/Transforms.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "norm/Codegen/Passes.h"
@@ -19,27 +15,7 @@ namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_LOWERTILEMOMENTSPASS
 #define GEN_PASS_DEF_VECTORIZETILESPASS
-#define GEN_PASS_DEF_LOWERLANESCOPESPASS
 #include "norm/Codegen/Passes.h.inc"
-
-/// Merges the halves of the vectors until one lane is left.
-static Moments mergeHalves(KernelBuilder &b, Moments moments) {
-  while (int64_t half = moments.getType().getNumElements() / 2) {
-    auto getHalf = [&](int64_t offset) {
-      return moments.map([&](Value value) -> Value {
-        if (!isa<VectorType>(value.getType()))
-          return value;
-        return vector::ExtractStridedSliceOp::create(
-            b, value, ArrayRef(offset), ArrayRef(half), ArrayRef<int64_t>{1});
-      });
-    };
-    Moments low = getHalf(0), high = getHalf(half);
-    moments = isa<VectorType>(moments.count.getType())
-                  ? merge(b, low, high)
-                  : mergeEqual(b, low, high);
-  }
-  return moments;
-}
 
 /// Upstream forwards a write to a read of the same tensor. This does so for the
 /// other two things that a tile reads: a constant, and a row of a tile.
@@ -135,28 +111,6 @@ struct VectorizeTilesPass : impl::VectorizeTilesPassBase<VectorizeTilesPass> {
     if (result.wasInterrupted() ||
         failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
-  }
-};
-
-struct LowerLaneScopesPass
-    : impl::LowerLaneScopesPassBase<LowerLaneScopesPass> {
-  void runOnOperation() override {
-    getOperation()->walk([&](AllReduceOp op) {
-      ScopeAttr scope = op.getScopeAttr();
-      if (!scope || scope.getKind() != ScopeKind::Lane)
-        return;
-      Moments moments = Moments::get(op.getInputs());
-      auto type = dyn_cast<VectorType>(moments.mean.getType());
-      if (!type || !llvm::isPowerOf2_64(type.getNumElements())) {
-        op.emitOpError("needs vectors of a power of two of lanes");
-        return signalPassFailure();
-      }
-      KernelBuilder b(op);
-      for (auto [result, merged] :
-           llvm::zip(op.getResults(), mergeHalves(b, moments).getValues()))
-        result.replaceAllUsesWith(broadcast(b, merged, result.getType()));
-      op.erase();
-    });
   }
 };
 } // namespace

@@ -63,7 +63,8 @@ static Moments mergeSubgroup(KernelBuilder &b, Moments moments,
   Index lane = thread % kWarpSize;
   Index first = lane - lane % (grid.rows * grid.columns) + lane % grid.columns -
                 lane % grid.span;
-  return shuffle(b, moments, first, gpu::ShuffleMode::IDX);
+  return shuffle(b, Moments::get(moments.getValues()), first,
+                 gpu::ShuffleMode::IDX);
 }
 
 namespace {

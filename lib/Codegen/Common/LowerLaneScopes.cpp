@@ -1,0 +1,93 @@
+//===- LowerLaneScopes.cpp - Merges among the lanes of a vector -----------===//
+
+#include "Common/Moments.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "norm/Codegen/Passes.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_LOWERLANESCOPESPASS
+#include "norm/Codegen/Passes.h.inc"
+
+static int64_t getLanes(Value vector) {
+  return cast<VectorType>(vector.getType()).getNumElements();
+}
+
+static Value getHalf(KernelBuilder &b, Value vector, bool upper) {
+  int64_t half = getLanes(vector) / 2;
+  return vector::ExtractStridedSliceOp::create(
+      b, vector, ArrayRef<int64_t>{upper ? half : 0}, ArrayRef(half),
+      ArrayRef<int64_t>{1});
+}
+
+static Value sumLanes(KernelBuilder &b, Value vector) {
+  while (getLanes(vector) > 1) {
+    Value lower = getHalf(b, vector, /*upper=*/false);
+    vector =
+        arith::AddFOp::create(b, lower, getHalf(b, vector, /*upper=*/true));
+  }
+  return getRow(b, vector, 0);
+}
+
+/// Lanes of equal counts are like the rows of a tile: two passes about the
+/// first do it, with no division.
+static Moments mergeEqualLanes(KernelBuilder &b, const Moments &moments) {
+  VectorType type = moments.getType();
+  auto scale = [&](Value scalar, double factor) {
+    return arith::MulFOp::create(
+        b, scalar,
+        arith::ConstantOp::create(b, b.getFloatAttr(scalar.getType(), factor)));
+  };
+  auto lanes = static_cast<double>(type.getNumElements());
+  Value first = getRow(b, moments.mean, 0);
+  Value delta =
+      arith::SubFOp::create(b, moments.mean, broadcast(b, first, type));
+  Value shift = scale(sumLanes(b, delta), 1 / lanes);
+  delta = arith::SubFOp::create(b, delta, broadcast(b, shift, type));
+  Value weighted =
+      arith::MulFOp::create(b, delta, broadcast(b, moments.count, type));
+  return {scale(moments.count, lanes), arith::AddFOp::create(b, first, shift),
+          sumLanes(b, math::FmaOp::create(b, weighted, delta, moments.m2))};
+}
+
+static Moments mergeHalves(KernelBuilder &b, Moments moments) {
+  if (!isa<VectorType>(moments.count.getType()))
+    return mergeEqualLanes(b, moments);
+  while (getLanes(moments.mean) > 1) {
+    Moments lower =
+        moments.map([&](Value v) { return getHalf(b, v, /*upper=*/false); });
+    moments = merge(b, lower, moments.map([&](Value v) {
+      return getHalf(b, v, /*upper=*/true);
+    }));
+  }
+  return moments;
+}
+
+namespace {
+struct LowerLaneScopesPass
+    : impl::LowerLaneScopesPassBase<LowerLaneScopesPass> {
+  void runOnOperation() override {
+    getOperation()->walk([&](AllReduceOp op) {
+      ScopeAttr scope = op.getScopeAttr();
+      if (!scope || scope.getKind() != ScopeKind::Lane)
+        return;
+      Moments moments = Moments::get(op.getInputs());
+      auto type = dyn_cast<VectorType>(moments.mean.getType());
+      if (!type || !llvm::isPowerOf2_64(type.getNumElements())) {
+        op.emitOpError("needs vectors of a power of two of lanes");
+        return signalPassFailure();
+      }
+      KernelBuilder b(op);
+      for (auto [result, merged] :
+           llvm::zip(op.getResults(), mergeHalves(b, moments).getValues()))
+        result.replaceAllUsesWith(broadcast(b, merged, result.getType()));
+      op.erase();
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen
