@@ -54,7 +54,7 @@ static void addVectorization(OpPassManager &pm) {
   pm.addPass(createLowerLaneScopesPass());
 }
 
-/// To one-dimensional vectors, flat memrefs and branches.
+/// To simple vector operations, flat memrefs and branches.
 static void addFlattening(OpPassManager &pm) {
   pm.addPass(memref::createExpandStridedMetadataPass());
   pm.addPass(createLowerAffinePass());

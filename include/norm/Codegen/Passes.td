@@ -51,7 +51,7 @@ def LowerTileMomentsPass : Pass<"norm-lower-tile-moments"> {
 }
 
 def VectorizeTilesPass : Pass<"norm-vectorize-tiles"> {
-  let summary = "Turn the linalg ops on tiles into vertical vector operations";
+  let summary = "Turn the linalg ops on tiles into operations on their rows";
   let dependentDialects = [
     "affine::AffineDialect", "arith::ArithDialect", "ub::UBDialect",
     "vector::VectorDialect"];
@@ -74,7 +74,7 @@ def LegalizeFloatsPass : Pass<"norm-legalize-floats"> {
 }
 
 def FlattenVectorsPass : Pass<"norm-flatten-vectors"> {
-  let summary = "Leave only the one-dimensional vector operations that LLVM has";
+  let summary = "Leave only the vector operations that LLVM has";
   let dependentDialects = [
     "arith::ArithDialect", "ub::UBDialect", "vector::VectorDialect"];
 }

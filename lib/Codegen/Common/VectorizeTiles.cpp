@@ -72,7 +72,50 @@ static LogicalResult sumRows(vector::MultiDimReductionOp op,
   return success();
 }
 
+/// A row of a value that is given per row, such as a mask, is one element.
+static LogicalResult extractRowOfColumn(vector::ExtractOp op, PatternRewriter &rewriter) {
+  auto transpose = op.getSource().getDefiningOp<vector::TransposeOp>();
+  auto spread = transpose ? transpose.getVector().getDefiningOp<vector::BroadcastOp>() : nullptr;
+  auto column = spread ? dyn_cast<VectorType>(spread.getSourceType()) : nullptr;
+  if (!column || op.getNumIndices() != 1 ||
+      transpose.getPermutation() != ArrayRef<int64_t>{1, 0} ||
+      column.getShape() != op.getSourceVectorType().getShape().take_front())
+    return failure();
+  rewriter.replaceOpWithNewOp<vector::BroadcastOp>(op, op.getType(),
+      rewriter.createOrFold<vector::ExtractOp>(op.getLoc(), spread.getSource(), op.getMixedPosition()));
+  return success();
+}
+
 namespace {
+/// Splits an elementwise op on a matrix into one per row. Left whole, a matrix
+/// becomes an LLVM array that each op takes apart and puts together again.
+struct SplitRows : OpTraitRewritePattern<OpTrait::Elementwise> {
+  using OpTraitRewritePattern::OpTraitRewritePattern;
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    auto type = op->getNumResults() == 1
+                    ? dyn_cast<VectorType>(op->getResult(0).getType())
+                    : VectorType();
+    if (!type || type.getRank() != 2)
+      return failure();
+    Location loc = op->getLoc();
+    Type rowType = VectorType(VectorType::Builder(type).dropDim(0));
+    Value matrix = ub::PoisonOp::create(rewriter, loc, type);
+    for (int64_t row : llvm::seq(type.getDimSize(0))) {
+      SmallVector<Value> operands = op->getOperands();
+      for (Value &operand : operands)
+        if (isa<VectorType>(operand.getType()))
+          operand = rewriter.createOrFold<vector::ExtractOp>(loc, operand, row);
+      matrix = vector::InsertOp::create(
+          rewriter, loc, clone(rewriter, op, rowType, operands)->getResult(0),
+          matrix, row);
+    }
+    rewriter.replaceOp(op, matrix);
+    return success();
+  }
+};
+
 struct LowerTileMomentsPass
     : impl::LowerTileMomentsPassBase<LowerTileMomentsPass> {
   void runOnOperation() override {
@@ -110,6 +153,15 @@ struct VectorizeTilesPass : impl::VectorizeTilesPassBase<VectorizeTilesPass> {
     patterns.add(sumRows, /*benefit=*/2);
     if (result.wasInterrupted() ||
         failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      return signalPassFailure();
+
+    // The matrices go the same way, once each is only built and taken apart.
+    RewritePatternSet rows(context);
+    rows.add<SplitRows>(context);
+    rows.add(extractRowOfColumn);
+    vector::ExtractOp::getCanonicalizationPatterns(rows, context);
+    if (failed(applyPatternsGreedily(getOperation(), std::move(rows),
+                                     GreedyRewriteConfig().setUseTopDownTraversal())))
       signalPassFailure();
   }
 };
