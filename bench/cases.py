@@ -5,12 +5,19 @@ import math
 from dataclasses import dataclass
 
 GROUPS = 32
+# ResNet-50's batch.
+CPU_BATCH, GPU_BATCH = 32, 128
 ELEMENT_BYTES = {"f32": 4, "bf16": 2}
 SECTOR_BYTES = 32
 
 # Channels first, without the batch.
 RESNET_50 = [(64, 112, 112), (256, 56, 56), (128, 28, 28), (1024, 14, 14), (512, 7, 7)]
-STABLE_DIFFUSION = [(2, 320, 64, 64), (8, 1920, 32, 32), (8, 2560, 8, 8), (1, 512, 96, 96)]
+STABLE_DIFFUSION = [
+    (2, 320, 64, 64),
+    (8, 1920, 32, 32),
+    (8, 2560, 8, 8),
+    (1, 512, 96, 96),
+]
 FCOS = [(2, 256, 100, 168), (2, 256, 7, 11)]
 
 
@@ -24,7 +31,7 @@ class Case:
 
     def __str__(self) -> str:
         layout = "NHWC" if self.channels_last else "NCHW"
-        return f"{self.op}-{'x'.join(map(str, self.shape))}-{self.element}-{layout}"
+        return f"{self.op} {'x'.join(map(str, self.shape))} {self.element} {layout}"
 
     @property
     def bytes(self) -> int:
@@ -73,7 +80,6 @@ func.func @main(%x: {data}, %g: {parameter}, %b: {parameter})
 
 
 def main_cases(batch: int) -> list[Case]:
-    """`batch` is ResNet-50's: 32 on a CPU and 128 on a GPU."""
     layers: list[tuple[str, tuple[int, ...]]] = []
     layers += [("batch_norm", (batch, *shape)) for shape in RESNET_50]
     layers += [("group_norm", shape) for shape in STABLE_DIFFUSION + FCOS]

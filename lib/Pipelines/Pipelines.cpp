@@ -27,11 +27,12 @@ static void addCleanup(OpPassManager &pm) {
 
 /// From framework ops to fusions.
 static void addFusion(OpPassManager &pm) {
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  // The inliner would canonicalize, and fold away what the checks look for.
+  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createInsertSizeChecksPass());
-  pm.addPass(createInlinerPass());
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createDecomposePass());
-  pm.addPass(createConvertElementwiseToLinalgPass());
   pm.addPass(createLinalgGeneralizeNamedOpsPass());
   addCleanup(pm);
   pm.addPass(createFusePass());

@@ -70,7 +70,9 @@ class Program:
         return f"{name}({value} : {self.type(axes, element)})"
 
     def clauses(self, axes):
-        clauses = [self.clause(name, axes) for name in ("scale", "bias") if self.maybe()]
+        clauses = [
+            self.clause(name, axes) for name in ("scale", "bias") if self.maybe()
+        ]
         if self.maybe(0.3):
             clauses.append("epsilon_mode(max) epsilon(0.5)")
         return " ".join(clauses)

@@ -117,6 +117,11 @@ static LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
         !op->hasTrait<OpTrait::IsTerminator>() && !isa<kernel::CheckOp>(op))
       op->erase();
   });
+  // The buffers do not exist yet, so take them to be aligned.
+  query.walk([](memref::ExtractAlignedPointerAsIndexOp address) {
+    KernelBuilder b(address);
+    address.replaceAllUsesWith(Index(0).get(b));
+  });
   MLIRContext *context = query.getContext();
   RewritePatternSet patterns(context);
   memref::populateExpandStridedMetadataPatterns(patterns);

@@ -53,6 +53,12 @@ struct LowerKernelsToNVVMPass
             applyFullConversion(getOperation(), target, std::move(patterns))))
       return signalPassFailure();
 
+    // Unless it is given a number of resident blocks to aim for, ptxas may
+    // spill registers to fit one more.
+    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
+      kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                      Builder(context).getI32IntegerAttr(1));
+
     // Upstream defines dynamic shared memory as an empty array, which PTX would
     // take for a static one.
     for (auto global : getOperation().getOps<LLVM::GlobalOp>()) {

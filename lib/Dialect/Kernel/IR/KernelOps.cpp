@@ -98,6 +98,18 @@ LogicalResult FusionOp::verify() {
         return !getAxisSet(getOperandAxes(index), rank);
       }))
     return emitOpError("needs lists of distinct axes below ") << rank;
+  for (unsigned index : llvm::seq(operands)) {
+    auto type = cast<ShapedType>(getOperand(index).getType());
+    auto space = type.clone(
+        llvm::map_to_vector(getOperandAxes(index), [&](int64_t axis) {
+          return getStaticSizes()[axis];
+        }));
+    if (type.hasStaticShape() && space.hasStaticShape() &&
+        type.getNumElements() != space.getNumElements())
+      return emitOpError("operand ")
+             << index << " has " << type.getNumElements()
+             << " elements, but its axes have " << space.getNumElements();
+  }
   if (getSchedules() && getSchedules()->empty())
     return emitOpError("has an empty list of schedules");
   return verifyContiguous(*this);

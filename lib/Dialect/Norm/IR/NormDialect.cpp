@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -18,7 +19,18 @@ using namespace mlir::norm;
 #define GET_TYPEDEF_CLASSES
 #include "norm/Dialect/Norm/IR/NormTypes.cpp.inc"
 
+namespace {
+struct NormInliner : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
 void NormDialect::initialize() {
+  addInterfaces<NormInliner>();
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "norm/Dialect/Norm/IR/NormAttrs.cpp.inc"

@@ -1,0 +1,57 @@
+// RUN: norm-opt %s --split-input-file --verify-diagnostics --norm-to-nvvm
+
+// expected-error @+1 {{has no body, so it cannot be compiled}}
+func.func private @elsewhere(tensor<f32>) -> tensor<f32>
+
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %0 = call @elsewhere(%x) : (tensor<f32>) -> tensor<f32>
+  return %0 : tensor<f32>
+}
+
+// -----
+
+// expected-error @+1 {{has several blocks; use the scf dialect for control flow}}
+func.func @main(%c: i1, %x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
+  cf.cond_br %c, ^first, ^second
+^first:
+  return %x : tensor<f32>
+^second:
+  %0 = arith.negf %y : tensor<f32>
+  return %0 : tensor<f32>
+}
+
+// -----
+
+// expected-error @+1 {{takes 'memref<f32>'; use ranked tensors, scalars and communicators}}
+func.func @main(%x: memref<f32>) { return }
+
+// -----
+
+// expected-error @+1 {{returns 'f32'; use ranked tensors of integers or floats}}
+func.func @main(%x: f32) -> f32 { return %x : f32 }
+
+// -----
+
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  // expected-error @+1 {{could not be inlined; recursion is not supported}}
+  %0 = call @main(%x) : (tensor<f32>) -> tensor<f32>
+  return %0 : tensor<f32>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{'math.sin' op on 'f32' has no GPU lowering}}
+  %0 = math.sin %x : tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<f32>) -> tensor<4xf32> {
+  // expected-error @+1 {{on a GPU, only linalg and norm ops can touch the elements of a tensor}}
+  %value = tensor.extract %x[] : tensor<f32>
+  %empty = tensor.empty() : tensor<4xf32>
+  %0 = linalg.fill ins(%value : f32) outs(%empty : tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}

@@ -1,0 +1,25 @@
+// RUN: norm-opt %s --norm-plan-memory --canonicalize | FileCheck %s --implicit-check-not=memref.alloc
+
+// CHECK-LABEL: func.func @main(
+// CHECK-SAME: %[[X:.*]]: memref<?xf32>, %[[Y:.*]]: memref<?xf32>, %[[WORKSPACE:.*]]: memref<?xi8>)
+// CHECK-SAME: norm_kernel.results = 1
+// CHECK: %[[TEMPORARY:.*]] = memref.view %[[WORKSPACE]]
+// CHECK: %[[RESULT:.*]] = memref.reinterpret_cast %[[Y]]
+// CHECK: memref.copy %[[TEMPORARY]], %[[RESULT]]
+
+// The result's size, then the workspace's, rounded up to 64 bytes.
+// CHECK-LABEL: func.func @main.query(
+// CHECK-SAME: %[[X:.*]]: memref<?xf32>) -> (index, index)
+// CHECK-NOT: memref.copy
+// CHECK: %[[N:.*]] = memref.dim %[[X]]
+// CHECK: %[[BYTES:.*]] = arith.muli %{{.*}}, %c64
+// CHECK: return %[[N]], %[[BYTES]]
+func.func @main(%x: memref<?xf32>) -> memref<?xf32> {
+  %c0 = arith.constant 0 : index
+  %n = memref.dim %x, %c0 : memref<?xf32>
+  %temporary = memref.alloc(%n) : memref<?xf32>
+  %y = memref.alloc(%n) : memref<?xf32>
+  memref.copy %x, %temporary : memref<?xf32> to memref<?xf32>
+  memref.copy %temporary, %y : memref<?xf32> to memref<?xf32>
+  return %y : memref<?xf32>
+}

@@ -1,0 +1,45 @@
+// DEFINE: %{schedule} =
+// DEFINE: %{run} = sed 's/SCHEDULE/%{schedule}/' %s | not norm-opt --norm-to-gpu 2>&1 | FileCheck %s --check-prefix
+
+// REDEFINE: %{schedule} = kind = stream, layout = rows, vector = 1, tile = 1
+// RUN: %{run} STREAM
+// STREAM: stream is the kind for fusions without a reduction, and only those
+
+// REDEFINE: %{schedule} = kind = shared, layout = rows, vector = 1, tile = 1, tasks = 2
+// RUN: %{run} TASKS
+// TASKS: only split and stream can cut a panel into tasks
+
+// REDEFINE: %{schedule} = kind = split, layout = columns, vector = 4, tile = 1
+// RUN: %{run} STRIP
+// STRIP: a strip of 4 columns cuts through a statistic of 6; use a multiple
+
+// REDEFINE: %{schedule} = kind = cache, layout = rows, vector = 1, tile = 1
+// RUN: %{run} CACHE
+// CACHE: cache and streaming are for CPUs
+
+// REDEFINE: %{schedule} = kind = split, layout = columns, vector = 2, tile = 1, strip = 3, row_threads = 512
+// RUN: %{run} THREADS
+// THREADS: a block has at most 1024 threads
+
+// REDEFINE: %{schedule} = kind = split, layout = rows, vector = 8, tile = 1
+// RUN: %{run} VECTOR
+// VECTOR: a vector has at most 16 bytes
+
+// REDEFINE: %{schedule} = kind = subgroup, layout = rows, vector = 1, tile = 1, row_threads = 64
+// RUN: %{run} WARP
+// WARP: subgroup and block_panels need a power of two of threads per panel
+
+// REDEFINE: %{schedule} = kind = registers, layout = rows, vector = 1, tile = 2, row_threads = 64
+// RUN: %{run} ROWS
+// ROWS: registers hold one tile, so max_rows must be set
+
+func.func @main(%x: tensor<8x4x6xf32>, %out: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = norm_kernel.fusion sizes [8, 4, 6] reduced [0, 2]
+      ins(%x : tensor<8x4x6xf32>) outs(%out : tensor<4xf32>) axes [[0, 1, 2], [1]]
+      schedules [#norm_kernel.schedule<SCHEDULE>] {
+  ^bb0(%value: f32):
+    %mean, %m2 = norm_kernel.moments %value : f32
+    norm_kernel.yield %mean : f32
+  } -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}

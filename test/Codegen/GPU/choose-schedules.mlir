@@ -1,0 +1,51 @@
+// RUN: norm-opt %s --norm-decompose --norm-fuse --norm-choose-gpu-schedules | FileCheck %s
+// RUN: norm-opt %s --norm-decompose --norm-fuse --norm-choose-gpu-schedules=chip=sm_75 \
+// RUN:   | FileCheck %s --check-prefix=TURING
+// RUN: not norm-opt %s --norm-to-gpu=chip=sm_50 2>&1 | FileCheck %s --check-prefix=CHIP
+// RUN: not norm-opt %s --norm-to-gpu=schedule=cache 2>&1 | FileCheck %s --check-prefix=KIND
+
+// CHIP: unknown chip 'sm_50'; use one of sm_75
+// KIND: a GPU has no schedule 'cache'; use subgroup, registers, shared or split
+
+// A static list is the best schedule, and one for any address.
+// CHECK-LABEL: @warp
+// CHECK: [#norm_kernel.schedule<kind = subgroup, layout = rows, vector = 4, {{[^>]*}}>,
+// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 1, {{[^>]*}}>]
+func.func @warp(%x: tensor<4096x1536xf32>) -> tensor<4096x1536xf32> {
+  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<4096x1536xf32>
+  return %y#0 : tensor<4096x1536xf32>
+}
+
+// CHECK-LABEL: @block
+// CHECK: [#norm_kernel.schedule<kind = registers, layout = rows, vector = 8,
+func.func @block(%x: tensor<512x16384xf16>) -> tensor<512x16384xf16> {
+  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<512x16384xf16>
+  return %y#0 : tensor<512x16384xf16>
+}
+
+// Rows of 9 floats are taken 8 channels at a time, to make whole sectors.
+// CHECK-LABEL: @short_rows
+// CHECK: [#norm_kernel.schedule<kind = shared, layout = columns, vector = 4, tile = 8, strip = 18,
+// TURING-LABEL: @short_rows
+// TURING: [#norm_kernel.schedule<kind = split, layout = columns,
+func.func @short_rows(%x: tensor<512x2048x3x3xf32>) -> tensor<512x2048x3x3xf32> {
+  %y:4 = norm.batch_norm %x : tensor<512x2048x3x3xf32>
+  return %y#0 : tensor<512x2048x3x3xf32>
+}
+
+// One sample is already too much for registers.
+// CHECK-LABEL: @dynamic
+// CHECK: [#norm_kernel.schedule<kind = shared, {{[^>]*}}>,
+// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 4, {{[^>]*}} index_bits = 32>,
+// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 1, {{[^>]*}} task_rows = {{[0-9]+}}>]
+func.func @dynamic(%x: tensor<?x64x112x112xf32>) -> tensor<?x64x112x112xf32> {
+  %y:4 = norm.batch_norm %x : tensor<?x64x112x112xf32>
+  return %y#0 : tensor<?x64x112x112xf32>
+}
+
+// CHECK-LABEL: @huge
+// CHECK-NOT: index_bits = 32
+func.func @huge(%x: tensor<8589934592x8xf16>) -> tensor<8589934592x8xf16> {
+  %y:4 = norm.batch_norm %x : tensor<8589934592x8xf16>
+  return %y#0 : tensor<8589934592x8xf16>
+}

@@ -1,0 +1,32 @@
+// RUN: norm-opt %s --convert-norm-to-runtime | FileCheck %s
+
+// CHECK-LABEL: func.func @norm_f(
+// CHECK-SAME: %[[CONTEXT:[^:]*]]: !llvm.ptr, %{{.*}}: !llvm.ptr) -> i32
+// CHECK: %[[STATUS:.*]] = llvm.call @normRtAllReduceMoments(%[[CONTEXT]],
+// CHECK: %[[OK:.*]] = llvm.icmp "eq" %[[STATUS]]
+// CHECK: cf.cond_br %[[OK]], ^{{.*}}, ^[[FAILED:.*]]
+// CHECK: ^[[FAILED]]:
+// CHECK-NEXT: return %[[STATUS]]
+
+// CHECK-LABEL: func.func @norm_f.query(
+// CHECK: llvm.call @normRtFail
+
+// CHECK-DAG: "encoder.bn1 (model.py:7:3)\00"
+// CHECK-DAG: "model.py:9:1: {0} is too many\00"
+func.func @f(%count: memref<i64>, %m: memref<f32>, %workspace: memref<?xi8>)
+    attributes {norm_kernel.results = 0 : i64} {
+  %world = norm.world
+  norm_kernel.exchange over(%world : !norm.communicator)
+      ins(%count, %m, %m : memref<i64>, memref<f32>, memref<f32>)
+      outs(%count, %m, %m : memref<i64>, memref<f32>, memref<f32>)
+      loc("encoder.bn1"("model.py":7:3))
+  return
+}
+
+func.func @f.query(%count: memref<i64>, %m: memref<f32>) -> index
+    attributes {norm_kernel.query_of = @f} {
+  %false = arith.constant false
+  %c0 = arith.constant 0 : index
+  norm_kernel.check %false, "{0} is too many"(%c0) loc("model.py":9:1)
+  return %c0 : index
+}

@@ -1,0 +1,113 @@
+// RUN: norm-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{tile is 65; use a value from 1 to 64}}
+#s = #norm_kernel.schedule<kind = split, layout = rows, vector = 1, tile = 65>
+
+// -----
+
+// expected-error @+1 {{vector is 3; use a power of two}}
+#s = #norm_kernel.schedule<kind = split, layout = rows, vector = 3, tile = 1>
+
+// -----
+
+// expected-error @+1 {{index_bits is 16; use 32 or 64}}
+#s = #norm_kernel.schedule<kind = split, layout = rows, vector = 1, tile = 1, index_bits = 16>
+
+// -----
+
+// expected-error @+1 {{strip is 2, but the rows layout is one vector wide}}
+#s = #norm_kernel.schedule<kind = split, layout = rows, vector = 1, tile = 1, strip = 2>
+
+// -----
+
+// expected-error @+1 {{needs at least one size, and none negative}}
+norm_kernel.fusion sizes [-2] reduced [] axes [] { norm_kernel.yield }
+
+// -----
+
+// expected-error @+1 {{has 0 inputs and outputs, but 1 lists of axes}}
+norm_kernel.fusion sizes [2] reduced [] axes [[0]] { norm_kernel.yield }
+
+// -----
+
+// expected-error @+1 {{needs lists of distinct axes below 2}}
+norm_kernel.fusion sizes [2, 3] reduced [1, 1] axes [] { norm_kernel.yield }
+
+// -----
+
+// expected-error @+1 {{has an empty list of schedules}}
+norm_kernel.fusion sizes [2] reduced [] axes [] schedules [] { norm_kernel.yield }
+
+// -----
+
+func.func @f(%x: memref<2xf32, strided<[2]>>) {
+  // expected-error @+1 {{needs contiguous buffers, but has 'memref<2xf32, strided<[2]>>'}}
+  norm_kernel.fusion sizes [2] reduced [] ins(%x : memref<2xf32, strided<[2]>>) axes [[0]] {
+  ^bb0(%value: f32):
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: memref<5xf32>) {
+  // expected-error @+1 {{operand 0 has 5 elements, but its axes have 6}}
+  norm_kernel.fusion sizes [2, 3] reduced [] ins(%x : memref<5xf32>) axes [[0, 1]] {
+  ^bb0(%value: f32):
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: memref<2xf32>) {
+  // expected-error @+1 {{needs a body that takes an element of each input and yields one of each output}}
+  norm_kernel.fusion sizes [2] reduced [] ins(%x : memref<2xf32>) axes [[0]] {
+  ^bb0(%value: f16):
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%value: f32) {
+  // expected-error @+1 {{can hold only one reduction}}
+  norm_kernel.fusion sizes [2] reduced [0] axes [] {
+    %a:2 = norm_kernel.moments %value : f32
+    %b:2 = norm_kernel.moments %value : f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%value: f32, %out: memref<2xf32>) {
+  // expected-error @+1 {{output 0 depends on the moments, so it needs every axis or just those not reduced}}
+  norm_kernel.fusion sizes [2, 3] reduced [0] outs(%out : memref<2xf32>) axes [[0]] {
+    %mean, %m2 = norm_kernel.moments %value : f32
+    norm_kernel.yield %mean : f32
+  }
+  return
+}
+
+// -----
+
+func.func @f(%comm: !norm.communicator) {
+  // expected-error @+1 {{needs a count, a mean and an m2, in and out}}
+  norm_kernel.exchange over(%comm : !norm.communicator)
+  return
+}
+
+// -----
+
+func.func private @worker(index)
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{needs @worker to be a function of 'index', 'index'}}
+  norm_kernel.parallel @worker tasks(%n)
+  return
+}
