@@ -1,7 +1,7 @@
 //===- Runtime.h - How compiled functions are called --------------*- C -*-===//
 //
-// A function `@f` compiles to two symbols: `norm_f`, a NormEntry, and
-// `norm_f.query`, a NormQuery.
+// A function `@f` compiles to two symbols: `norm_run_f`, a NormEntry, and
+// `norm_query_f`, a NormQuery.
 //
 //===----------------------------------------------------------------------===//
 
@@ -46,7 +46,9 @@ typedef struct NormValue {
   int64_t *shape;
 } NormValue;
 
-/// Runs the function. `values` holds the arguments and then the results.
+/// Runs the function. `values` holds the arguments and then the results. If a
+/// size is wrong, or a result cannot share the buffer that it shares with an
+/// argument, the call fails before it writes anything.
 typedef NormStatus (*NormEntry)(const NormContext *context,
                                 const NormValue *values);
 

@@ -3,17 +3,22 @@ norm_tablegen(norm/Codegen/Passes.td Passes.h.inc -gen-pass-decls -name Codegen)
 norm_add_library(NormCodegen
   Common/Access.cpp
   Common/Bufferize.cpp
-  Common/Cluster.cpp
   Common/Distribution.cpp
+  Common/FindOverwrites.cpp
   Common/FlattenVectors.cpp
   Common/Fuse.cpp
   Common/Fusion.cpp
+  Common/FusionBuilder.cpp
   Common/Index.cpp
   Common/InsertSizeChecks.cpp
   Common/LegalizeFloats.cpp
   Common/LowerLaneScopes.cpp
+  Common/LowerTileMoments.cpp
   Common/Moments.cpp
+  Common/Outline.cpp
+  Common/PlainSchedule.cpp
   Common/PlanMemory.cpp
+  Common/Query.cpp
   Common/Tiles.cpp
   Common/Tiling.cpp
   Common/VectorizeTiles.cpp

@@ -107,10 +107,11 @@ Error Executable::link() {
 
   for (const Signature &signature : program.signatures) {
     Function function{signature, nullptr, nullptr};
-    std::string entry = "norm_" + signature.name;
-    if (Error error = lookUp(entry, function.entryAddress))
+    if (Error error =
+            lookUp("norm_run_" + signature.name, function.entryAddress))
       return error;
-    if (Error error = lookUp(entry + ".query", function.queryAddress))
+    if (Error error =
+            lookUp("norm_query_" + signature.name, function.queryAddress))
       return error;
     functions.push_back(std::move(function));
   }

@@ -44,6 +44,7 @@ static void addFusion(OpPassManager &pm) {
 static void addBufferization(OpPassManager &pm) {
   pm.addPass(createBufferizePass());
   addCleanup(pm);
+  pm.addPass(createFindOverwritesPass());
 }
 
 /// From kernels on tiles to kernels on vectors, called without allocating.
@@ -71,8 +72,9 @@ static void addLLVMConversion(OpPassManager &pm) {
 void buildNormToCPUPipeline(OpPassManager &pm,
                             const CPUPipelineOptions &options) {
   addFusion(pm);
-  pm.addPass(createChooseCPUSchedulesPass(
-      {.prefer = options.schedule, .vectorBits = options.vectorBits}));
+  pm.addPass(createChooseCPUSchedulesPass({.prefer = options.schedule,
+                                           .vectorBits = options.vectorBits,
+                                           .cacheBytes = options.cacheBytes}));
   addBufferization(pm);
   pm.addPass(createDistributeToCPUPass());
   addVectorization(pm);
@@ -81,6 +83,9 @@ void buildNormToCPUPipeline(OpPassManager &pm,
       {.sourceTypeStrs = {"bf16"}, .targetTypeStr = "f32"}));
   pm.addPass(createLegalizeFloatsPass());
   addFlattening(pm);
+  pm.addPass(createConvertMathToLLVMPass());
+  // For the few functions that LLVM has no intrinsic for.
+  pm.addPass(createConvertMathToLibmPass());
   pm.addPass(createConvertNormToRuntimePass());
   addLLVMConversion(pm);
 }
@@ -115,6 +120,8 @@ void buildNormToNVVMPipeline(OpPassManager &pm,
 }
 
 void registerPipelines() {
+  PassPipelineRegistration<>("norm-to-fusions",
+                             "Stop where schedules are chosen", addFusion);
   PassPipelineRegistration<CPUPipelineOptions>(
       "norm-to-cpu", "Compile to vectorized, threaded code in the LLVM dialect",
       buildNormToCPUPipeline);

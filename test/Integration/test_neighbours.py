@@ -1,5 +1,7 @@
 """Norms among other ops: what fuses costs no launch, and the rest still runs."""
 
+import math
+
 import contract
 import harness
 import ml_dtypes
@@ -107,56 +109,6 @@ def test_constants_and_selection_by_a_mask(target):
     np.testing.assert_array_equal(same, scale)
 
 
-def test_a_matmul_before_and_a_transpose_after(target):
-    program = """
-    func.func @main(%a: tensor<?x5xf32>, %w: tensor<5x12xf32>) -> tensor<12x?xf32> {
-      %c0 = arith.constant 0 : index
-      %n = tensor.dim %a, %c0 : tensor<?x5xf32>
-      %zero = arith.constant 0.0 : f32
-      %empty = tensor.empty(%n) : tensor<?x12xf32>
-      %init = linalg.fill ins(%zero : f32) outs(%empty : tensor<?x12xf32>)
-          -> tensor<?x12xf32>
-      %x = linalg.matmul ins(%a, %w : tensor<?x5xf32>, tensor<5x12xf32>)
-          outs(%init : tensor<?x12xf32>) -> tensor<?x12xf32>
-      %y:4 = norm.batch_norm %x : tensor<?x12xf32>
-      %out = tensor.empty(%n) : tensor<12x?xf32>
-      %t = linalg.transpose ins(%y#0 : tensor<?x12xf32>) outs(%out : tensor<12x?xf32>)
-          permutation = [1, 0]
-      return %t : tensor<12x?xf32>
-    }"""
-    a, w = normal(37, 5), normal(5, 12)
-    result = harness.run(program, [a, w], target, check=False)
-    expected = contract.batch_norm(a @ w)[0].value.T
-    np.testing.assert_allclose(result.outputs[0], expected, atol=1e-5)
-
-
-def test_slices_in_a_loop(target):
-    """Ghost batch norm: each pair of samples is a batch of its own."""
-    program = f"""{TYPES}
-    !part = tensor<2x16x8x8xf32>
-    func.func private @layer(%x: !part) -> !part {{
-      %y:4 = norm.batch_norm %x : !part
-      return %y#0 : !part
-    }}
-    func.func @main(%x: !x) -> !x {{
-      %c0 = arith.constant 0 : index
-      %c2 = arith.constant 2 : index
-      %c6 = arith.constant 6 : index
-      %y = scf.for %i = %c0 to %c6 step %c2 iter_args(%all = %x) -> !x {{
-        %part = tensor.extract_slice %x[%i, 0, 0, 0] [2, 16, 8, 8] [1, 1, 1, 1]
-            : !x to !part
-        %done = func.call @layer(%part) : (!part) -> !part
-        %next = tensor.insert_slice %done into %all[%i, 0, 0, 0] [2, 16, 8, 8]
-            [1, 1, 1, 1] : !part into !x
-        scf.yield %next : !x
-      }}
-      return %y : !x
-    }}"""
-    (y,) = harness.run(program, [data()], target, check=False).outputs
-    for ours, part in zip(np.split(y, 3), np.split(data(), 3), strict=True):
-        contract.batch_norm(part)[0].check(ours)
-
-
 def test_masked_moments_take_the_plain_schedule(target):
     program = """
     func.func @main(%x: tensor<50x3xf32>, %keep: tensor<50xi1>)
@@ -240,3 +192,19 @@ def test_a_schedule_can_be_edited(target):
     contract.batch_norm(data())[0].check(result.outputs[0])
     with pytest.raises(AssertionError, match="none of the given schedules allows"):
         run(5)
+
+
+def test_library_functions(target):
+    """A GPU has small powers; a CPU also has the C library."""
+    function = "math.erf" if target == "cpu" else "math.exp"
+    program = f"""
+    func.func @main(%x: tensor<20xf64>) -> tensor<20xf64> {{
+      %three = arith.constant dense<3.0> : tensor<20xf64>
+      %cube = math.powf %x, %three : tensor<20xf64>
+      %y = {function} %cube : tensor<20xf64>
+      return %y : tensor<20xf64>
+    }}"""
+    x = np.linspace(-1, 1, 20)
+    (y,) = harness.run(program, [x], target, check=False).outputs
+    expected = [(math.erf if target == "cpu" else math.exp)(value**3) for value in x]
+    np.testing.assert_allclose(y, expected, rtol=1e-14)

@@ -11,23 +11,21 @@
 // GPU-SAME: dynamic_shared_memory_size
 // GPU-SAME: norm_kernel.schedule = #norm_kernel.schedule<kind = shared
 // GPU: else
-// GPU: @partial_main
-// GPU: @merge_main
-// GPU: @apply_main
+// GPU: @shared_main_1
 // GPU-LABEL: gpu.func @shared_main
 // GPU: gpu.dynamic_shared_memory
 // GPU: gpu.shuffle
 // GPU: gpu.barrier
 
-// NVVM-LABEL: llvm.func @norm_main(%{{.*}}: !llvm.ptr, %{{.*}}: !llvm.ptr) -> i32
+// NVVM-LABEL: llvm.func @norm_run_main(%{{.*}}: !llvm.ptr, %{{.*}}: !llvm.ptr) -> i32
 // NVVM: llvm.call @normRtLaunch
-// NVVM-LABEL: llvm.func @norm_main.query(
+// NVVM-LABEL: llvm.func @norm_query_main(
 // NVVM-LABEL: gpu.module @norm.kernels [#nvvm.target<chip = "sm_80", features = "+ptx70">]
 // NVVM: llvm.mlir.global external @__dynamic_shmem__0() {addr_space = 3 : i32, alignment = 16 : i64}
 // NVVM: llvm.func @shared_main
 // NVVM: nvvm.shfl.sync
 
-// CPU-LABEL: define i32 @norm_main(
+// CPU-LABEL: define i32 @norm_run_main(
 // CPU: call i32 @normRtParallel
 // CPU-LABEL: define internal void @cache_main(
 // CPU: fadd contract <8 x float>

@@ -20,12 +20,17 @@ static std::vector<NormValue> pointToShapes(std::vector<Shape> &arguments,
 }
 
 Expected<Layout> mlir::norm::queryLayout(const Executable::Function &function,
-                                         std::vector<Shape> arguments) {
+                                         std::vector<Shape> shapes,
+                                         Arguments &arguments) {
   Layout layout;
   for (const ValueType &type : function.signature.results)
     layout.results.push_back(type.shape);
-  if (Error error = function.query(pointToShapes(arguments, layout.results))
-                        .moveInto(layout.workspaceBytes))
+  std::vector<NormValue> values = pointToShapes(shapes, layout.results);
+  for (auto [type, argument, value] :
+       llvm::zip(function.signature.arguments, arguments, values))
+    if (argument && type.kind == ValueType::Kind::Scalar)
+      value.data = argument->getData();
+  if (Error error = function.query(values).moveInto(layout.workspaceBytes))
     return error;
   return layout;
 }
@@ -148,7 +153,8 @@ Error Call::checkInPlace(const RunOptions &options) const {
 Error Call::prepare(const RunOptions &options) {
   for (const std::optional<HostTensor> &argument : arguments)
     argumentShapes.push_back(argument ? Shape(argument->getShape()) : Shape());
-  if (Error error = queryLayout(function, argumentShapes).moveInto(layout))
+  if (Error error =
+          queryLayout(function, argumentShapes, arguments).moveInto(layout))
     return error;
   if (Error error = checkInPlace(options))
     return error;

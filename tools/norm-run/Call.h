@@ -14,9 +14,11 @@ struct Layout {
   int64_t workspaceBytes = 0;
 };
 
-/// Fails if the function refuses arguments of these shapes.
+/// Fails if the function refuses arguments of these shapes. Of `arguments`, it
+/// reads only the scalars.
 llvm::Expected<Layout> queryLayout(const Executable::Function &function,
-                                   std::vector<Shape> arguments);
+                                   std::vector<Shape> shapes,
+                                   Arguments &arguments);
 
 /// Owns the memory of a call, on the host and on the device if there is one.
 class Call {

@@ -99,28 +99,37 @@ Expected<Arguments> norm::getArguments(func::FuncOp function,
                        describeArgument(signature, position));
     shapes[position] = shape;
   }
-  if (Error error = chooseDynamicSizes(function, compiled, shapes))
-    return error;
-  if (Error error = queryLayout(compiled, shapes).takeError())
-    return error;
 
   Arguments arguments(shapes.size());
-  for (auto [position, type] : llvm::enumerate(signature.arguments)) {
-    if (type.isCommunicator())
-      continue;
-    Expected<HostTensor> tensor =
-        HostTensor::allocate(type.element, shapes[position], options.offset);
-    if (!tensor)
-      return makeError("argument {0}: {1}", position,
-                       toString(tensor.takeError()));
-    if (auto file = files.find(position); file != files.end()) {
-      auto &[path, reader] = file->second;
-      if (Error error = readInput(reader, path, *tensor, notes))
-        return error;
-    } else {
-      fillRandomly(*tensor, function.getArgument(position), options.seed, rank);
+  auto load = [&](ValueType::Kind kind) -> Error {
+    for (auto [position, type] : llvm::enumerate(signature.arguments)) {
+      if (type.kind != kind)
+        continue;
+      Expected<HostTensor> tensor =
+          HostTensor::allocate(type.element, shapes[position], options.offset);
+      if (!tensor)
+        return makeError("argument {0}: {1}", position,
+                         toString(tensor.takeError()));
+      if (auto file = files.find(position); file != files.end()) {
+        auto &[path, reader] = file->second;
+        if (Error error = readInput(reader, path, *tensor, notes))
+          return error;
+      } else {
+        fillRandomly(*tensor, function.getArgument(position), options.seed,
+                     rank);
+      }
+      arguments[position] = std::move(*tensor);
     }
-    arguments[position] = std::move(*tensor);
-  }
+    return Error::success();
+  };
+  // Sizes may depend on scalars, and are checked before anything large is read.
+  if (Error error = load(ValueType::Kind::Scalar))
+    return error;
+  if (Error error = chooseDynamicSizes(function, compiled, arguments, shapes))
+    return error;
+  if (Error error = queryLayout(compiled, shapes, arguments).takeError())
+    return error;
+  if (Error error = load(ValueType::Kind::Tensor))
+    return error;
   return arguments;
 }

@@ -49,7 +49,7 @@ static std::vector<Shape> guessShapes(std::vector<Shape> shapes, size_t rank,
 // in the program, and that the others are free.
 Error norm::chooseDynamicSizes(func::FuncOp function,
                                const Executable::Function &compiled,
-                               std::vector<Shape> &shapes) {
+                               Arguments &scalars, std::vector<Shape> &shapes) {
   auto first = llvm::find_if(shapes, isDynamic);
   if (first == shapes.end())
     return Error::success();
@@ -71,7 +71,8 @@ Error norm::chooseDynamicSizes(func::FuncOp function,
   for (int64_t size : sizes) {
     for (size_t axis = 0; axis < rank; ++axis) {
       std::vector<Shape> guess = guessShapes(shapes, rank, axis, size);
-      if (!llvm::errorToBool(queryLayout(compiled, guess).takeError())) {
+      if (!llvm::errorToBool(
+              queryLayout(compiled, guess, scalars).takeError())) {
         shapes = std::move(guess);
         return Error::success();
       }

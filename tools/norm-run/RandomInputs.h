@@ -3,6 +3,7 @@
 #ifndef NORM_TOOLS_NORM_RUN_RANDOMINPUTS_H
 #define NORM_TOOLS_NORM_RUN_RANDOMINPUTS_H
 
+#include "Inputs.h"
 #include "mlir/IR/Value.h"
 #include "norm/Compiler/Executable.h"
 
@@ -12,7 +13,7 @@ namespace mlir::norm {
 /// that the function accepts.
 llvm::Error chooseDynamicSizes(func::FuncOp function,
                                const Executable::Function &compiled,
-                               std::vector<Shape> &shapes);
+                               Arguments &scalars, std::vector<Shape> &shapes);
 
 /// Gives `tensor` values that suit what the function does with `argument`. Data
 /// differs from rank to rank, and parameters do not.

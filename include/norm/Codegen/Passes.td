@@ -44,6 +44,15 @@ def BufferizePass : Pass<"norm-bufferize", "ModuleOp"> {
     "linalg::LinalgDialect", "memref::MemRefDialect"];
 }
 
+def FindOverwritesPass : Pass<"norm-find-overwrites", "ModuleOp"> {
+  let summary = "Note the results that cannot share an argument's buffer";
+  let description = [{
+    Fusion moves reads, so a caller cannot tell this from the program. The
+    compiled function refuses such a call.
+  }];
+  let dependentDialects = ["kernel::KernelDialect"];
+}
+
 def LowerTileMomentsPass : Pass<"norm-lower-tile-moments"> {
   let summary = "Turn each tile's moments into linalg reductions";
   let dependentDialects = [

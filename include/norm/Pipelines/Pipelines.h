@@ -26,6 +26,10 @@ struct CPUPipelineOptions : PassPipelineOptions<CPUPipelineOptions> {
       *this, "vector-bits",
       llvm::cl::desc("The width of a vector register (default: the host's)"),
       llvm::cl::init(0)};
+  Option<int64_t> cacheBytes{
+      *this, "cache-bytes",
+      llvm::cl::desc("The size of the last cache (default: the host's)"),
+      llvm::cl::init(0)};
 };
 
 struct GPUPipelineOptions : PassPipelineOptions<GPUPipelineOptions> {

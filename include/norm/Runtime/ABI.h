@@ -22,6 +22,15 @@ struct NormModule {
   void *state;
 };
 
+/// What a kernel's parameter is, for the simulator's counts.
+enum class NormRole : char {
+  Data = 'd',
+  Workspace = 'w',
+  /// Parameters and statistics.
+  Parameter = 'p',
+  Scalar = 's'
+};
+
 /// One kernel, in writable memory.
 struct NormKernel {
   /// Null on the CPU.
@@ -29,8 +38,7 @@ struct NormKernel {
   const char *name;
   /// The schedule attribute as text.
   const char *schedule;
-  /// A letter per parameter: `d` points to a data-sized buffer, `w` into the
-  /// workspace, `p` to parameters or statistics, and `s` is a scalar.
+  /// The letter of a NormRole for each parameter.
   const char *roles;
   /// Belongs to the runtime. Starts null.
   void *state;

@@ -91,10 +91,10 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
 Schedule Chooser::getSchedule(ScheduleKind kind) const {
   Schedule schedule{.kind = kind, .vector = vector, .tile = tile};
   int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
-  int64_t span = fusion.getVolume(keptEnd, rank).getConstant().value_or(0);
-  bool hasRuns = fusion.reduced.any() && fusion.reduced.find_first() < keptEnd;
-  if (keptEnd > 0 &&
-      (span == 1 || (span > 0 && span < kMinRunVectors * vector && hasRuns))) {
+  int64_t span = fusion.getSpan();
+
+  if (span == 1 ||
+      (span > 0 && span < kMinRunVectors * vector && fusion.hasRuns())) {
     int64_t wanted =
         kind == ScheduleKind::Cache ? kCachedStripBytes : kStreamedStripBytes;
     int64_t unit = std::lcm(span, vector);

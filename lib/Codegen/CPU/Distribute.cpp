@@ -2,6 +2,7 @@
 
 #include "CPU/Workers.h"
 #include "Common/Distribution.h"
+#include "Common/Outline.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -101,10 +102,10 @@ void CPUDistribution::emitWorker(KernelBuilder &b, const Index &tasks,
     body({b, worker.getArgument(0)}, {b, worker.getArgument(1)});
     func::ReturnOp::create(b);
   }
-  std::string roles;
-  Values operands = isolate(b, worker, launch, roles);
-  describe(kernel::ParallelOp::create(b, name, tasks.get(b), operands), launch,
-           roles);
+  Captures captures = isolate(b, worker, launch.data);
+  captures.annotate(
+      kernel::ParallelOp::create(b, name, tasks.get(b), captures.operands),
+      launch.schedule);
 }
 
 void CPUDistribution::emitForEach(KernelBuilder &b, const Index &count,

@@ -234,13 +234,8 @@ void CPUWorker::reduceColumns(const Tiling &tiling, Sink sink) {
            [&](Index column) { storeState(empty, column); });
   walkColumns(tiling, tile, [&](ArrayRef<Position> rows, Index column) {
     // A tile crosses its rows, a pattern that hardware prefetchers miss.
-    for (Position ahead : rows) {
-      if (tiling.runAxes.empty() || std::ssize(rows) < tile)
-        break;
-      Index &row = ahead.coordinates[tiling.runAxes.back()];
-      row = row + tile;
-      tiles.prefetch(fusion.getReducedInputs(), ahead);
-    }
+    if (!tiling.runAxes.empty() && std::ssize(rows) == tile)
+      tiles.prefetch(rows, tiling.runAxes.back(), tile);
     Bindings bindings;
     Moments moments = tiles.reduce(rows, bindings);
     storeState(
@@ -319,13 +314,8 @@ void CPUWorker::apply(const Tiling &tiling, bool prefetchNext) {
         });
 
   walkRows(tiling, tile, {}, [&](ArrayRef<Position> rows, ValueRange) {
-    for (Position next : rows) {
-      if (!prefetchNext || tiling.panelAxes.empty())
-        break;
-      Index &statistic = next.coordinates[tiling.panelAxes.back()];
-      statistic = statistic + 1;
-      tiles.prefetch(fusion.getReducedInputs(), next);
-    }
+    if (prefetchNext && !tiling.panelAxes.empty())
+      tiles.prefetch(rows, tiling.panelAxes.back(), 1);
     tiles.store(fusion.dataOutputs, rows, invariants);
     return Values();
   });

@@ -31,8 +31,8 @@ Value stackRows(KernelBuilder &b, ArrayRef<Value> rows) {
   return matrix;
 }
 
-Value getRow(KernelBuilder &b, Value matrix, int64_t row) {
-  return b.createOrFold<vector::ExtractOp>(matrix, row);
+Value extract(KernelBuilder &b, Value vector, int64_t index) {
+  return b.createOrFold<vector::ExtractOp>(vector, index);
 }
 
 static bool isWhole(const Lanes &lanes) {

@@ -33,9 +33,10 @@ Value buildMask(KernelBuilder &b, const Lanes &lanes);
 Value broadcast(KernelBuilder &b, Value value, Type type);
 Value buildZero(KernelBuilder &b, Type type);
 
-/// Joins vectors of one type as the rows of a matrix, and the reverse.
+/// Joins vectors of one type as the rows of a matrix.
 Value stackRows(KernelBuilder &b, ArrayRef<Value> rows);
-Value getRow(KernelBuilder &b, Value matrix, int64_t row);
+/// A row of a matrix, or a lane of a vector.
+Value extract(KernelBuilder &b, Value vector, int64_t index);
 
 } // namespace mlir::norm::codegen
 

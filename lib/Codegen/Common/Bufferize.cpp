@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "norm/Codegen/Passes.h"
@@ -32,6 +33,23 @@ static void addDestinations(AllReduceOp op) {
   op.erase();
 }
 
+/// One-Shot Bufferize needs each iteration to leave its result where it found
+/// it.
+static void yieldInPlace(scf::ForOp loop) {
+  OpBuilder b(loop.getBody()->getTerminator());
+  for (auto [yielded, carried] :
+       llvm::zip(loop.getBody()->getTerminator()->getOpOperands(),
+                 loop.getRegionIterArgs())) {
+    Value destination = yielded.get();
+    while (auto op = destination.getDefiningOp<DestinationStyleOpInterface>())
+      destination = op.getTiedOpOperand(cast<OpResult>(destination))->get();
+    if (isa<TensorType>(carried.getType()) && destination != carried)
+      yielded.set(bufferization::MaterializeInDestinationOp::create(
+                      b, loop.getLoc(), yielded.get(), carried)
+                      .getResult());
+  }
+}
+
 static LogicalResult checkSignature(func::FuncOp function) {
   if (function.isExternal())
     return function.emitOpError("has no body, so it cannot be compiled");
@@ -52,6 +70,21 @@ static LogicalResult checkSignature(func::FuncOp function) {
       return function.emitOpError("returns ")
              << type << "; use ranked tensors of integers or floats";
   return success();
+}
+
+/// Names what later passes would only stumble over.
+static WalkResult checkSupported(Operation *op) {
+  if (isa_and_present<linalg::LinalgDialect>(op->getDialect()) &&
+      !isa<linalg::LinalgOp, linalg::IndexOp, linalg::YieldOp>(op))
+    return op->emitOpError(
+        "is not supported; decompose it into linalg.generic first");
+  for (Type type : op->getResultTypes())
+    if (auto element = dyn_cast<FloatType>(getElementTypeOrSelf(type));
+        element &&
+        !isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element))
+      return op->emitOpError("computes in ")
+             << element << "; use f16, bf16, f32 or f64";
+  return WalkResult::advance();
 }
 
 /// Copies the results that are not fresh, such as arguments and constants.
@@ -81,6 +114,9 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
       if (op.getCommunicator())
         addDestinations(op);
     });
+    if (module.walk(checkSupported).wasInterrupted())
+      return signalPassFailure();
+    module.walk(yieldInPlace);
     for (auto function : module.getOps<func::FuncOp>()) {
       if (failed(checkSignature(function)))
         return signalPassFailure();

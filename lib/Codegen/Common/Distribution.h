@@ -64,12 +64,6 @@ protected:
                              int64_t vector);
   /// A name for a kernel launched at `b` that is valid in PTX.
   std::string getKernelName(KernelBuilder &b, StringRef stage);
-  /// Turns what `kernel` uses from outside into further arguments, and returns
-  /// the operands for them, built at `b`.
-  static Values isolate(KernelBuilder &b, FunctionOpInterface kernel,
-                        const Launch &launch, std::string &roles);
-  static void describe(Operation *launchOp, const Launch &launch,
-                       StringRef roles);
 
   ModuleOp module;
 

@@ -1,6 +1,6 @@
 //===- Fuse.cpp - Choosing the ops that share a kernel --------------------===//
 
-#include "Common/Cluster.h"
+#include "Common/FusionBuilder.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -55,38 +55,40 @@ static bool allUsers(Value value, function_ref<bool(Operation *)> predicate) {
 
 /// Chooses what the fusion stores: the members' results that others use, and
 /// producers' results where that spares them a launch.
-static SmallVector<Cluster::Element> chooseOutputs(const Cluster &cluster,
-                                                   const Followers &followers) {
-  Operation *last = cluster.getMembers().back();
-  DenseSet<Operation *> replaced(llvm::from_range, cluster.getMembers());
+static SmallVector<FusionBuilder::Element>
+chooseOutputs(const FusionBuilder &builder, const Followers &followers) {
+  Operation *last = builder.getMembers().back();
+  DenseSet<Operation *> replaced(llvm::from_range, builder.getMembers());
   auto isReplaced = [&](Operation *op) { return replaced.contains(op); };
-  SmallVector<Cluster::Element> outputs;
-  for (const Cluster::Element &element : cluster.getComputed())
-    if (cluster.isMember(element.tensor.getDefiningOp()) &&
+  SmallVector<FusionBuilder::Element> outputs;
+  for (const FusionBuilder::Element &element : builder.getComputed())
+    if (builder.isMember(element.tensor.getDefiningOp()) &&
         !allUsers(element.tensor, isReplaced))
       outputs.push_back(element);
 
   // A fusion that only reduces leaves a large producer to be recomputed by its
   // next consumer, which moves less data than storing it would.
-  bool storesData = llvm::any_of(
-      outputs, [&](const Cluster::Element &e) { return cluster.isFull(e); });
+  bool storesData = llvm::any_of(outputs, [&](const FusionBuilder::Element &e) {
+    return builder.isFull(e);
+  });
   auto canWait = [&](Operation *user) {
     user = last->getBlock()->findAncestorOpInBlock(*user);
     return isReplaced(user) || followers.contains(user) ||
            last->isBeforeInBlock(user);
   };
-  for (const Cluster::Element &element : llvm::reverse(cluster.getComputed())) {
+  for (const FusionBuilder::Element &element :
+       llvm::reverse(builder.getComputed())) {
     Operation *op = element.tensor.getDefiningOp();
-    auto isSame = [&](const Cluster::Element &other) {
+    auto isSame = [&](const FusionBuilder::Element &other) {
       return other.tensor.getDefiningOp() == op;
     };
     if (isReplaced(op) || op->getBlock() != last->getBlock() ||
-        cluster.isInput(element.tensor) ||
-        llvm::count_if(cluster.getComputed(), isSame) != 1)
+        builder.isInput(element.tensor) ||
+        llvm::count_if(builder.getComputed(), isSame) != 1)
       continue;
     if (allUsers(element.tensor, isReplaced)) {
       replaced.insert(op);
-    } else if ((storesData || !cluster.isFull(element)) &&
+    } else if ((storesData || !builder.isFull(element)) &&
                allUsers(element.tensor, canWait)) {
       outputs.push_back(element);
       replaced.insert(op);
@@ -101,9 +103,9 @@ static void eraseDeadOps(Block &block) {
       op.erase();
 }
 
-/// Grows `cluster` from its seed to the end of the block, and replaces it.
-static void fuse(Cluster cluster) {
-  Operation *seed = cluster.getMembers().front();
+/// Grows `builder` from its seed to the end of the block, and replaces it.
+static void fuse(FusionBuilder builder) {
+  Operation *seed = builder.getMembers().front();
   Block &block = *seed->getBlock();
   Followers followers;
   followers.add(seed);
@@ -112,16 +114,17 @@ static void fuse(Cluster cluster) {
   };
   for (Operation *op = seed->getNextNode(); op; op = op->getNextNode()) {
     auto generic = dyn_cast<linalg::GenericOp>(op);
-    if (generic && cluster.absorb(generic, isAvailable))
+    if (generic && builder.absorb(generic, isAvailable))
       followers.add(op);
     else
       followers.visit(op);
   }
 
-  SmallVector<Cluster::Element> outputs = chooseOutputs(cluster, followers);
+  SmallVector<FusionBuilder::Element> outputs =
+      chooseOutputs(builder, followers);
   OpBuilder b(seed->getContext());
-  b.setInsertionPointAfter(cluster.getMembers().back());
-  Operation *fusion = cluster.createFusion(b, outputs);
+  b.setInsertionPointAfter(builder.getMembers().back());
+  Operation *fusion = builder.createFusion(b, outputs);
   for (auto [output, result] : llvm::zip(outputs, fusion->getResults()))
     output.tensor.replaceAllUsesWith(result);
 
@@ -143,7 +146,7 @@ static void fuseBlock(Block &block) {
         block.getOps<MomentsOp>(), [](MomentsOp op) { return !op.getMask(); });
     if (moments.empty())
       break;
-    fuse(Cluster(*moments.begin()));
+    fuse(FusionBuilder(*moments.begin()));
   }
   // The op with the most axes has room for the others.
   auto countAxes = [](linalg::GenericOp op) {
@@ -156,7 +159,7 @@ static void fuseBlock(Block &block) {
         seed = op;
     if (!seed)
       break;
-    fuse(Cluster(seed));
+    fuse(FusionBuilder(seed));
   }
 }
 

@@ -83,6 +83,20 @@ Index Fusion::getVolume(int64_t begin, int64_t end) const {
   return product(ArrayRef(sizes).slice(begin, end - begin));
 }
 
+int64_t Fusion::getSpan() const {
+  int64_t keptEnd = getKeptEnd();
+  return keptEnd ? getVolume(keptEnd, getRank()).getConstant().value_or(0) : 0;
+}
+
+bool Fusion::hasRuns() const {
+  return reduced.any() && reduced.find_first() < getKeptEnd();
+}
+
+int64_t Fusion::countData(ArrayRef<Operand> operands) const {
+  return llvm::count_if(operands,
+                        [&](const Operand &each) { return isData(each); });
+}
+
 SmallVector<Operand> Fusion::getData() const {
   SmallVector<Operand> data = llvm::filter_to_vector(
       inputs, [&](const Operand &input) { return isData(input); });

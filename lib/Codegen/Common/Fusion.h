@@ -47,9 +47,15 @@ public:
   SmallVector<Index> getSizes(ArrayRef<int64_t> axes) const;
   /// The number of points in the axes from `begin` up to `end`.
   Index getVolume(int64_t begin, int64_t end) const;
+  /// The points after the last kept axis, which share a statistic and are
+  /// contiguous; 0 if that is not a static number, or no axis is kept.
+  int64_t getSpan() const;
+  /// Whether a statistic has several such spans.
+  bool hasRuns() const;
   bool isData(const Operand &operand) const {
     return std::ssize(operand.axes) == getRank();
   }
+  int64_t countData(ArrayRef<Operand> operands) const;
   /// The data-sized inputs and outputs.
   SmallVector<Operand> getData() const;
   const Operand *findInput(Value scalar) const;

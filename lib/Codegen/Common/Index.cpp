@@ -6,6 +6,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
 
 namespace mlir::norm::codegen {
 
@@ -171,6 +172,18 @@ SmallVector<Index> getSizes(KernelBuilder &b, Value memref) {
       [&](int64_t axis) {
         return Index(b, b.createOrFold<memref::DimOp>(memref, axis));
       });
+}
+
+Index getAddress(KernelBuilder &b, Value memref) {
+  return {b, memref::ExtractAlignedPointerAsIndexOp::create(b, memref)};
+}
+
+void require(KernelBuilder &b, const Predicate &holds, const Twine &message,
+             ArrayRef<Index> values) {
+  if (!holds.is(true))
+    kernel::CheckOp::create(
+        b, holds.get(b), message.str(),
+        llvm::map_to_vector(values, [&](const Index &i) { return i.get(b); }));
 }
 
 Values buildFor(KernelBuilder &b, const Index &begin, const Index &end,

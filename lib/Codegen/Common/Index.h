@@ -74,6 +74,12 @@ SmallVector<Index> delinearize(Index linear, ArrayRef<Index> sizes);
 /// The sizes of a memref.
 SmallVector<Index> getSizes(KernelBuilder &b, Value memref);
 
+Index getAddress(KernelBuilder &b, Value memref);
+
+/// Fails the call unless `holds`. `{0}`, `{1}` and so on stand for `values`.
+void require(KernelBuilder &b, const Predicate &holds, const Twine &message,
+             ArrayRef<Index> values = {});
+
 using Values = SmallVector<Value>;
 
 /// An `scf.for`, unless it is known to run at most once.

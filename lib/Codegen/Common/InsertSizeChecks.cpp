@@ -31,6 +31,10 @@ public:
   void check(tensor::CastOp cast);
   void check(tensor::ExpandShapeOp expand);
   void check(tensor::EmptyOp empty);
+  void check(tensor::ConcatOp concat);
+  void check(tensor::InsertSliceOp insert);
+  void check(tensor::ReshapeOp reshape);
+  void check(scf::ForOp loop);
 
 private:
   Index get(OpFoldResult size) {
@@ -41,17 +45,41 @@ private:
   }
   void require(const Predicate &holds, const Twine &problem,
                ArrayRef<Index> values) {
-    if (!holds.is(true))
-      kernel::CheckOp::create(b, holds.get(b), describe(op, problem),
-                              llvm::map_to_vector(values, [&](const Index &i) {
-                                return i.get(b);
-                              }));
+    codegen::require(b, holds, describe(op, problem), values);
+  }
+  Index getVolume(Value tensor) {
+    return product(
+        llvm::map_to_vector(tensor::getMixedSizes(b, b.getLoc(), tensor),
+                            [&](OpFoldResult size) { return get(size); }));
+  }
+  void requireSize(const Twine &what, int64_t dim, const Index &size,
+                   const Index &expected) {
+    require(equal(size, expected),
+            what + " has {0} elements on axis " + Twine(dim) +
+                ", but must have {1}",
+            {size, expected});
   }
 
   Operation *op;
   KernelBuilder b;
 };
 } // namespace
+
+/// The least or the greatest value of `index`, in terms of each loop's last.
+static AffineExpr getBound(AffineExpr index, bool greatest) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(index);
+  if (!binary)
+    return greatest || isa<AffineConstantExpr>(index) ? index : index * 0;
+  AffineExpr lhs = binary.getLHS(), rhs = binary.getRHS();
+  if (binary.getKind() == AffineExprKind::Add)
+    return getBound(lhs, greatest) + getBound(rhs, greatest);
+  if (binary.getKind() == AffineExprKind::Mod)
+    return greatest ? rhs - 1 : rhs * 0;
+  auto factor = dyn_cast<AffineConstantExpr>(rhs);
+  bool reverses = factor && factor.getValue() < 0;
+  return getAffineBinaryOpExpr(binary.getKind(),
+                               getBound(lhs, greatest != reverses), rhs);
+}
 
 void Checker::check(linalg::LinalgOp linalgOp) {
   if (!linalgOp.hasDynamicShape())
@@ -83,7 +111,7 @@ void Checker::check(linalg::LinalgOp linalgOp) {
     }
   }
 
-  // An index such as a convolution's must be in bounds at the last iteration.
+  // An index such as a convolution's must be in bounds at both ends.
   Index fewest = 1;
   SmallVector<OpFoldResult> last;
   for (const std::optional<Extent> &loop : loops) {
@@ -92,15 +120,16 @@ void Checker::check(linalg::LinalgOp linalgOp) {
     last.push_back((size - 1).get(b));
   }
   for (auto &[expr, extent] : windows) {
-    Index needed =
-        (get(affine::makeComposedFoldedAffineApply(
-             b, b.getLoc(), AffineMap::get(last.size(), 0, expr), last)) +
-         1) *
-        fewest;
-    require(needed <= extent.size,
+    auto evaluate = [&](bool greatest) {
+      return get(affine::makeComposedFoldedAffineApply(
+          b, b.getLoc(),
+          AffineMap::get(last.size(), 0, getBound(expr, greatest)), last));
+    };
+    Index least = evaluate(false), greatest = evaluate(true);
+    require((0 <= least * fewest) & ((greatest + 1) * fewest <= extent.size),
             "operand " + Twine(extent.operand) + " has {0} elements on axis " +
-                Twine(extent.dim) + ", but needs {1}",
-            {extent.size, needed});
+                Twine(extent.dim) + ", but is indexed from {1} to {2}",
+            {extent.size, least, greatest});
   }
 }
 
@@ -108,15 +137,10 @@ void Checker::check(tensor::CastOp cast) {
   auto type = dyn_cast<RankedTensorType>(cast.getType());
   if (!type || !cast.getSource().getType().hasRank())
     return;
-  for (int64_t dim : llvm::seq(type.getRank())) {
-    if (type.isDynamicDim(dim))
-      continue;
-    Index size = getSize(cast.getSource(), dim);
-    require(equal(size, type.getDimSize(dim)),
-            "operand has {0} elements on axis " + Twine(dim) +
-                ", but the result has {1}",
-            {size, type.getDimSize(dim)});
-  }
+  for (int64_t dim : llvm::seq(type.getRank()))
+    if (!type.isDynamicDim(dim))
+      requireSize("operand", dim, getSize(cast.getSource(), dim),
+                  type.getDimSize(dim));
 }
 
 void Checker::check(tensor::ExpandShapeOp expand) {
@@ -136,6 +160,83 @@ void Checker::check(tensor::EmptyOp empty) {
   for (Value size : empty.getDynamicSizes())
     if (!size.getDefiningOp<tensor::DimOp>())
       require(0 <= get(size), "has the negative size {0}", get(size));
+}
+
+void Checker::check(tensor::ConcatOp concat) {
+  RankedTensorType type = concat.getResultType();
+  for (int64_t dim : llvm::seq(type.getRank())) {
+    SmallVector<Index> sizes = llvm::map_to_vector(
+        concat.getInputs(), [&](Value input) { return getSize(input, dim); });
+    Index result = sizes.front();
+    for (size_t i = 1; i < sizes.size(); ++i) {
+      if (std::cmp_equal(dim, concat.getDim()))
+        result = result + sizes[i];
+      else
+        requireSize("operand " + Twine(i), dim, sizes[i], result);
+    }
+    if (!type.isDynamicDim(dim))
+      requireSize("result", dim, result, type.getDimSize(dim));
+  }
+}
+
+void Checker::check(tensor::InsertSliceOp insert) {
+  llvm::SmallBitVector dropped = insert.getDroppedDims();
+  int64_t sourceDim = 0;
+  for (auto [dim, range] :
+       llvm::enumerate(insert.getOrCreateRanges(b, b.getLoc()))) {
+    Index size = get(range.size), first = get(range.offset);
+    if (!dropped.test(dim)) {
+      requireSize("source", sourceDim, getSize(insert.getSource(), sourceDim),
+                  size);
+      ++sourceDim;
+    }
+    Index last = first + (size - 1) * get(range.stride), any = min(size, 1);
+    Index limit = getSize(insert.getDest(), static_cast<int64_t>(dim));
+    require((0 <= min(first, last) * any) &
+                ((max(first, last) + 1) * any <= limit),
+            "destination has {0} elements on axis " + Twine(dim) +
+                ", but is indexed from {1} to {2}",
+            {limit, first, last});
+  }
+}
+
+void Checker::check(tensor::ReshapeOp reshape) {
+  if (!isa<RankedTensorType>(reshape.getSource().getType()) ||
+      !reshape.getResultType().hasRank())
+    return;
+  Index source = getVolume(reshape.getSource());
+  b.setInsertionPointAfter(op);
+  Index result = getVolume(reshape);
+  require(equal(source, result),
+          "source has {0} elements, but the result has {1}", {source, result});
+}
+
+void Checker::check(scf::ForOp loop) {
+  b.setInsertionPoint(loop.getBody()->getTerminator());
+  for (auto [next, carried] :
+       llvm::zip(loop.getYieldedValues(), loop.getRegionIterArgs()))
+    if (auto type = dyn_cast<RankedTensorType>(carried.getType()))
+      for (int64_t dim : llvm::seq(type.getRank()))
+        requireSize("yields a tensor that", dim, getSize(next, dim),
+                    getSize(carried, dim));
+}
+
+/// A check that always fails is an error now. Canonicalization would otherwise
+/// turn the sizes into types, and the op's verifier would complain in its own
+/// terms.
+static LogicalResult reportIfFalse(kernel::CheckOp check) {
+  std::optional<SmallVector<int64_t>> values =
+      getConstantIntValues(getAsOpFoldResult(check.getValues()));
+  if (!values || !isZeroInteger(check.getHolds()) ||
+      !isa<FunctionOpInterface>(check->getParentOp()))
+    return success();
+  std::string message = check.getMessage().str();
+  for (auto [index, value] : llvm::enumerate(*values)) {
+    SmallVector<StringRef> pieces;
+    StringRef(message).split(pieces, "{" + std::to_string(index) + "}");
+    message = llvm::join(pieces, std::to_string(value));
+  }
+  return emitError(check.getLoc(), message);
 }
 
 namespace {
@@ -163,13 +264,22 @@ struct InsertSizeChecksPass
                                       check.message, check.values);
           })
           .Case<linalg::LinalgOp, tensor::CastOp, tensor::ExpandShapeOp,
-                tensor::EmptyOp>([&](auto typed) { Checker(op).check(typed); })
+                tensor::EmptyOp, tensor::ConcatOp, tensor::InsertSliceOp,
+                tensor::ReshapeOp, scf::ForOp>(
+              [&](auto typed) { Checker(op).check(typed); })
           .Case<tensor::ExtractOp, tensor::ExtractSliceOp, tensor::InsertOp>(
               [&](auto) {
                 cast<RuntimeVerifiableOpInterface>(op)
                     .generateRuntimeVerification(b, op->getLoc(), describe);
               });
     });
+
+    if (getOperation()
+            ->walk([](kernel::CheckOp check) -> WalkResult {
+              return reportIfFalse(check);
+            })
+            .wasInterrupted())
+      return signalPassFailure();
 
     // `cf.assert` would abort the caller's process.
     walkHostCode([](Operation *op) {

@@ -139,6 +139,7 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
     populateMathF32ExpansionPatterns(patterns, isApproximated);
     populateMathPolynomialApproximationPatterns(patterns, isApproximated);
     math::populateExpansionPatterns(patterns, {"clampf", "exp2", "fpowi"});
+    populateMathAlgebraicSimplificationPatterns(patterns);
     patterns.add(truncateThroughF32);
     patterns.add(expandExpF64);
     if (!gpu)
@@ -151,10 +152,8 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
     getOperation()->walk([&](Operation *op) {
       if (!isa<math::MathDialect>(op->getDialect()) || isNativeOnGPU(op))
         return WalkResult::advance();
-      op->emitOpError("on ")
-          << getElementTypeOrSelf(op->getOperand(0))
-          << " has no GPU lowering; use the cpu target, or exp, or on narrower "
-             "types log, tanh or erf";
+      op->emitOpError("on ") << getElementTypeOrSelf(op->getOperand(0))
+                             << " has no GPU lowering; use the cpu target";
       signalPassFailure();
       return WalkResult::interrupt();
     });

@@ -29,7 +29,7 @@ static Value sumLanes(KernelBuilder &b, Value vector) {
     vector =
         arith::AddFOp::create(b, lower, getHalf(b, vector, /*upper=*/true));
   }
-  return getRow(b, vector, 0);
+  return extract(b, vector, 0);
 }
 
 /// Lanes of equal counts are like the rows of a tile: two passes about the
@@ -42,7 +42,7 @@ static Moments mergeEqualLanes(KernelBuilder &b, const Moments &moments) {
         arith::ConstantOp::create(b, b.getFloatAttr(scalar.getType(), factor)));
   };
   auto lanes = static_cast<double>(type.getNumElements());
-  Value first = getRow(b, moments.mean, 0);
+  Value first = extract(b, moments.mean, 0);
   Value delta =
       arith::SubFOp::create(b, moments.mean, broadcast(b, first, type));
   Value shift = scale(sumLanes(b, delta), 1 / lanes);

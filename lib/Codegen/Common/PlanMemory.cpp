@@ -2,13 +2,12 @@
 
 #include "Common/Index.h"
 #include "Common/Memory.h"
+#include "Common/Query.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/IR/IRMapping.h"
 #include "norm/Codegen/Passes.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
 
@@ -20,12 +19,21 @@ namespace mlir::norm::codegen {
 /// As NormContext::workspace is.
 static constexpr int64_t kAlignment = 64;
 
+/// Upstream cannot see that a divisor which Index has raised to 1 is safe.
+static bool canRunAlways(Operation *op) {
+  if (isa<arith::DivUIOp, arith::RemUIOp>(op))
+    if (auto raised = op->getOperand(1).getDefiningOp<arith::MaxSIOp>();
+        raised && isOneInteger(raised.getRhs()))
+      return true;
+  return op->getNumRegions() == 0 && isPure(op);
+}
+
 /// Moves the computation of `value` in front of `outer`, which may enclose it.
 static LogicalResult hoist(Value value, Operation *outer) {
   if (!outer->isAncestor(value.getParentBlock()->getParentOp()))
     return success();
   Operation *op = value.getDefiningOp();
-  if (!op || op->getNumRegions() > 0 || !isMemoryEffectFree(op))
+  if (!op || !canRunAlways(op))
     return failure();
   for (Value operand : op->getOperands())
     if (failed(hoist(operand, outer)))
@@ -66,16 +74,28 @@ static void passResultsIn(func::FuncOp function) {
   }
 }
 
-/// Gives each remaining allocation a place of its own in a new argument, and
-/// returns that argument's size.
-static FailureOr<Value> passWorkspaceIn(func::FuncOp function) {
-  Block &entry = function.front();
-  KernelBuilder b(entry.getTerminator());
-  Value workspace = entry.addArgument(
-      MemRefType::get(ShapedType::kDynamic, b.getI8Type()), function.getLoc());
-  Index end = 0;
-  WalkResult result = function.walk([&](memref::AllocOp alloc) -> WalkResult {
-    Operation *outer = entry.findAncestorOpInBlock(*alloc);
+/// Puts the allocations of `block` in the workspace from `begin` on, and
+/// returns how far they reach. Those inside an op are free again after it.
+static FailureOr<Index> place(KernelBuilder &b, Block &block, Value workspace,
+                              Index begin) {
+  Index peak = begin;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    Operation *outer = workspace.getParentBlock()->findAncestorOpInBlock(op);
+    bool escapes = llvm::any_of(op.getResultTypes(), llvm::IsaPred<MemRefType>);
+    for (Region &region : op.getRegions()) {
+      for (Block &inner : region) {
+        FailureOr<Index> reach = place(b, inner, workspace, begin);
+        if (failed(reach))
+          return failure();
+        b.setInsertionPoint(outer);
+        peak = max(peak, *reach);
+        if (escapes)
+          begin = *reach;
+      }
+    }
+    auto alloc = dyn_cast<memref::AllocOp>(op);
+    if (!alloc)
+      continue;
     for (Value size : alloc.getDynamicSizes())
       if (failed(hoist(size, outer)))
         return emitError(alloc.getLoc(),
@@ -84,68 +104,66 @@ static FailureOr<Value> passWorkspaceIn(func::FuncOp function) {
     b.setInsertionPoint(outer);
     b.setLoc(alloc.getLoc());
     alloc.replaceAllUsesWith(memref::ViewOp::create(b, alloc.getType(),
-                                                    workspace, end.get(b),
+                                                    workspace, begin.get(b),
                                                     alloc.getDynamicSizes())
                                  .getResult());
     auto elementBytes = static_cast<int64_t>(llvm::PowerOf2Ceil(
         DataLayout().getTypeSize(alloc.getType().getElementType())));
-    end = end + roundUp(product(getSizes(b, alloc)) * elementBytes, kAlignment);
+    begin =
+        begin + roundUp(product(getSizes(b, alloc)) * elementBytes, kAlignment);
+    peak = max(peak, begin);
     alloc.erase();
-    return WalkResult::advance();
-  });
-  if (result.wasInterrupted())
+  }
+  return peak;
+}
+
+/// Replaces the remaining allocations by views of a new argument, and returns
+/// that argument's size.
+static FailureOr<Value> passWorkspaceIn(func::FuncOp function) {
+  Block &entry = function.front();
+  KernelBuilder b(entry.getTerminator());
+  Value workspace = entry.addArgument(
+      MemRefType::get(ShapedType::kDynamic, b.getI8Type()), function.getLoc());
+  FailureOr<Index> bytes = place(b, entry, workspace, 0);
+  if (failed(bytes))
     return failure();
   b.setInsertionPoint(entry.getTerminator());
-  return end.get(b);
+  return bytes->get(b);
 }
 
-static LogicalResult resolveDim(memref::DimOp op, PatternRewriter &rewriter) {
-  auto view = op.getSource().getDefiningOp<memref::ReinterpretCastOp>();
-  std::optional<int64_t> dim = op.getConstantIndex();
-  if (!view || !dim)
-    return failure();
-  rewriter.replaceOp(
-      op, getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
-                                          view.getMixedSizes()[*dim]));
-  return success();
-}
+/// Makes `function` check its arguments and results before it writes anything.
+static void checkCall(func::FuncOp function, func::FuncOp query,
+                      ArrayRef<int64_t> overwrites) {
+  KernelBuilder b(&function.front().front());
+  b.setLoc(function.getLoc());
+  IRMapping mapping;
+  mapping.map(query.getArguments(), function.getArguments());
+  for (Operation &op : query.front().without_terminator())
+    b.clone(op, mapping);
 
-/// Strips `query` down to its checks and the sizes that it returns.
-static LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
-  query.walk([](Operation *op) {
-    if (op->getNumResults() == 0 && op->getNumRegions() == 0 &&
-        !op->hasTrait<OpTrait::IsTerminator>() && !isa<kernel::CheckOp>(op))
-      op->erase();
-  });
-  // The buffers do not exist yet, so take them to be aligned.
-  query.walk([](memref::ExtractAlignedPointerAsIndexOp address) {
-    KernelBuilder b(address);
-    address.replaceAllUsesWith(Index(0).get(b));
-  });
-  MLIRContext *context = query.getContext();
-  RewritePatternSet patterns(context);
-  memref::populateExpandStridedMetadataPatterns(patterns);
-  patterns.add(resolveDim);
-  for (RegisteredOperationName name : context->getRegisteredOperations())
-    name.getCanonicalizationPatterns(patterns, context);
-  if (failed(applyPatternsGreedily(query, std::move(patterns))))
-    return failure();
-
-  WalkResult result = query.walk([](Operation *op) -> WalkResult {
-    if (!hasEffect<MemoryEffects::Read>(op))
-      return WalkResult::advance();
-    return emitError(op->getLoc(), "a size or a check depends on this element, "
-                                   "but must follow from the arguments' sizes");
-  });
-  BitVector added(query.getNumArguments());
-  added.set(arguments, added.size());
-  if (result.wasInterrupted())
-    return failure();
-  for (unsigned index : added.set_bits())
-    if (!query.getArgument(index).use_empty())
-      return query.emitError("cannot work out the sizes of this function's "
-                             "tensors from those of its arguments");
-  return query.eraseArguments(added);
+  auto results =
+      function.getArguments().drop_front(query.getNumArguments()).drop_back();
+  auto next = query.front().getTerminator()->operand_begin();
+  for (auto [index, result] : llvm::enumerate(results)) {
+    for (auto [axis, size] : llvm::enumerate(getSizes(b, result))) {
+      Index needed(b, mapping.lookup(*next++));
+      require(b, equal(size, needed),
+              "result " + Twine(index) + " has {0} elements on axis " +
+                  Twine(axis) + ", but must have {1}",
+              {size, needed});
+    }
+  }
+  for (; !overwrites.empty(); overwrites = overwrites.drop_front(2)) {
+    Value result = results[overwrites[0]];
+    Index distance = getAddress(b, result) -
+                     getAddress(b, function.getArgument(overwrites[1]));
+    // Empty tensors may all have one address.
+    require(b, select(equal(distance, 0), product(getSizes(b, result)), 0) <= 0,
+            "result " + Twine(overwrites[0]) +
+                " cannot share the buffer of argument " + Twine(overwrites[1]) +
+                ", which is still needed after the result is written; give it "
+                "a buffer of its own");
+  }
 }
 
 static LogicalResult plan(func::FuncOp function, SymbolTable &symbols) {
@@ -173,20 +191,28 @@ static LogicalResult plan(func::FuncOp function, SymbolTable &symbols) {
     function.setType(b.getFunctionType(function.front().getArgumentTypes(),
                                        values.getTypes()));
   };
+  auto *dialect = b.getContext()->getLoadedDialect<kernel::KernelDialect>();
+  DenseI64ArrayAttr overwrites =
+      dialect->getOverwritesAttrHelper().getAttr(function);
+  if (overwrites)
+    dialect->getOverwritesAttrHelper().removeAttr(function);
   function.removeArgAttrsAttr();
   function.removeResAttrsAttr();
   setReturned(sizes);
   func::FuncOp query = function.clone();
   setReturned({});
 
-  auto *dialect = b.getContext()->getLoadedDialect<kernel::KernelDialect>();
   dialect->getResultsAttrHelper().setAttr(function,
                                           b.getI64IntegerAttr(results));
   dialect->getQueryOfAttrHelper().setAttr(query,
                                           FlatSymbolRefAttr::get(function));
   query.setName((function.getName() + ".query").str());
   symbols.insert(query, std::next(function->getIterator()));
-  return keepOnlySizes(query, arguments);
+  if (failed(keepOnlySizes(query, arguments)))
+    return failure();
+  checkCall(function, query,
+            overwrites ? overwrites.asArrayRef() : ArrayRef<int64_t>());
+  return success();
 }
 
 namespace {

@@ -53,7 +53,7 @@ Value TileEmitter::load(const Operand &input, const Position &position) {
     Values lanes;
     for (int64_t lane : llvm::seq(position.lanes.width))
       lanes.push_back(
-          getRow(b, load(input, getLane(fusion, position, lane)), 0));
+          extract(b, load(input, getLane(fusion, position, lane)), 0));
     return vector::FromElementsOp::create(b, type, lanes);
   }
   Index offset = getOffset(fusion, input.axes, position);
@@ -63,7 +63,7 @@ Value TileEmitter::load(const Operand &input, const Position &position) {
                           data == Data::Aligned && fusion.isData(input)});
   Value one =
       codegen::load(b, input.buffer, {offset, {.valid = position.lanes.valid}});
-  return broadcast(b, getRow(b, one, 0), type);
+  return broadcast(b, extract(b, one, 0), type);
 }
 
 void TileEmitter::store(const Operand &output, const Position &position,
@@ -71,7 +71,7 @@ void TileEmitter::store(const Operand &output, const Position &position,
   Stride stride = getStride(output, position);
   if (stride == Stride::Other) {
     for (int64_t lane : llvm::seq(position.lanes.width))
-      store(output, getLane(fusion, position, lane), getRow(b, vector, lane));
+      store(output, getLane(fusion, position, lane), extract(b, vector, lane));
     return;
   }
   Access access{getOffset(fusion, output.axes, position), position.lanes};
@@ -82,13 +82,17 @@ void TileEmitter::store(const Operand &output, const Position &position,
   codegen::store(b, vector, output.buffer, access);
 }
 
-void TileEmitter::prefetch(ArrayRef<Operand> inputs, const Position &position) {
+void TileEmitter::prefetch(ArrayRef<Position> rows, int64_t axis,
+                           int64_t distance) {
   constexpr uint32_t kSecondLevelCache = 2;
-  for (const Operand &input : inputs)
-    if (fusion.isData(input) && getStride(input, position) == Stride::Unit)
-      memref::PrefetchOp::create(
-          b, input.buffer, getOffset(fusion, input.axes, position).get(b),
-          /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
+  for (Position ahead : rows) {
+    ahead.coordinates[axis] = ahead.coordinates[axis] + distance;
+    for (const Operand &input : fusion.getReducedInputs())
+      if (fusion.isData(input) && getStride(input, ahead) == Stride::Unit)
+        memref::PrefetchOp::create(
+            b, input.buffer, getOffset(fusion, input.axes, ahead).get(b),
+            /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -145,7 +149,7 @@ Moments TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
     // One value is its own mean, so here a mask can tell lanes apart. What is
     // not finite must spoil m2 too, as it does in a taller tile.
     const Lanes &lanes = rows.front().lanes;
-    Value row = getRow(b, matrix, 0), zero = buildZero(b, row.getType());
+    Value row = extract(b, matrix, 0), zero = buildZero(b, row.getType());
     Value mask = buildMask(b, lanes);
     Value mean = b.createOrFold<arith::SelectOp>(mask, row, zero);
     Value one = constant(1);
@@ -180,7 +184,7 @@ void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
   Values matrices = evaluate(getScalars(outputs), rows, bindings);
   for (auto [output, matrix] : llvm::zip(outputs, matrices))
     for (auto [index, row] : llvm::enumerate(rows))
-      store(output, row, getRow(b, matrix, static_cast<int64_t>(index)));
+      store(output, row, extract(b, matrix, static_cast<int64_t>(index)));
 }
 
 Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,
@@ -188,7 +192,7 @@ Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,
   Bindings bound;
   for (auto [value, matrix] :
        llvm::zip(values, evaluate(values, position, bindings)))
-    bound[value] = getRow(b, matrix, 0);
+    bound[value] = extract(b, matrix, 0);
   return bound;
 }
 

@@ -49,8 +49,9 @@ public:
                 Bindings bindings = Bindings());
   Bindings bind(const Moments &moments);
 
-  /// Asks for the data that `inputs` have at `position` to be cached.
-  void prefetch(ArrayRef<Operand> inputs, const Position &position);
+  /// Asks for the data that is reduced, `distance` past `rows` along `axis`, to
+  /// be cached.
+  void prefetch(ArrayRef<Position> rows, int64_t axis, int64_t distance);
 
   /// Stores every `workers`th element of the side outputs, from number
   /// `worker`.

@@ -82,8 +82,8 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
     return std::nullopt;
 
   int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
-  int64_t span = fusion.getVolume(keptEnd, rank).getConstant().value_or(0);
-  if (keptEnd == 0 || span == 0)
+  int64_t span = fusion.getSpan();
+  if (span == 0)
     return "the columns layout needs an axis that is not reduced, with static "
            "sizes after it";
   int64_t columns = schedule.strip * schedule.vector;
@@ -106,9 +106,7 @@ Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
   for (int64_t axis : llvm::seq(innerBegin))
     (fusion.reduced.test(axis) ? runAxes : panelAxes).push_back(axis);
   if (isColumns()) {
-    span = fusion.getVolume(innerBegin + 1, fusion.getRank())
-               .getConstant()
-               .value_or(1);
+    span = fusion.getSpan();
     strips = ceilDiv(innerSize, columns);
   } else {
     runRows = ceilDiv(innerSize, schedule.vector);

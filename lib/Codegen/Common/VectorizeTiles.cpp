@@ -7,13 +7,10 @@
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "norm/Codegen/Passes.h"
-#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
 
 namespace mlir::norm::codegen {
 
-#define GEN_PASS_DEF_LOWERTILEMOMENTSPASS
 #define GEN_PASS_DEF_VECTORIZETILESPASS
 #include "norm/Codegen/Passes.h.inc"
 
@@ -73,16 +70,21 @@ static LogicalResult sumRows(vector::MultiDimReductionOp op,
 }
 
 /// A row of a value that is given per row, such as a mask, is one element.
-static LogicalResult extractRowOfColumn(vector::ExtractOp op, PatternRewriter &rewriter) {
+static LogicalResult extractRowOfColumn(vector::ExtractOp op,
+                                        PatternRewriter &rewriter) {
   auto transpose = op.getSource().getDefiningOp<vector::TransposeOp>();
-  auto spread = transpose ? transpose.getVector().getDefiningOp<vector::BroadcastOp>() : nullptr;
+  auto spread = transpose
+                    ? transpose.getVector().getDefiningOp<vector::BroadcastOp>()
+                    : nullptr;
   auto column = spread ? dyn_cast<VectorType>(spread.getSourceType()) : nullptr;
   if (!column || op.getNumIndices() != 1 ||
       transpose.getPermutation() != ArrayRef<int64_t>{1, 0} ||
       column.getShape() != op.getSourceVectorType().getShape().take_front())
     return failure();
-  rewriter.replaceOpWithNewOp<vector::BroadcastOp>(op, op.getType(),
-      rewriter.createOrFold<vector::ExtractOp>(op.getLoc(), spread.getSource(), op.getMixedPosition()));
+  rewriter.replaceOpWithNewOp<vector::BroadcastOp>(
+      op, op.getType(),
+      rewriter.createOrFold<vector::ExtractOp>(op.getLoc(), spread.getSource(),
+                                               op.getMixedPosition()));
   return success();
 }
 
@@ -113,15 +115,6 @@ struct SplitRows : OpTraitRewritePattern<OpTrait::Elementwise> {
     }
     rewriter.replaceOp(op, matrix);
     return success();
-  }
-};
-
-struct LowerTileMomentsPass
-    : impl::LowerTileMomentsPassBase<LowerTileMomentsPass> {
-  void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    populateTileMomentsToLinalgPatterns(patterns);
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
   }
 };
 
@@ -160,8 +153,9 @@ struct VectorizeTilesPass : impl::VectorizeTilesPassBase<VectorizeTilesPass> {
     rows.add<SplitRows>(context);
     rows.add(extractRowOfColumn);
     vector::ExtractOp::getCanonicalizationPatterns(rows, context);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(rows),
-                                     GreedyRewriteConfig().setUseTopDownTraversal())))
+    if (failed(applyPatternsGreedily(
+            getOperation(), std::move(rows),
+            GreedyRewriteConfig().setUseTopDownTraversal())))
       signalPassFailure();
   }
 };

@@ -1,8 +1,8 @@
 //===- ChooseSchedules.cpp - Schedules for a GPU --------------------------===//
 //
 // A panel that fits on the chip is read once, in the narrowest scope that holds
-// it. Even with few panels that beats the split schedule: a multiprocessor
-// moves a full shared memory in about the time of two more launches.
+// it, however few the panels. The estimate behind that is that a multiprocessor
+// moves a full shared memory in about the time of split's two further launches.
 //
 //===----------------------------------------------------------------------===//
 
@@ -100,10 +100,10 @@ Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector)
   int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
   Index run = fusion.getVolume(keptEnd, rank);
   base = {.vector = getVectorDividing(run, maxVector), .indexBits = 32};
-  bool hasRuns = fusion.reduced.any() && fusion.reduced.find_first() < keptEnd;
+
   int64_t runBytes = run.getConstant().value_or(0) * narrowest;
-  if (run.is(1) ||
-      (hasRuns && (runBytes < kShortRunBytes || runBytes % kSectorBytes != 0)))
+  if (run.is(1) || (fusion.hasRuns() && (runBytes < kShortRunBytes ||
+                                         runBytes % kSectorBytes != 0)))
     base = getColumns(maxVector, 2 * kSectorBytes).value_or(base);
 }
 
@@ -111,8 +111,8 @@ Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector)
 std::optional<Schedule> Chooser::getColumns(int64_t maxVector,
                                             int64_t minBytes) const {
   int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
-  int64_t span = fusion.getVolume(keptEnd, rank).getConstant().value_or(0);
-  if (keptEnd == 0 || span == 0)
+  int64_t span = fusion.getSpan();
+  if (span == 0)
     return std::nullopt;
   Index width = fusion.getVolume(keptEnd - 1, rank);
   int64_t vector = getVectorDividing(width, maxVector);
@@ -150,8 +150,8 @@ int64_t Chooser::getRowThreads(const Schedule &schedule,
 /// other operands' tiles.
 int64_t Chooser::getLoopTile(const Schedule &schedule) const {
   Tiling tiling(fusion, schedule);
-  auto isData = [&](const Operand &input) { return fusion.isData(input); };
-  int64_t streams = std::max<int64_t>(llvm::count_if(fusion.inputs, isData), 1);
+
+  int64_t streams = std::max<int64_t>(fusion.countData(fusion.inputs), 1);
   bool wide = schedule.vector > 4;
   int64_t tile = std::max<int64_t>(kTile / streams / (wide ? 2 : 1), 2);
   if (wide && streams == 1 && ThreadMerge::get(tiling).lanes == 1)
@@ -176,9 +176,8 @@ void Chooser::packPanels(Schedule &schedule) const {
 
 bool Chooser::fitInRegisters(Schedule &schedule, int64_t threads,
                              int64_t tile) const {
-  auto isData = [&](const Operand &input) { return fusion.isData(input); };
-  tile /=
-      std::max<int64_t>(llvm::count_if(fusion.getReducedInputs(), isData), 1);
+
+  tile /= std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
   schedule.rowThreads = getRowThreads(schedule, threads);
   Index needed =
       max(ceilDiv(Tiling(fusion, schedule).rows, schedule.rowThreads), 1);
@@ -287,9 +286,14 @@ static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
   if (covered && wide.getVector() == 1)
     return list;
 
-  // For odd sizes and addresses. Dynamic panels may be tiny and very many.
-  if (!op.getDynamicSizes().empty() && wide.getVector() > 1 && !preferred)
-    addOnChip(scalar, ScheduleKind::Subgroup);
+  // For odd sizes and addresses. With dynamic sizes only tiny panels get a
+  // kernel of their own, since split would give each a block.
+  if (!op.getDynamicSizes().empty())
+    llvm::erase_if(kinds, [](ScheduleKind kind) {
+      return kind != ScheduleKind::Subgroup;
+    });
+  if (wide.getVector() > 1 && addOnChip(scalar, kinds))
+    return list;
   Schedule last = scalar.getChunked();
   if (!scalar.covers(last))
     last.indexBits = 64;

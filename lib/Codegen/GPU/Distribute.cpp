@@ -2,6 +2,7 @@
 
 #include "Common/Distribution.h"
 #include "Common/Memory.h"
+#include "Common/Outline.h"
 #include "GPU/Threads.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -136,17 +137,16 @@ void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
     body(block, {b, gpu::ThreadIdOp::create(b, gpu::Dimension::x)});
     gpu::ReturnOp::create(b);
   }
-  std::string roles;
-  Values operands = isolate(b, kernel, launch, roles);
+  Captures captures = isolate(b, kernel, launch.data);
   Value one = Index(1).get(b), sharedBytes;
   gpu::KernelDim3 blocks = {max(grid.blocks, 1).get(b), one, one};
   gpu::KernelDim3 threads = {Index(grid.threads).get(b), one, one};
   if (!grid.sharedBytes.is(0))
     sharedBytes = b.createOrFold<arith::IndexCastOp>(b.getI32Type(),
                                                      grid.sharedBytes.get(b));
-  describe(gpu::LaunchFuncOp::create(b, kernel, blocks, threads, sharedBytes,
-                                     operands),
-           launch, roles);
+  captures.annotate(gpu::LaunchFuncOp::create(b, kernel, blocks, threads,
+                                              sharedBytes, captures.operands),
+                    launch.schedule);
 }
 
 void GPUDistribution::emitForEach(KernelBuilder &b, const Index &count,

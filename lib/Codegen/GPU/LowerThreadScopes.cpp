@@ -39,7 +39,7 @@ static Moments shuffle(KernelBuilder &b, const Moments &moments,
         b, type,
         llvm::map_to_vector(llvm::seq(type.getNumElements()),
                             [&](int64_t lane) {
-                              return shuffleScalar(getRow(b, value, lane));
+                              return shuffleScalar(extract(b, value, lane));
                             }));
   });
 }
@@ -167,7 +167,7 @@ Moments WorkgroupMerge::fetch(const Moments &like) {
   Index firstLane = thread % grid.columns * grid.lanes;
   auto gather = [&](Value array, Type type) -> Value {
     auto get = [&](int64_t lane) {
-      return getRow(b, load(b, array, {(firstLane + lane) / grid.span}), 0);
+      return extract(b, load(b, array, {(firstLane + lane) / grid.span}), 0);
     };
     if (!isa<VectorType>(type))
       return get(0);

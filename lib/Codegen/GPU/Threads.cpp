@@ -74,7 +74,7 @@ Index GPUThread::getTiles() const {
   return ceilDiv(endRow - firstRow, schedule.tile * schedule.rowThreads);
 }
 
-Index GPUThread::getRow(const Index &tile, int64_t row) const {
+Index GPUThread::getRowNumber(const Index &tile, int64_t row) const {
   return firstRow + rowThread +
          (tile * schedule.tile + row) * schedule.rowThreads;
 }
@@ -86,7 +86,7 @@ SmallVector<Position> GPUThread::getTile(const Index &tile) const {
   bool even = !holdsInRegisters() && equal(tiling.rows % step, 0).is(true) &&
               (tiling.chunks.is(1) || schedule.taskRows % step == 0);
   return llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
-    Index row = getRow(tile, i);
+    Index row = getRowNumber(tile, i);
     Position position = tiling.getRow(start, row);
     bool inside =
         even || (tile.is(0) && tiling.chunks.is(1) &&
@@ -101,7 +101,8 @@ SmallVector<Position> GPUThread::getTile(const Index &tile) const {
 /// A thread reads back only what it wrote, so holding needs no barrier.
 Access GPUThread::getHeldAccess(const Index &tile, int64_t row,
                                 const Lanes &lanes) const {
-  return {(getRow(tile, row) * schedule.strip + columnThread) * schedule.vector,
+  return {(getRowNumber(tile, row) * schedule.strip + columnThread) *
+              schedule.vector,
           lanes, /*aligned=*/true};
 }
 
@@ -119,7 +120,7 @@ Moments GPUThread::reduceTile(const Index &tile) {
       registers[held.scalar] = matrix;
     if (Value array = shared.lookup(held.scalar))
       for (int64_t i : llvm::seq(schedule.tile))
-        store(b, codegen::getRow(b, matrix, i), array,
+        store(b, extract(b, matrix, i), array,
               getHeldAccess(tile, i, rows[i].lanes));
   }
   return ThreadMerge::get(tiling).lanes == 1 ? mergeLanes(b, moments) : moments;
@@ -161,10 +162,10 @@ static Value selectLane(KernelBuilder &b, Value vector, const Index &lane) {
   auto type = dyn_cast<VectorType>(vector.getType());
   if (!type || type.getNumElements() == 1)
     return vector;
-  Value selected = getRow(b, vector, 0);
+  Value selected = extract(b, vector, 0);
   for (int64_t i : llvm::seq<int64_t>(1, type.getNumElements()))
     selected = b.createOrFold<arith::SelectOp>(equal(lane, i).get(b),
-                                               getRow(b, vector, i), selected);
+                                               extract(b, vector, i), selected);
   return broadcast(b, selected, VectorType::get(1, type.getElementType()));
 }
 

@@ -34,7 +34,7 @@ public:
 private:
   bool holdsInRegisters() const;
   Index getTiles() const;
-  Index getRow(const Index &tile, int64_t row) const;
+  Index getRowNumber(const Index &tile, int64_t row) const;
   SmallVector<Position> getTile(const Index &tile) const;
   Access getHeldAccess(const Index &tile, int64_t row,
                        const Lanes &lanes) const;

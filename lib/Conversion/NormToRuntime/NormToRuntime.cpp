@@ -8,9 +8,9 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "norm-c/Runtime.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
+#include "norm/Runtime/ABI.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -29,7 +29,7 @@ static constexpr int64_t kDataWord = offsetof(NormValue, data) / kWord;
 static constexpr int64_t kShapeWord = offsetof(NormValue, shape) / kWord;
 
 /// "name (file:line:column)", or as much of that as `loc` has.
-static std::string describe(Location loc) {
+static std::string spellOut(Location loc) {
   std::string place;
   if (auto file = loc->findInstanceOf<FileLineColLoc>())
     place = llvm::formatv("{0}:{1}:{2}", file.getFilename().getValue(),
@@ -211,8 +211,8 @@ Value FunctionConversion::buildKernel(Operation *launch, StringRef module,
     Value root = argument;
     while (isa_and_present<ViewLikeOpInterface>(root.getDefiningOp()))
       root = root.getDefiningOp()->getOperand(0);
-    if (root == workspace && role != 's')
-      role = 'w';
+    if (root == workspace && NormRole{role} != NormRole::Scalar)
+      role = static_cast<char>(NormRole::Workspace);
   }
   Attribute attribute = dialect->getScheduleAttrHelper().getAttr(launch);
   std::string schedule;
@@ -265,12 +265,12 @@ void FunctionConversion::convert(kernel::ExchangeOp op) {
                           [&](Value each) { return b.lower(each); }));
   b.call("normRtAllReduceMoments",
          {context, b.lower(op.getCommunicator()),
-          b.buildString(describe(op.getLoc())), statistics,
+          b.buildString(spellOut(op.getLoc())), statistics,
           b.getI64(type.getElementTypeBitWidth()), buffers});
 }
 
 void FunctionConversion::convert(kernel::CheckOp op) {
-  b.require(op.getHolds(), describe(op.getLoc()) + ": " + op.getMessage().str(),
+  b.require(op.getHolds(), spellOut(op.getLoc()) + ": " + op.getMessage().str(),
             op.getValues());
 }
 
@@ -285,6 +285,16 @@ struct ConvertNormToRuntimePass
   void runOnOperation() override {
     ModuleOp module = getOperation();
     auto *dialect = getContext().getLoadedDialect<kernel::KernelDialect>();
+    WalkResult annotated = module.walk([&](Operation *op) -> WalkResult {
+      if (isa<gpu::LaunchFuncOp, kernel::ParallelOp>(op) &&
+          !(dialect->getRolesAttrHelper().isAttrPresent(op) &&
+            dialect->getScheduleAttrHelper().isAttrPresent(op)))
+        return op->emitOpError("is not the launch of one of norm's kernels");
+      return WalkResult::advance();
+    });
+    if (annotated.wasInterrupted())
+      return signalPassFailure();
+
     SymbolTable symbols(module);
     SetVector<func::FuncOp> workers;
     module.walk([&](kernel::ParallelOp op) {
@@ -299,8 +309,8 @@ struct ConvertNormToRuntimePass
 
     // Rename first, so that no function hides a symbol of the runtime.
     for (auto [entry, query] : planned) {
-      entry.setName(("norm_" + entry.getName()).str());
-      query.setName((entry.getName() + ".query").str());
+      query.setName(("norm_query_" + entry.getName()).str());
+      entry.setName(("norm_run_" + entry.getName()).str());
     }
     SymbolTable renamed(module);
     for (func::FuncOp worker : workers)

@@ -116,12 +116,14 @@ private:
 bool SimulatorImpl::bind(const Kernel &kernel, std::string_view roles,
                          void **parameters, int64_t dynamicSharedBytes) {
   for (size_t i = 0; i < roles.size(); ++i) {
-    if (roles[i] == 's')
+    if (NormRole{roles[i]} == NormRole::Scalar)
       continue;
     uint64_t address = 0;
     std::memcpy(&address, parameters[i], sizeof(address));
-    machine.memory.bindParameter(
-        i, address, roles[i] == 'p' ? Role::Parameter : Role::Data);
+    machine.memory.bindParameter(i, address,
+                                 NormRole{roles[i]} == NormRole::Parameter
+                                     ? Role::Parameter
+                                     : Role::Data);
   }
   for (int64_t slot = 0; slot < kernel.variableCount; ++slot) {
     const Variable &variable = kernel.variables[slot];

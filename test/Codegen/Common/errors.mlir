@@ -55,3 +55,45 @@ func.func @main(%x: tensor<f32>) -> tensor<4xf32> {
   %0 = linalg.fill ins(%value : f32) outs(%empty : tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{'linalg.softmax' op is not supported; decompose it}}
+  %0 = linalg.softmax dimension(0) ins(%x : tensor<4xf32>) outs(%x : tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{computes in 'f8E5M2'; use f16, bf16, f32 or f64}}
+  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E5M2>
+  %1 = arith.extf %0 : tensor<4xf8E5M2> to tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<2x8xf32>, %g: tensor<5xf32>) -> tensor<2x8xf32> {
+  %scale = tensor.cast %g : tensor<5xf32> to tensor<?xf32>
+  // expected-error @+1 {{'norm.batch_norm' op scale has 5 elements on axis 0, but the input has 8}}
+  %y:4 = norm.batch_norm %x scale(%scale : tensor<?xf32>) : tensor<2x8xf32>
+  return %y#0 : tensor<2x8xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<?xf32>, %n: index, %safe: i1) -> tensor<?xf32> {
+  %0 = scf.if %safe -> tensor<?xf32> {
+    %c8 = arith.constant 8 : index
+    %size = arith.divui %c8, %n : index
+    %part = tensor.extract_slice %x[0] [%size] [1] : tensor<?xf32> to tensor<?xf32>
+    // expected-error @+1 {{the size of this tensor changes inside a loop or a branch}}
+    %negated = arith.negf %part : tensor<?xf32>
+    scf.yield %negated : tensor<?xf32>
+  } else {
+    scf.yield %x : tensor<?xf32>
+  }
+  return %0 : tensor<?xf32>
+}

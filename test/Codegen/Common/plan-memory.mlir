@@ -3,6 +3,7 @@
 // CHECK-LABEL: func.func @main(
 // CHECK-SAME: %[[X:.*]]: memref<?xf32>, %[[Y:.*]]: memref<?xf32>, %[[WORKSPACE:.*]]: memref<?xi8>)
 // CHECK-SAME: norm_kernel.results = 1
+// CHECK: "result 0 has {0} elements on axis 0, but must have {1}"
 // CHECK: %[[TEMPORARY:.*]] = memref.view %[[WORKSPACE]]
 // CHECK: %[[RESULT:.*]] = memref.reinterpret_cast %[[Y]]
 // CHECK: memref.copy %[[TEMPORARY]], %[[RESULT]]
@@ -13,7 +14,8 @@
 // CHECK-NOT: memref.copy
 // CHECK: %[[N:.*]] = memref.dim %[[X]]
 // CHECK: %[[BYTES:.*]] = arith.muli %{{.*}}, %c64
-// CHECK: return %[[N]], %[[BYTES]]
+// CHECK: %[[PEAK:.*]] = arith.maxsi %[[BYTES]]
+// CHECK: return %[[N]], %[[PEAK]]
 func.func @main(%x: memref<?xf32>) -> memref<?xf32> {
   %c0 = arith.constant 0 : index
   %n = memref.dim %x, %c0 : memref<?xf32>
@@ -22,4 +24,19 @@ func.func @main(%x: memref<?xf32>) -> memref<?xf32> {
   memref.copy %x, %temporary : memref<?xf32> to memref<?xf32>
   memref.copy %temporary, %y : memref<?xf32> to memref<?xf32>
   return %y : memref<?xf32>
+}
+
+// What lives inside a branch shares its place with the other branch's.
+// CHECK-LABEL: func.func @branches.query(
+// CHECK: %[[BYTES:.*]] = arith.constant 512
+// CHECK: return %[[BYTES]]
+func.func @branches(%which: i1, %small: memref<16xf32>, %large: memref<128xf32>) {
+  scf.if %which {
+    %0 = memref.alloc() : memref<16xf32>
+    memref.copy %0, %small : memref<16xf32> to memref<16xf32>
+  } else {
+    %0 = memref.alloc() : memref<128xf32>
+    memref.copy %0, %large : memref<128xf32> to memref<128xf32>
+  }
+  return
 }

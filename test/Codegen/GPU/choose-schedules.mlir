@@ -10,7 +10,7 @@
 // A static list is the best schedule, and one for any address.
 // CHECK-LABEL: @warp
 // CHECK: [#norm_kernel.schedule<kind = subgroup, layout = rows, vector = 4, {{[^>]*}}>,
-// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 1, {{[^>]*}}>]
+// CHECK-SAME: #norm_kernel.schedule<kind = registers, layout = rows, vector = 1, {{[^>]*}}>]
 func.func @warp(%x: tensor<4096x1536xf32>) -> tensor<4096x1536xf32> {
   %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<4096x1536xf32>
   return %y#0 : tensor<4096x1536xf32>

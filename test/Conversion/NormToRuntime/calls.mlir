@@ -1,6 +1,6 @@
 // RUN: norm-opt %s --convert-norm-to-runtime | FileCheck %s
 
-// CHECK-LABEL: func.func @norm_f(
+// CHECK-LABEL: func.func @norm_run_f(
 // CHECK-SAME: %[[CONTEXT:[^:]*]]: !llvm.ptr, %{{.*}}: !llvm.ptr) -> i32
 // CHECK: %[[STATUS:.*]] = llvm.call @normRtAllReduceMoments(%[[CONTEXT]],
 // CHECK: %[[OK:.*]] = llvm.icmp "eq" %[[STATUS]]
@@ -8,7 +8,7 @@
 // CHECK: ^[[FAILED]]:
 // CHECK-NEXT: return %[[STATUS]]
 
-// CHECK-LABEL: func.func @norm_f.query(
+// CHECK-LABEL: func.func @norm_query_f(
 // CHECK: llvm.call @normRtFail
 
 // CHECK-DAG: "encoder.bn1 (model.py:7:3)\00"

@@ -111,3 +111,19 @@ func.func @f(%n: index) {
   norm_kernel.parallel @worker tasks(%n)
   return
 }
+
+// -----
+
+func.func @f(%n: i32) {
+  norm_kernel.fusion sizes [2] reduced [] axes [] {
+    // expected-error @+1 {{cannot be in a fusion, which needs pure elementwise ops on scalars}}
+    %0 = arith.divsi %n, %n : i32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+// expected-error @+1 {{cannot have "norm_kernel.query_of" = @nothing}}
+func.func private @f() attributes {norm_kernel.query_of = @nothing}

@@ -3,6 +3,7 @@
 #include "norm/Dialect/Kernel/IR/Kernel.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -23,6 +24,35 @@ void KernelDialect::initialize() {
 #define GET_OP_LIST
 #include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
       >();
+}
+
+LogicalResult
+KernelDialect::verifyOperationAttribute(Operation *op,
+                                        NamedAttribute attribute) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  StringAttr name = attribute.getName();
+  Attribute value = attribute.getValue();
+  bool valid = name == getScheduleAttrHelper().getName();
+  if (name == getRolesAttrHelper().getName()) {
+    valid = isa<StringAttr>(value);
+  } else if (function && name == getResultsAttrHelper().getName()) {
+    auto results = dyn_cast<IntegerAttr>(value);
+    valid = results && results.getValue().ult(function.getNumArguments());
+  } else if (function && name == getOverwritesAttrHelper().getName()) {
+    auto pairs = dyn_cast<DenseI64ArrayAttr>(value);
+    valid = pairs && pairs.size() % 2 == 0;
+    for (int64_t i = 0; valid && i < pairs.size(); ++i)
+      valid = pairs[i] >= 0 && pairs[i] < (i % 2 ? function.getNumArguments()
+                                                 : function.getNumResults());
+  } else if (function && name == getQueryOfAttrHelper().getName()) {
+    auto symbol = dyn_cast<FlatSymbolRefAttr>(value);
+    Operation *entry =
+        symbol ? SymbolTable::lookupNearestSymbolFrom(op, symbol) : nullptr;
+    valid = entry && getResultsAttrHelper().isAttrPresent(entry);
+  }
+  if (!valid)
+    return op->emitOpError("cannot have ") << name << " = " << value;
+  return success();
 }
 
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {

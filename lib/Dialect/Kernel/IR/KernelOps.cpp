@@ -15,6 +15,14 @@ using namespace mlir::norm::kernel;
 #define GET_OP_CLASSES
 #include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
 
+bool mlir::norm::kernel::isLanewise(Operation *op) {
+  auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
+  return isPure(op) && llvm::all_of(op->getResultTypes(), isScalar) &&
+         llvm::all_of(op->getOperandTypes(), isScalar) &&
+         (op->hasTrait<OpTrait::ConstantLike>() ||
+          OpTrait::hasElementwiseMappableTraits(op));
+}
+
 using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 
 static void getBufferEffects(DestinationStyleOpInterface op, Effects &effects) {
@@ -129,6 +137,10 @@ LogicalResult FusionOp::verifyRegions() {
                        "yields one of each output");
   if (llvm::range_size(getBody()->getOps<MomentsOp>()) > 1)
     return emitOpError("can hold only one reduction");
+  for (Operation &op : getBody()->without_terminator())
+    if (!isa<MomentsOp>(op) && !isLanewise(&op))
+      return op.emitOpError(
+          "cannot be in a fusion, which needs pure elementwise ops on scalars");
 
   int64_t rank = std::ssize(getStaticSizes());
   std::optional<llvm::SmallBitVector> reduced = getAxisSet(getReduced(), rank);
@@ -156,7 +168,9 @@ void ExchangeOp::getEffects(Effects &effects) {
 }
 
 LogicalResult ExchangeOp::verify() {
-  if (getInputs().size() != 3 || getOutputs().size() != 3)
+  if (getInputs().size() != 3 || getOutputs().size() != 3 ||
+      failed(verifyCompatibleShapes(getInputs().getTypes(),
+                                    getOutputs().getTypes())))
     return emitOpError("needs a count, a mean and an m2, in and out");
   return verifyContiguous(*this);
 }

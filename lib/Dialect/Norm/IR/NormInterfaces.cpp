@@ -65,7 +65,8 @@ SizeRequirementsOpInterface::buildSizeChecks(OpBuilder &b) {
     return b.createOrFold<tensor::DimOp>(loc, axis.tensor, axis.axis);
   };
   auto buildEqual = [&](Value lhs, Value rhs) -> Value {
-    return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, lhs, rhs);
+    return b.createOrFold<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, lhs,
+                                         rhs);
   };
 
   SmallVector<SizeCheck> checks;
@@ -74,7 +75,7 @@ SizeRequirementsOpInterface::buildSizeChecks(OpBuilder &b) {
     if (requirement.groups != 1 && !isStatic(first)) {
       Value size = buildSize(first);
       Value groups = arith::ConstantIndexOp::create(b, loc, requirement.groups);
-      Value remainder = arith::RemUIOp::create(b, loc, size, groups);
+      Value remainder = b.createOrFold<arith::RemUIOp>(loc, size, groups);
       Value zero = arith::ConstantIndexOp::create(b, loc, 0);
       checks.push_back({buildEqual(remainder, zero),
                         prefix + describeRemainder(requirement),

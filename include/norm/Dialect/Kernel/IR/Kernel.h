@@ -44,6 +44,10 @@ struct Schedule {
   bool streaming = false;
 };
 
+/// Whether `op` can stand in a fusion's body: it works on scalars, maps to
+/// vectors, and cannot trap in the lanes past a tensor's end.
+bool isLanewise(Operation *op);
+
 } // namespace mlir::norm::kernel
 
 #define GET_ATTRDEF_CLASSES

@@ -16,6 +16,7 @@ def Kernel_Dialect : Dialect {
     any release.
   }];
   let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
   let discardableAttrs = (ins
     // On a launch: the schedule that its kernel follows.
     "::mlir::Attribute":$schedule,
@@ -24,6 +25,9 @@ def Kernel_Dialect : Dialect {
     // On a function that takes its results and workspace as arguments: how many
     // results.
     "::mlir::IntegerAttr":$results,
+    // On a function: pairs of a result and an argument that it would overwrite
+    // too early if the two had one buffer.
+    "::mlir::DenseI64ArrayAttr":$overwrites,
     // On a function that computes sizes: the function that it does so for.
     "::mlir::FlatSymbolRefAttr":$query_of
   );

@@ -13,7 +13,8 @@ include "norm/Dialect/Kernel/IR/KernelAttrs.td"
 class Kernel_Op<string mnemonic, list<Trait> traits = []>
     : Op<Kernel_Dialect, mnemonic, traits>;
 
-def Kernel_Buffer : AnyTypeOf<[AnyRankedTensor, AnyMemRef]>;
+def Kernel_Buffer : AnyTypeOf<[
+  RankedTensorOf<[AnyInteger, AnyFloat]>, MemRefOf<[AnyInteger, AnyFloat]>]>;
 
 // Reads `inputs` and overwrites all of `outputs`, as tensors or as contiguous
 // memrefs.

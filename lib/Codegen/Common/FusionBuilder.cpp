@@ -1,6 +1,6 @@
-//===- Cluster.cpp - The ops that become one fusion -----------------------===//
+//===- FusionBuilder.cpp - The ops that become one fusion -----------------===//
 
-#include "Common/Cluster.h"
+#include "Common/FusionBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -26,13 +26,8 @@ bool isElementwise(linalg::GenericOp op) {
       if (isa<AffineConstantExpr>(expr) && size != 1)
         return false;
   }
-  // Lanes past the end of a tensor compute too, so nothing may trap.
   return llvm::all_of(op.getBody()->without_terminator(), [](Operation &inner) {
-    auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
-    return isPure(&inner) && llvm::all_of(inner.getResultTypes(), isScalar) &&
-           llvm::all_of(inner.getOperandTypes(), isScalar) &&
-           (isa<arith::ConstantOp>(inner) ||
-            OpTrait::hasElementwiseMappableTraits(&inner));
+    return kernel::isLanewise(&inner);
   });
 }
 
@@ -115,7 +110,7 @@ static auto getReadOperands(linalg::GenericOp op) {
 // Shapes
 //===----------------------------------------------------------------------===//
 
-Cluster::Shape Cluster::addAxes(ArrayRef<OpFoldResult> newSizes) {
+FusionBuilder::Shape FusionBuilder::addAxes(ArrayRef<OpFoldResult> newSizes) {
   Shape shape(newSizes.size());
   for (auto [axes, size] : llvm::zip(shape, newSizes)) {
     if (isOneInteger(size))
@@ -128,9 +123,9 @@ Cluster::Shape Cluster::addAxes(ArrayRef<OpFoldResult> newSizes) {
 
 /// Deals each dimension's axes out to its group of dimensions of `into`. Fails
 /// if that would cut an axis in two.
-std::optional<Cluster::Shape>
-Cluster::split(const Shape &shape, ShapedType into,
-               ArrayRef<ReassociationIndices> groups) const {
+std::optional<FusionBuilder::Shape>
+FusionBuilder::split(const Shape &shape, ShapedType into,
+                     ArrayRef<ReassociationIndices> groups) const {
   Shape result(into.getRank());
   for (auto [axes, group] : llvm::zip(shape, groups)) {
     ArrayRef<int64_t> left = axes, dims = group;
@@ -165,7 +160,8 @@ Cluster::split(const Shape &shape, ShapedType into,
   return result;
 }
 
-std::optional<Cluster::Shape> Cluster::getShape(Value tensor) const {
+std::optional<FusionBuilder::Shape>
+FusionBuilder::getShape(Value tensor) const {
   if (auto known = shapes.find(tensor); known != shapes.end())
     return known->second;
   Operation *op = tensor.getDefiningOp();
@@ -181,8 +177,9 @@ std::optional<Cluster::Shape> Cluster::getShape(Value tensor) const {
   return source;
 }
 
-/// Finds the axes of each loop from the operands that the cluster has seen.
-std::optional<Cluster::Shape> Cluster::inferLoops(linalg::GenericOp op) const {
+/// Finds the axes of each loop from the operands that the fusion has seen.
+std::optional<FusionBuilder::Shape>
+FusionBuilder::inferLoops(linalg::GenericOp op) const {
   SmallVector<std::optional<Axes>> loops(op.getNumLoops());
   // A member's elements exist only where it computed them, so members bind.
   for (bool fromMembers : {true, false}) {
@@ -232,12 +229,12 @@ std::optional<Cluster::Shape> Cluster::inferLoops(linalg::GenericOp op) const {
 // The body
 //===----------------------------------------------------------------------===//
 
-void Cluster::record(Value tensor, const Shape &shape, Value scalar) {
+void FusionBuilder::record(Value tensor, const Shape &shape, Value scalar) {
   shapes.try_emplace(tensor, shape);
   computed.push_back({tensor, flatten(shape), scalar});
 }
 
-void Cluster::inlineBody(linalg::GenericOp op, const Shape &loops) {
+void FusionBuilder::inlineBody(linalg::GenericOp op, const Shape &loops) {
   IRMapping mapping;
   for (OpOperand &operand : getReadOperands(op))
     mapping.map(
@@ -252,7 +249,7 @@ void Cluster::inlineBody(linalg::GenericOp op, const Shape &loops) {
            mapping.lookupOrDefault(yielded));
 }
 
-Value Cluster::getElement(Value tensor, const Shape &shape) {
+Value FusionBuilder::getElement(Value tensor, const Shape &shape) {
   if (!isa<TensorType>(tensor.getType()))
     return tensor;
   Value source = stripViews(tensor);
@@ -298,13 +295,14 @@ Value Cluster::getElement(Value tensor, const Shape &shape) {
   return scalar;
 }
 
-Cluster::Cluster(Operation *seed)
+FusionBuilder::FusionBuilder(Operation *seed)
     : loc(seed->getLoc()), inBody(seed->getContext()) {
   inBody.setInsertionPointToStart(body.get());
   members.insert(seed);
 }
 
-Cluster::Cluster(MomentsOp seed) : Cluster(seed.getOperation()) {
+FusionBuilder::FusionBuilder(MomentsOp seed)
+    : FusionBuilder(seed.getOperation()) {
   OpBuilder b(seed);
   Value input = seed.getInput();
   Shape shape = addAxes(llvm::map_to_vector(
@@ -336,7 +334,8 @@ Cluster::Cluster(MomentsOp seed) : Cluster(seed.getOperation()) {
   needMoments = {seed.getMean(), seed.getM2()};
 }
 
-Cluster::Cluster(linalg::GenericOp seed) : Cluster(seed.getOperation()) {
+FusionBuilder::FusionBuilder(linalg::GenericOp seed)
+    : FusionBuilder(seed.getOperation()) {
   OpBuilder b(seed);
   // Follow the order of a result, so that it is stored contiguously.
   OpOperand *init = seed.getDpsInitOperand(0);
@@ -349,8 +348,8 @@ Cluster::Cluster(linalg::GenericOp seed) : Cluster(seed.getOperation()) {
       project(inversePermutation(seed.getMatchingIndexingMap(init)), shape));
 }
 
-bool Cluster::absorb(linalg::GenericOp op,
-                     function_ref<bool(Value)> isAvailable) {
+bool FusionBuilder::absorb(linalg::GenericOp op,
+                           function_ref<bool(Value)> isAvailable) {
   if (!isElementwise(op))
     return false;
   SetVector<Value> used;
@@ -371,7 +370,7 @@ bool Cluster::absorb(linalg::GenericOp op,
   return true;
 }
 
-bool Cluster::isInput(Value tensor) const {
+bool FusionBuilder::isInput(Value tensor) const {
   return llvm::any_of(
       inputs, [&](const Element &input) { return input.tensor == tensor; });
 }
@@ -381,8 +380,8 @@ bool Cluster::isInput(Value tensor) const {
 //===----------------------------------------------------------------------===//
 
 /// Whether each operand has `axis` right after the one before it, or neither.
-static bool continues(int64_t axis, ArrayRef<Cluster::Element> operands) {
-  return llvm::all_of(operands, [&](const Cluster::Element &operand) {
+static bool continues(int64_t axis, ArrayRef<FusionBuilder::Element> operands) {
+  return llvm::all_of(operands, [&](const FusionBuilder::Element &operand) {
     const auto *outer = llvm::find(operand.axes, axis - 1);
     const auto *inner = llvm::find(operand.axes, axis);
     if (outer == operand.axes.end() || inner == operand.axes.end())
@@ -391,7 +390,8 @@ static bool continues(int64_t axis, ArrayRef<Cluster::Element> operands) {
   });
 }
 
-Operation *Cluster::createFusion(OpBuilder &b, ArrayRef<Element> outputs) {
+Operation *FusionBuilder::createFusion(OpBuilder &b,
+                                       ArrayRef<Element> outputs) {
   kernel::YieldOp::create(
       inBody, loc,
       llvm::map_to_vector(outputs, [](const Element &e) { return e.scalar; }));

@@ -1,7 +1,7 @@
-//===- Cluster.h - The ops that become one fusion ---------------*- C++ -*-===//
+//===- FusionBuilder.h - The ops that become one fusion ---------*- C++ -*-===//
 
-#ifndef NORM_CODEGEN_COMMON_CLUSTER_H
-#define NORM_CODEGEN_COMMON_CLUSTER_H
+#ifndef NORM_CODEGEN_COMMON_FUSIONBUILDER_H
+#define NORM_CODEGEN_COMMON_FUSIONBUILDER_H
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
@@ -19,14 +19,14 @@ bool isElementwise(linalg::GenericOp op);
 Value stripViews(Value tensor);
 bool isView(Operation *op);
 
-/// Axes of a cluster's space, outermost first.
+/// Axes of a fusion's space, outermost first.
 using Axes = SmallVector<int64_t, 4>;
 
 /// A scalar program over one iteration space, which grows from a seed op.
 ///
 /// A *member* is an op that the program replaces. What a member reads from an
 /// elementwise op outside is recomputed, and that op is a *producer*.
-class Cluster {
+class FusionBuilder {
 public:
   /// A tensor and its element in the body.
   struct Element {
@@ -35,11 +35,11 @@ public:
     Value scalar;
   };
 
-  explicit Cluster(MomentsOp seed);
-  explicit Cluster(linalg::GenericOp seed);
+  explicit FusionBuilder(MomentsOp seed);
+  explicit FusionBuilder(linalg::GenericOp seed);
 
   /// Makes `op` a member if it runs over axes of this space. `isAvailable`
-  /// tells which other values can be computed before the cluster.
+  /// tells which other values can be computed before the fusion.
   bool absorb(linalg::GenericOp op, function_ref<bool(Value)> isAvailable);
 
   bool isMember(Operation *op) const { return members.contains(op); }
@@ -60,7 +60,7 @@ private:
   /// are several where a reshape has merged them, and none for a size of 1.
   using Shape = SmallVector<Axes>;
 
-  explicit Cluster(Operation *seed);
+  explicit FusionBuilder(Operation *seed);
   Shape addAxes(ArrayRef<OpFoldResult> newSizes);
   std::optional<Shape> getShape(Value tensor) const;
   std::optional<Shape> split(const Shape &shape, ShapedType into,
@@ -85,4 +85,4 @@ private:
 
 } // namespace mlir::norm::codegen
 
-#endif // NORM_CODEGEN_COMMON_CLUSTER_H
+#endif // NORM_CODEGEN_COMMON_FUSIONBUILDER_H

@@ -1,0 +1,120 @@
+//===- FindOverwrites.cpp - Which results cannot be in place --------------===//
+
+#include "Common/Fusion.h"
+#include "Common/Memory.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "norm/Codegen/Passes.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_FINDOVERWRITESPASS
+#include "norm/Codegen/Passes.h.inc"
+
+/// The ops of `block` that touch the elements of `memref`, in order.
+static SmallVector<Operation *> getAccesses(Value memref, Block &block) {
+  SetVector<Value> aliases;
+  aliases.insert(memref);
+  SetVector<Operation *> accesses;
+  for (size_t i = 0; i < aliases.size(); ++i) {
+    for (Operation *user : aliases[i].getUsers()) {
+      Operation *outer = block.findAncestorOpInBlock(*user);
+      if (!isMemoryEffectFree(user) || user != outer)
+        accesses.insert(outer);
+      for (Value result :
+           llvm::concat<Value>(user->getResults(), outer->getResults()))
+        if (isa<MemRefType>(result.getType()))
+          aliases.insert(result);
+    }
+  }
+  SmallVector<Operation *> ordered = accesses.takeVector();
+  llvm::sort(ordered, [](Operation *lhs, Operation *rhs) {
+    return lhs->isBeforeInBlock(rhs);
+  });
+  return ordered;
+}
+
+/// Whether each element of `argument` is last read by the worker that then
+/// writes that element of `result`.
+static bool readsBeforeWriting(kernel::FusionOp op, Value argument,
+                               Value result) {
+  Fusion fusion(op);
+  for (ArrayRef<Operand> outputs :
+       {ArrayRef(fusion.dataOutputs), ArrayRef(fusion.statisticOutputs),
+        ArrayRef(fusion.sideOutputs)}) {
+    const auto *output = llvm::find_if(outputs, [&](const Operand &each) {
+      return stripReshapes(each.buffer) == result;
+    });
+    if (output == outputs.end())
+      continue;
+    // Outputs of one class and the same axes are computed together.
+    Values others;
+    for (const Operand &other : llvm::concat<Operand>(
+             fusion.dataOutputs, fusion.statisticOutputs, fusion.sideOutputs))
+      if (&other < outputs.begin() || &other >= outputs.end() ||
+          (other.axes != output->axes && !fusion.isData(other)))
+        others.push_back(other.scalar);
+    if (fusion.reducedValue && !fusion.isData(*output))
+      others.push_back(fusion.reducedValue);
+    Slice elsewhere = fusion.getSlice(others);
+    return llvm::all_of(fusion.inputs, [&](const Operand &input) {
+      Value source = stripReshapes(input.buffer);
+      if (source != argument)
+        return isa<BlockArgument>(source) ||
+               source.getDefiningOp<memref::AllocOp>() || isGlobal(source);
+      return input.axes == output->axes &&
+             !elsewhere.leaves.contains(input.scalar);
+    });
+  }
+  return false;
+}
+
+/// `read` is the last access to `argument`, and `write` the first to `result`.
+static bool canShare(Value argument, Operation *read, Value result,
+                     Operation *write) {
+  if (read != write)
+    return read->isBeforeInBlock(write);
+  if (auto copy = dyn_cast<linalg::CopyOp>(write))
+    return stripReshapes(copy.getInputs().front()) == argument &&
+           stripReshapes(copy.getOutputs().front()) == result;
+  auto fusion = dyn_cast<kernel::FusionOp>(write);
+  return fusion && readsBeforeWriting(fusion, argument, result);
+}
+
+static void findOverwrites(func::FuncOp function) {
+  Block &entry = function.front();
+  SmallVector<Operation *> lastReads;
+  for (Value argument : entry.getArguments()) {
+    SmallVector<Operation *> reads = getAccesses(argument, entry);
+    lastReads.push_back(reads.empty() ? nullptr : reads.back());
+  }
+  SmallVector<int64_t> pairs;
+  for (OpOperand &returned : entry.getTerminator()->getOpOperands()) {
+    Value result = stripReshapes(returned.get());
+    SmallVector<Operation *> writes = getAccesses(result, entry);
+    for (auto [argument, read] : llvm::zip(entry.getArguments(), lastReads))
+      if (read && !writes.empty() && isa<MemRefType>(argument.getType()) &&
+          succeeded(verifyCompatibleShape(argument.getType(),
+                                          returned.get().getType())) &&
+          !canShare(argument, read, result, writes.front()))
+        pairs.append({returned.getOperandNumber(), argument.getArgNumber()});
+  }
+  MLIRContext *context = function.getContext();
+  if (!pairs.empty())
+    context->getLoadedDialect<kernel::KernelDialect>()
+        ->getOverwritesAttrHelper()
+        .setAttr(function, DenseI64ArrayAttr::get(context, pairs));
+}
+
+namespace {
+struct FindOverwritesPass : impl::FindOverwritesPassBase<FindOverwritesPass> {
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (!function.isExternal() && function.getBody().hasOneBlock())
+        findOverwrites(function);
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen
