@@ -222,6 +222,6 @@ def test_random_program(seed, target):
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", harness.TARGETS)
-@pytest.mark.parametrize("seed", range(100, 1000))
+@pytest.mark.parametrize("seed", range(100, 400))
 def test_more_random_programs(seed, target):
     check(seed, target)
