@@ -1,0 +1,122 @@
+//===- Context.h - Devices, communicators and traces --------------*- C -*-===//
+//
+// Makes what a NormContext points to. Every `Destroy` takes null.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef NORM_C_CONTEXT_H
+#define NORM_C_CONTEXT_H
+
+#include "norm-c/Runtime.h"
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+//===----------------------------------------------------------------------===//
+// Devices. Any number of threads may use one at once.
+//===----------------------------------------------------------------------===//
+
+/// Loads NVIDIA's driver and opens a GPU in its primary context, for "cuda".
+NormStatus normDeviceCreateCUDA(int ordinal, NormDevice **device);
+
+/// Makes a simulated GPU, for "cuda-sim". A null `chip` is "sm_90". `seed`
+/// picks the order in which its threads run. Its kernels reach only memory from
+/// normDeviceAllocate, and it ignores streams.
+NormStatus normDeviceCreateSimulator(const char *chip, uint64_t seed,
+                                     NormDevice **device);
+
+/// Destroy the device's modules and free its memory first.
+void normDeviceDestroy(NormDevice *device);
+
+/// The chip to compile for, such as "sm_90".
+const char *normDeviceGetChip(const NormDevice *device);
+
+/// The memory is aligned to 256 bytes. Zero bytes may give null.
+NormStatus normDeviceAllocate(NormDevice *device, size_t bytes, void **memory);
+
+/// Takes null memory.
+void normDeviceFree(NormDevice *device, void *memory);
+
+/// Copies follow the work already on `stream`, and are done on return.
+NormStatus normDeviceCopyFromHost(NormDevice *device, void *to,
+                                  const void *from, size_t bytes, void *stream);
+NormStatus normDeviceCopyToHost(NormDevice *device, void *to, const void *from,
+                                size_t bytes, void *stream);
+
+/// Waits for the work on `stream`.
+NormStatus normDeviceSynchronize(NormDevice *device, void *stream);
+
+/// Bytes are whole 32-byte sectors for each access of a warp.
+typedef enum NormSimulatorCount {
+  /// Of data-sized tensors and the workspace.
+  NORM_SIMULATOR_BYTES_READ = 0,
+  NORM_SIMULATOR_BYTES_WRITTEN = 1,
+  /// Of parameters, statistics and constants.
+  NORM_SIMULATOR_PARAMETER_BYTES_READ = 2,
+  NORM_SIMULATOR_PARAMETER_BYTES_WRITTEN = 3,
+  /// The extra passes that accesses to shared memory took.
+  NORM_SIMULATOR_BANK_CONFLICTS = 4
+} NormSimulatorCount;
+
+/// The total over every launch so far. Fails unless `device` is a simulator.
+NormStatus normSimulatorGetCount(const NormDevice *device,
+                                 NormSimulatorCount count, int64_t *value);
+
+//===----------------------------------------------------------------------===//
+// Communicators. Every rank must make the same calls in the same order, so one
+// thread may use a communicator at a time.
+//===----------------------------------------------------------------------===//
+
+/// Makes a communicator with the ranks of `comm`, an MPI_Comm of the Open MPI
+/// that this process has initialized. Fails under any other MPI. All its ranks
+/// must call this together. The result does not depend on `comm`, which may
+/// then be freed. This call, and each collective after it, waits at most
+/// `timeoutSeconds` for the other ranks.
+NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
+                                     NormCommunicator **communicator);
+
+/// May follow MPI_Finalize.
+void normCommunicatorDestroy(NormCommunicator *communicator);
+
+int normCommunicatorGetRank(const NormCommunicator *communicator);
+int normCommunicatorGetSize(const NormCommunicator *communicator);
+
+/// Fails unless `seconds` is positive. It may be infinite.
+NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
+                                      double seconds);
+
+//===----------------------------------------------------------------------===//
+// Traces. A trace adds up the calls that are given it, one at a time.
+//===----------------------------------------------------------------------===//
+
+NormTrace *normTraceCreate(void);
+void normTraceDestroy(NormTrace *trace);
+
+typedef enum NormTraceCount {
+  /// Of GPU kernels, and of parallel regions on the CPU.
+  NORM_TRACE_LAUNCHES = 0,
+  NORM_TRACE_COLLECTIVES = 1,
+  /// As one rank receives them.
+  NORM_TRACE_COLLECTIVE_BYTES = 2,
+  /// The messages by which ranks agree on a layer's size, which are not among
+  /// the collectives.
+  NORM_TRACE_SIZE_CHECKS = 3,
+  NORM_TRACE_SIZE_CHECK_BYTES = 4
+} NormTraceCount;
+
+NormStatus normTraceGetCount(const NormTrace *trace, NormTraceCount count,
+                             int64_t *value);
+
+/// A launch's kernel, and its schedule as text. Launches count from 0, oldest
+/// first. The strings last until the trace is next used in a call.
+NormStatus normTraceGetLaunch(const NormTrace *trace, int64_t index,
+                              const char **kernel, const char **schedule);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // NORM_C_CONTEXT_H
