@@ -7,10 +7,6 @@
 #include "norm/Runtime/Collectives/MPI.h"
 #include "norm/Support/MakeError.h"
 #include "llvm/Support/Format.h"
-#include "llvm/Support/MathExtras.h"
-
-#include <cstring>
-#include <vector>
 
 using namespace mlir::norm;
 using llvm::Error;
@@ -18,31 +14,15 @@ using llvm::Expected;
 using llvm::StringRef;
 using runtime::Seconds;
 
-/// A communicator's one collective merges moments. Where all means are zero,
-/// that adds up the ranks' m2, so each rank puts its message, as whole numbers,
-/// into a stretch of m2 that the others leave zero.
 static Expected<std::string> gather(NormCommunicator *communicator,
                                     StringRef message) {
   if (!communicator || message.empty())
     return message.str();
-  std::vector<uint32_t> words(
-      llvm::divideCeil(message.size(), sizeof(uint32_t)));
-  std::memcpy(words.data(), message.data(), message.size());
-
-  int64_t count = 1;
-  std::vector<double> mean(words.size() * communicator->getSize());
-  std::vector<double> m2(mean.size());
-  llvm::copy(words, &m2[words.size() * communicator->getRank()]);
-  runtime::MomentBuffers buffers{&count, mean.data(), m2.data()};
-  if (Error error = toError(communicator->allReduceMoments(
-          NormContext{}, {"norm-run", std::ssize(m2), 64, buffers, buffers})))
+  std::string joined(message.size() * communicator->getSize(), '\0');
+  if (Error error = toError(communicator->allGather(
+          std::as_bytes(std::span(message)),
+          reinterpret_cast<std::byte *>(joined.data()))))
     return error;
-
-  std::string joined;
-  for (size_t start = 0; start < m2.size(); start += words.size()) {
-    std::copy_n(&m2[start], words.size(), words.begin());
-    joined.append(reinterpret_cast<const char *>(words.data()), message.size());
-  }
   return joined;
 }
 

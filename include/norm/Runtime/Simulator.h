@@ -45,8 +45,8 @@ struct LaunchRecord {
 /// the accesses to them.
 inline constexpr size_t kDefaultMemoryBytes = size_t{8} << 30;
 
-/// A launch runs to its end on the calling thread, so streams are ignored. Use
-/// a simulator from one thread at a time.
+/// A launch runs to its end on the calling thread, so streams are ignored.
+/// Calls from several threads take turns.
 class Simulator : public NormDevice {
 public:
   /// `seed` picks the order in which blocks, warps and lanes run.
@@ -54,10 +54,10 @@ public:
   create(const Chip &chip, uint64_t seed,
          size_t memoryBytes = kDefaultMemoryBytes);
 
-  /// Oldest first.
+  /// Oldest first. The next launch invalidates them.
   virtual std::span<const LaunchRecord> getLaunches() const = 0;
   /// The sum over getLaunches().
-  Counts getTotalCounts() const;
+  virtual Counts getTotalCounts() const = 0;
 };
 
 struct LibrarySymbol {

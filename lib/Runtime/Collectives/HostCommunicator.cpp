@@ -15,6 +15,7 @@
 #include "Transfer.h"
 #include "norm/Runtime/Trace.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <thread>
@@ -67,11 +68,31 @@ HostCommunicator::~HostCommunicator() {
     std::ignore = messages.release();
 }
 
-NormStatus HostCommunicator::allReduceMoments(const NormContext &context,
-                                              const MomentsRequest &request) {
+NormStatus HostCommunicator::checkUsable() const {
   if (unfinished)
     return fail("an earlier collective on this communicator never finished; "
                 "restart the ranks");
+  return NORM_SUCCESS;
+}
+
+NormStatus HostCommunicator::allGather(std::span<const std::byte> message,
+                                       std::byte *joined) {
+  if (failed(checkUsable()))
+    return NORM_FAILURE;
+  messages->sentBytes.assign(message.begin(), message.end());
+  messages->receivedBytes.resize(message.size() * getSize());
+  if (failed(startAllGather(messages->sentBytes,
+                            messages->receivedBytes.data())) ||
+      failed(finish("send its message")))
+    return NORM_FAILURE;
+  std::ranges::copy(messages->receivedBytes, joined);
+  return NORM_SUCCESS;
+}
+
+NormStatus HostCommunicator::allReduceMoments(const NormContext &context,
+                                              const MomentsRequest &request) {
+  if (failed(checkUsable()))
+    return NORM_FAILURE;
   return request.bits == 32 ? allReduce(context, request, floatMoments)
                             : allReduce(context, request, doubleMoments);
 }
@@ -124,7 +145,8 @@ HostCommunicator::Collective HostCommunicator::getCollective(LayerSize size) {
 }
 
 bool HostCommunicator::receivedResizeNotice() const {
-  const auto &[sent, received] = *messages;
+  const std::vector<double> &sent = messages->sent;
+  const std::vector<double> &received = messages->received;
   for (size_t start = 0; start < received.size(); start += sent.size())
     if (std::isnan(received[start]))
       return true;
@@ -153,32 +175,34 @@ NormStatus HostCommunicator::checkSize(LayerSize size) {
 }
 
 NormStatus HostCommunicator::exchange(Collective collective) {
-  auto &[sent, received] = *messages;
+  std::span<const double> sent = messages->sent;
+  std::vector<double> &received = messages->received;
   bool sums = collective == Collective::AllReduce;
   received.resize(sent.size() * (sums ? 1 : getSize()));
   if (failed(sums ? startAllReduce(sent, received.data())
-                  : startAllGather(sent, received.data())))
+                  : startAllGather(std::as_bytes(sent), received.data())))
     return NORM_FAILURE;
-  NormStatus status = wait();
-  unfinished = failed(status);
-  return status;
+  return finish("call this layer");
 }
 
-NormStatus HostCommunicator::wait() {
+NormStatus HostCommunicator::finish(const char *action) {
+  unfinished = true;
   auto start = std::chrono::steady_clock::now();
   while (true) {
     bool done = false;
     if (failed(poll(done)))
       return NORM_FAILURE;
-    if (done)
+    if (done) {
+      unfinished = false;
       return NORM_SUCCESS;
+    }
 
     Seconds waited = std::chrono::steady_clock::now() - start;
     if (waited >= getTimeout())
       return failWith("rank ", getRank(), " of ", getSize(), " waited ",
                       getTimeout().count(),
-                      " s for the others; make every rank call this layer, or "
-                      "raise the timeout");
+                      " s for the others; make every rank ", action,
+                      ", or raise the timeout");
     // The rank that is late may need this core. Yielding keeps a short wait
     // short, and sleeping keeps a long one cheap.
     if (waited < 1ms)

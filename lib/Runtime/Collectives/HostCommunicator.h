@@ -15,23 +15,29 @@
 namespace mlir::norm::runtime {
 
 /// Merges moments, checks sizes and bounds waits for any transport that can sum
-/// and gather doubles in host memory without blocking.
+/// doubles and gather bytes in host memory without blocking.
 class HostCommunicator : public NormCommunicator {
 public:
   ~HostCommunicator() override;
 
   NormStatus allReduceMoments(const NormContext &context,
                               const MomentsRequest &request) final;
+  NormStatus allGather(std::span<const std::byte> message,
+                       std::byte *joined) final;
 
 protected:
   /// Starts to sum the ranks' messages. All ranks must get the same numbers.
   virtual NormStatus startAllReduce(std::span<const double> message,
                                     double *sum) = 0;
   /// Starts to join the ranks' messages in rank order.
-  virtual NormStatus startAllGather(std::span<const double> message,
-                                    double *joined) = 0;
+  virtual NormStatus startAllGather(std::span<const std::byte> message,
+                                    void *joined) = 0;
   /// Advances the collective that was last started.
   virtual NormStatus poll(bool &done) = 0;
+
+  /// Waits for the collective that was last started. On a timeout, the message
+  /// tells the user to make every rank do `action`.
+  NormStatus finish(const char *action);
 
   /// Whether a collective was given up. It cannot be cancelled, so no other can
   /// follow it.
@@ -47,6 +53,8 @@ private:
   struct Messages {
     std::vector<double> sent;
     std::vector<double> received;
+    std::vector<std::byte> sentBytes;
+    std::vector<std::byte> receivedBytes;
   };
 
   enum class Collective { AllReduce, AllGather };
@@ -62,7 +70,7 @@ private:
   NormStatus checkSize(LayerSize size);
   bool receivedResizeNotice() const;
   NormStatus exchange(Collective collective);
-  NormStatus wait();
+  NormStatus checkUsable() const;
 
   /// Layers go by their text and not its address: uneven ranks may compile a
   /// layer again at different times, and must still agree on when to check.

@@ -6,6 +6,7 @@
 #include "../SharedLibrary.h"
 #include "HostCommunicator.h"
 
+#include <link.h>
 #include <mpi.h>
 
 #include <array>
@@ -24,7 +25,7 @@ using namespace mlir::norm::runtime;
 namespace {
 
 struct Library {
-  Library();
+  explicit Library(const char *name);
 
   /// Unless `code` is success, fails with "cannot <action>: <error>".
   NormStatus check(int code, const char *action) const;
@@ -36,11 +37,12 @@ struct Library {
   }
 
   decltype(&MPI_Abort) abort;
-  decltype(&MPI_Comm_dup) commDup;
   decltype(&MPI_Comm_free) commFree;
+  decltype(&MPI_Comm_idup) commIdup;
   decltype(&MPI_Comm_rank) commRank;
   decltype(&MPI_Comm_set_errhandler) commSetErrhandler;
   decltype(&MPI_Comm_size) commSize;
+  decltype(&MPI_Comm_test_inter) commTestInter;
   decltype(&MPI_Error_string) errorString;
   decltype(&MPI_Finalize) finalize;
   decltype(&MPI_Finalized) finalized;
@@ -51,6 +53,8 @@ struct Library {
   decltype(&MPI_Test) test;
 
   MPI_Comm world;
+  MPI_Comm nullComm;
+  MPI_Datatype byteType;
   MPI_Datatype doubleType;
   MPI_Errhandler errorsReturn;
   MPI_Op sum;
@@ -60,16 +64,13 @@ struct Library {
 
 class MPICommunicator final : public HostCommunicator {
 public:
-  /// Takes ownership of `handle`.
-  MPICommunicator(const Library &mpi, MPI_Comm handle)
-      : mpi(mpi), handle(handle) {
-    mpi.commSetErrhandler(handle, mpi.errorsReturn);
-    mpi.commRank(handle, &rank);
-    mpi.commSize(handle, &size);
-  }
+  /// Duplicates `parent`, which keeps norm's messages and error handler apart
+  /// from the program's own.
+  static std::unique_ptr<NormCommunicator>
+  open(const Library &mpi, MPI_Comm parent, Seconds timeout);
 
   ~MPICommunicator() override {
-    if (!isBroken() && !mpi.isFinalized())
+    if (handle && !isBroken() && !mpi.isFinalized())
       mpi.commFree(&handle);
   }
 
@@ -77,15 +78,17 @@ public:
   int getSize() const override { return size; }
 
 private:
+  explicit MPICommunicator(const Library &mpi) : mpi(mpi) {}
+
   NormStatus startAllReduce(std::span<const double> message,
                             double *sum) override;
-  NormStatus startAllGather(std::span<const double> message,
-                            double *joined) override;
+  NormStatus startAllGather(std::span<const std::byte> message,
+                            void *joined) override;
   NormStatus poll(bool &done) override;
-  NormStatus checkCanSend(std::span<const double> message) const;
+  NormStatus checkCanSend(size_t elements) const;
 
   const Library &mpi;
-  MPI_Comm handle;
+  MPI_Comm handle = nullptr;
   MPI_Request request = nullptr;
   int rank = 0;
   int size = 1;
@@ -98,15 +101,16 @@ static std::atomic<const Library *> running;
 /// Whether norm initialized MPI, and not the program around it.
 static std::atomic<bool> ownsMPI;
 
-Library::Library() {
+Library::Library(const char *name) {
   // Open MPI's plugins expect its symbols in the global scope.
-  SharedLibrary library("libmpi.so.40", RTLD_GLOBAL);
+  SharedLibrary library(name, RTLD_GLOBAL);
   library.bind("MPI_Abort", abort);
-  library.bind("MPI_Comm_dup", commDup);
   library.bind("MPI_Comm_free", commFree);
+  library.bind("MPI_Comm_idup", commIdup);
   library.bind("MPI_Comm_rank", commRank);
   library.bind("MPI_Comm_set_errhandler", commSetErrhandler);
   library.bind("MPI_Comm_size", commSize);
+  library.bind("MPI_Comm_test_inter", commTestInter);
   library.bind("MPI_Error_string", errorString);
   library.bind("MPI_Finalize", finalize);
   library.bind("MPI_Finalized", finalized);
@@ -123,6 +127,8 @@ Library::Library() {
   // that links MPI may hold its own copies, which the library then uses too, so
   // they are looked up from the program down.
   SharedLibrary process(nullptr);
+  process.bind("ompi_mpi_byte", byteType);
+  process.bind("ompi_mpi_comm_null", nullComm);
   process.bind("ompi_mpi_comm_world", world);
   process.bind("ompi_mpi_double", doubleType);
   process.bind("ompi_mpi_errors_return", errorsReturn);
@@ -139,34 +145,47 @@ NormStatus Library::check(int code, const char *action) const {
   return failWith("cannot ", action, ": ", text.data());
 }
 
-NormStatus
-MPICommunicator::checkCanSend(std::span<const double> message) const {
+std::unique_ptr<NormCommunicator>
+MPICommunicator::open(const Library &mpi, MPI_Comm parent, Seconds timeout) {
+  std::unique_ptr<MPICommunicator> self(new MPICommunicator(mpi));
+  self->setTimeout(timeout);
+  mpi.commRank(parent, &self->rank);
+  mpi.commSize(parent, &self->size);
+  if (failed(mpi.check(mpi.commIdup(parent, &self->handle, &self->request),
+                       "duplicate an MPI communicator")) ||
+      failed(self->finish("use this communicator")))
+    return nullptr;
+  mpi.commSetErrhandler(self->handle, mpi.errorsReturn);
+  return self;
+}
+
+NormStatus MPICommunicator::checkCanSend(size_t elements) const {
   if (mpi.isFinalized())
     return fail("MPI is already finalized; finalize it after the last call");
   constexpr size_t kMaxLength = std::numeric_limits<int>::max();
-  if (message.size() > kMaxLength)
-    return failWith("the message has ", message.size(),
-                    " numbers and MPI takes at most ", kMaxLength,
+  if (elements > kMaxLength)
+    return failWith("the message has ", elements,
+                    " elements and MPI takes at most ", kMaxLength,
                     "; use fewer statistics");
   return NORM_SUCCESS;
 }
 
 NormStatus MPICommunicator::startAllReduce(std::span<const double> message,
                                            double *sum) {
-  if (failed(checkCanSend(message)))
+  if (failed(checkCanSend(message.size())))
     return NORM_FAILURE;
   return mpi.check(mpi.iallreduce(message.data(), sum, message.size(),
                                   mpi.doubleType, mpi.sum, handle, &request),
                    "start an MPI all-reduce");
 }
 
-NormStatus MPICommunicator::startAllGather(std::span<const double> message,
-                                           double *joined) {
-  if (failed(checkCanSend(message)))
+NormStatus MPICommunicator::startAllGather(std::span<const std::byte> message,
+                                           void *joined) {
+  if (failed(checkCanSend(message.size())))
     return NORM_FAILURE;
-  return mpi.check(mpi.iallgather(message.data(), message.size(),
-                                  mpi.doubleType, joined, message.size(),
-                                  mpi.doubleType, handle, &request),
+  return mpi.check(mpi.iallgather(message.data(), message.size(), mpi.byteType,
+                                  joined, message.size(), mpi.byteType, handle,
+                                  &request),
                    "start an MPI all-gather");
 }
 
@@ -214,14 +233,81 @@ static NormStatus initialize(const Library &mpi) {
 }
 
 std::unique_ptr<NormCommunicator> runtime::openMPIWorld() {
-  static const Library mpi;
-  // A duplicate keeps norm's messages and error handler apart from the
-  // program's own.
-  MPI_Comm handle = nullptr;
-  if (failed(initialize(mpi)) ||
-      failed(mpi.check(mpi.commDup(mpi.world, &handle), "open MPI's world")))
+  static const Library mpi("libmpi.so.40");
+  if (failed(initialize(mpi)))
     return nullptr;
-  return std::make_unique<MPICommunicator>(mpi, handle);
+  return MPICommunicator::open(mpi, mpi.world, kDefaultTimeout);
+}
+
+/// The paths of the loaded libraries that may be an MPI. One that a Python
+/// package brings along has a name of its own, and is not in the global scope.
+static std::vector<std::string> listLoadedCandidates() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info *object, size_t, void *paths) {
+        std::string_view path = object->dlpi_name;
+        if (path.substr(path.rfind('/') + 1).starts_with("libmpi"))
+          static_cast<std::vector<std::string> *>(paths)->emplace_back(path);
+        return 0;
+      },
+      &paths);
+  return paths;
+}
+
+/// Finds the MPI that the program has initialized. A handle does not tell whose
+/// it is, and Open MPI would crash on another's, so any other MPI is refused.
+static NormStatus findInitializedLibrary(std::string &found) {
+  for (const std::string &path : listLoadedCandidates()) {
+    SharedLibrary library(path.c_str(), RTLD_NOLOAD);
+    decltype(&MPI_Initialized) isInitialized = nullptr;
+    library.bind("MPI_Initialized", isInitialized);
+    int initialized = 0;
+    if (isInitialized)
+      isInitialized(&initialized);
+    if (!initialized)
+      continue;
+    MPI_Comm world = nullptr;
+    library.bind("ompi_mpi_comm_world", world);
+    if (!world)
+      return failWith("cannot use a communicator of '", path,
+                      "': norm works with Open MPI only; build the program, or "
+                      "mpi4py, against Open MPI");
+    if (found.empty())
+      found = path;
+  }
+  if (found.empty())
+    return fail("cannot use an MPI communicator before MPI is initialized; "
+                "call MPI_Init first, in Open MPI's shared library");
+  return NORM_SUCCESS;
+}
+
+static NormStatus checkCanOpen(const Library &mpi, MPI_Comm comm) {
+  if (!mpi.error.empty())
+    return failWith("cannot use this Open MPI (", mpi.error,
+                    "); use version 4 or later");
+  if (mpi.isFinalized())
+    return fail("cannot use an MPI communicator after MPI is finalized");
+  if (!comm || comm == mpi.nullComm)
+    return fail("cannot use MPI_COMM_NULL; pass a communicator that this rank "
+                "belongs to");
+  int isInter = 0;
+  mpi.commTestInter(comm, &isInter);
+  if (isInter)
+    return fail("cannot use an intercommunicator; merge its groups first");
+  return NORM_SUCCESS;
+}
+
+std::unique_ptr<NormCommunicator>
+runtime::openMPICommunicator(void *comm, Seconds timeout) {
+  std::string path;
+  if (failed(findInitializedLibrary(path)))
+    return nullptr;
+  // MPI is initialized once in a process, so the path never changes.
+  static const Library mpi(path.c_str());
+  auto parent = static_cast<MPI_Comm>(comm);
+  if (failed(checkCanOpen(mpi, parent)))
+    return nullptr;
+  return MPICommunicator::open(mpi, parent, timeout);
 }
 
 NormStatus runtime::finalizeMPI() {

@@ -74,6 +74,9 @@ namespace {
 struct Partial {
   double count;
   double mean;
+  /// What rounding took from the mean. Ties round to even, so without it a mean
+  /// that is one unit off could stay so, and add to m2, at every level.
+  double meanError;
   double m2;
 };
 } // namespace
@@ -84,10 +87,15 @@ static Partial combine(const Partial &large, const Partial &small) {
   if (small.count == 0)
     return large;
   double count = large.count + small.count;
-  double delta = small.mean - large.mean;
+  double delta =
+      (small.mean - large.mean) + (small.meanError - large.meanError);
   double step = delta * (small.count / count);
-  return {count, large.mean + step,
-          large.m2 + small.m2 + delta * step * large.count};
+  // Knuth's two-sum: mean + error is exactly large.mean + shift.
+  double shift = step + large.meanError;
+  double mean = large.mean + shift;
+  double taken = mean - large.mean;
+  double error = (large.mean - (mean - taken)) + (shift - taken);
+  return {count, mean, error, large.m2 + small.m2 + delta * step * large.count};
 }
 
 /// Merges neighbours as a balanced tree, because the rounding errors of a chain
@@ -95,7 +103,7 @@ static Partial combine(const Partial &large, const Partial &small) {
 static Partial mergeRanks(std::span<const double> joined, size_t length,
                           size_t statistic) {
   if (joined.size() == length)
-    return {joined[0], joined[1 + 2 * statistic], joined[2 + 2 * statistic]};
+    return {joined[0], joined[1 + 2 * statistic], 0, joined[2 + 2 * statistic]};
   size_t half = joined.size() / length / 2 * length;
   Partial low = mergeRanks(joined.first(half), length, statistic);
   Partial high = mergeRanks(joined.subspan(half), length, statistic);

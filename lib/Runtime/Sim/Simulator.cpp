@@ -7,6 +7,7 @@
 #include "norm/Runtime/Error.h"
 
 #include <cstring>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -81,17 +82,24 @@ public:
   std::span<const LaunchRecord> getLaunches() const override {
     return launches;
   }
+  Counts getTotalCounts() const override;
 
   NormStatus allocate(size_t bytes, void **memory) override {
+    std::scoped_lock lock(mutex);
     return machine.memory.allocate(bytes, memory);
   }
-  void deallocate(void *memory) override { machine.memory.deallocate(memory); }
+  void deallocate(void *memory) override {
+    std::scoped_lock lock(mutex);
+    machine.memory.deallocate(memory);
+  }
   NormStatus copyToDevice(void *to, const void *from, size_t bytes,
                           void *stream) override {
+    std::scoped_lock lock(mutex);
     return machine.memory.write(to, from, bytes);
   }
   NormStatus copyToHost(void *to, const void *from, size_t bytes,
                         void *stream) override {
+    std::scoped_lock lock(mutex);
     return machine.memory.read(to, from, bytes);
   }
   NormStatus synchronize(void *stream) override { return NORM_SUCCESS; }
@@ -108,6 +116,7 @@ private:
             int64_t dynamicSharedBytes);
 
   Chip chip;
+  mutable std::mutex mutex;
   Machine machine;
   std::vector<LaunchRecord> launches;
 };
@@ -156,6 +165,7 @@ NormStatus SimulatorImpl::launch(NormKernel &handle, int64_t blocks,
   if (std::optional<std::string> excess =
           findExcess(chip, *kernel, blocks, threads, dynamicSharedBytes))
     return refuse(" with ", *excess);
+  std::scoped_lock lock(mutex);
   if (!machine.stacks.reserve(threads))
     return refuse(": the host cannot map stacks for ", threads, " threads");
 
@@ -175,7 +185,8 @@ std::unique_ptr<Simulator> Simulator::create(const Chip &chip, uint64_t seed,
   return std::make_unique<SimulatorImpl>(chip, seed, memoryBytes);
 }
 
-Counts Simulator::getTotalCounts() const {
+Counts SimulatorImpl::getTotalCounts() const {
+  std::scoped_lock lock(mutex);
   Counts total;
   for (const LaunchRecord &launch : getLaunches()) {
     total.bytesRead += launch.counts.bytesRead;

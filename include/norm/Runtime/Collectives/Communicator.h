@@ -6,7 +6,9 @@
 #include "norm-c/Runtime.h"
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace mlir::norm::runtime {
@@ -56,6 +58,11 @@ struct NormCommunicator {
   virtual NormStatus
   allReduceMoments(const NormContext &context,
                    const mlir::norm::runtime::MomentsRequest &request) = 0;
+
+  /// Writes the ranks' messages to `joined`, in rank order. They have one size
+  /// and are in host memory. A failure sets the last error.
+  virtual NormStatus allGather(std::span<const std::byte> message,
+                               std::byte *joined) = 0;
 
 private:
   mlir::norm::runtime::Seconds timeout = mlir::norm::runtime::kDefaultTimeout;

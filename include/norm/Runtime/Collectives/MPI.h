@@ -1,6 +1,6 @@
 //===- MPI.h - Ranks that an MPI launcher started ---------------*- C++ -*-===//
 //
-// The MPI library is loaded by the first call of openMPIWorld.
+// norm links no MPI. It loads the library, or finds it loaded, on first use.
 //
 //===----------------------------------------------------------------------===//
 
@@ -20,6 +20,12 @@ bool isLaunchedByMPI();
 /// of all its ranks. Every rank must call it. Returns null and sets the last
 /// error on failure.
 std::unique_ptr<NormCommunicator> openMPIWorld();
+
+/// Returns a communicator with the ranks of `comm`, an MPI_Comm of the library
+/// that the program has loaded and initialized. Each of them must call it.
+/// Returns null and sets the last error on failure.
+std::unique_ptr<NormCommunicator> openMPICommunicator(void *comm,
+                                                      Seconds timeout);
 
 /// Ends a successful run by waiting for the other ranks to end theirs. Does
 /// nothing unless openMPIWorld initialized MPI.
