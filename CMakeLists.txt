@@ -11,7 +11,17 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
-option(NORM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(NORM_BUILD_TOOLS "Build norm-opt, norm-run and norm-compile" ON)
+option(NORM_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
+option(NORM_BUILD_TESTS "Build the tests, which need the tools" ${PROJECT_IS_TOP_LEVEL})
+option(NORM_SELF_CONTAINED "Link LLVM and the runtime into libNorm.so, as for a wheel" OFF)
+
+# The disk cache tells one build of the compiler from another by this hash.
+add_link_options(LINKER:--build-id=sha1)
+
+function(norm_report_missing what packages)
+  message(FATAL_ERROR "norm needs ${what}. On Debian, run:\n  apt-get install ${packages}\n")
+endfunction()
 
 include(NormCcache)
 include(NormMLIR)
@@ -19,7 +29,13 @@ include(NormRuntimeHeaders)
 include(NormTargets)
 
 add_subdirectory(lib)
-add_subdirectory(tools)
+if(NORM_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()
+if(NORM_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  include(NormPython)
+  add_subdirectory(python)
+endif()
 if(NORM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)

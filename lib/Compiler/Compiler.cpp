@@ -7,11 +7,14 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "norm/Compiler/SimulatorLowering.h"
 #include "norm/Pipelines/Pipelines.h"
 #include "norm/Support/MakeError.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -30,8 +33,36 @@ Expected<Target> norm::parseTarget(StringRef name) {
   return makeError("unknown target '{0}'; use cpu, cuda or cuda-sim", name);
 }
 
-static Error lower(ModuleOp module, const CompileOptions &options) {
+template <typename Module>
+static void show(StageObserver observer, StringRef name, Module &module) {
+  if (observer)
+    observer(name, llvm::to_string(module));
+}
+
+namespace {
+class ShowAfterPasses : public PassInstrumentation {
+public:
+  ShowAfterPasses(StageObserver observer, ModuleOp module)
+      : observer(observer), module(module) {}
+
+  void runAfterPass(Pass *pass, Operation *) override {
+    // What runs a nested pipeline is a pass too, without a name.
+    if (!pass->getArgument().empty())
+      show(observer, pass->getArgument(), module);
+  }
+
+private:
+  StageObserver observer;
+  ModuleOp module;
+};
+} // namespace
+
+static Error lower(ModuleOp module, const CompileOptions &options,
+                   StageObserver observer) {
   PassManager passes(module.getContext());
+  if (observer)
+    passes.addInstrumentation(
+        std::make_unique<ShowAfterPasses>(observer, module));
   if (options.target == Target::CPU) {
     CPUPipelineOptions pipeline;
     pipeline.schedule = options.schedule;
@@ -48,7 +79,8 @@ static Error lower(ModuleOp module, const CompileOptions &options) {
 
 static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
                                             Target target, const Chip &chip,
-                                            const Backend &host) {
+                                            const Backend &host,
+                                            StageObserver observer) {
   Expected<Backend> gpu = Backend::createForGPU(chip);
   if (!gpu)
     return gpu.takeError();
@@ -63,6 +95,7 @@ static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
                        "library; use other ops, or the target cpu",
                        function.getName());
 
+  show(observer, "device-llvm", *module);
   if (target == Target::CUDA)
     return gpu->emit(*module);
   if (Error error = sim::lowerForSimulator(
@@ -72,7 +105,8 @@ static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
 }
 
 Expected<CompiledProgram> norm::compile(ModuleOp source,
-                                        const CompileOptions &options) {
+                                        const CompileOptions &options,
+                                        StageObserver observer) {
   const Chip *chip = findChip(options.chip);
   if (!chip)
     return llvm::createStringError(describeUnknownChip(options.chip));
@@ -85,8 +119,9 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
               program.signatures.emplace_back()))
         return error;
 
+  show(observer, "input", source);
   OwningOpRef<ModuleOp> module = source.clone();
-  if (Error error = lower(*module, options))
+  if (Error error = lower(*module, options, observer))
     return error;
 
   Expected<Backend> host = Backend::createForHost();
@@ -95,8 +130,9 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
   if (auto modules = module->getOps<gpu::GPUModuleOp>(); !modules.empty()) {
     gpu::GPUModuleOp kernels = *modules.begin();
     program.deviceModule = kernels.getName();
-    if (Error error = compileKernels(kernels, options.target, *chip, *host)
-                          .moveInto(program.deviceCode))
+    if (Error error =
+            compileKernels(kernels, options.target, *chip, *host, observer)
+                .moveInto(program.deviceCode))
       return error;
     kernels.erase();
   }
@@ -105,6 +141,7 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
   std::unique_ptr<llvm::Module> hostModule;
   if (Error error = host->translate(*module, context).moveInto(hostModule))
     return error;
+  show(observer, "host-llvm", *hostModule);
   if (Error error = host->emit(*hostModule).moveInto(program.hostCode))
     return error;
   return program;

@@ -78,6 +78,16 @@ Error Executable::link() {
   jit->getExecutionSession().setErrorReporter(
       [this](Error error) { linkProblem = toString(std::move(error)); });
   jit->getMainJITDylib().addToLinkOrder(*jit->getProcessSymbolsJITDylib());
+  // Code calls into these, and a program that loads norm as a plugin, as Python
+  // does, need not have them among its global symbols.
+  for (const char *name : {"libgcc_s.so.1", "libm.so.6"}) {
+    auto library = orc::DynamicLibrarySearchGenerator::Load(
+        name, jit->getDataLayout().getGlobalPrefix());
+    if (library)
+      jit->getProcessSymbolsJITDylib()->addGenerator(std::move(*library));
+    else
+      consumeError(library.takeError());
+  }
   if (Error error = defineSymbols(*jit, program, module))
     return error;
 

@@ -29,6 +29,16 @@ function(norm_add_unittest name)
     PROPERTIES TIMEOUT 300 ${ARG_PROPERTIES})
 endfunction()
 
+# Lets Open MPI start as root and on few cores, and keeps it off the network.
+# It never frees some of its memory, which the leak checker would report.
+set(mpi_environment
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+  OMPI_MCA_btl_vader_single_copy_mechanism=none
+  LSAN_OPTIONS=detect_leaks=0)
+
+add_subdirectory(CAPI)
+add_subdirectory(Compiler)
 add_subdirectory(Reference)
 add_subdirectory(Runtime)
 add_subdirectory(Support)

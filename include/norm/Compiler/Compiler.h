@@ -5,6 +5,7 @@
 
 #include "norm/Compiler/Signature.h"
 #include "norm/Support/Chips.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <string>
 #include <vector>
@@ -43,9 +44,15 @@ struct CompiledProgram {
   std::string deviceCode;
 };
 
+/// Is shown the whole program as "input", after each pass under that pass's
+/// name, and as LLVM IR in "device-llvm" and "host-llvm".
+using StageObserver =
+    llvm::function_ref<void(llvm::StringRef name, llvm::StringRef ir)>;
+
 /// Compiles every public function. `module` is left as it is.
 llvm::Expected<CompiledProgram> compile(ModuleOp module,
-                                        const CompileOptions &options);
+                                        const CompileOptions &options,
+                                        StageObserver observer = nullptr);
 
 /// Makes a cubin with NVIDIA's `ptxas`, which is looked for under CUDA_HOME and
 /// CUDA_PATH, beside the running program, on PATH and under /usr/local/cuda.

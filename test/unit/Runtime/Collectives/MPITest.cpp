@@ -7,6 +7,8 @@
 
 #include <gmock/gmock.h>
 
+#include <dlfcn.h>
+
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -173,6 +175,34 @@ TEST_F(Ranks, CheckALayerOnEachCommunicator) {
   EXPECT_EQ(trace.sizeChecks, 2);
 }
 
+TEST_F(Ranks, GatherBytes) {
+  for (size_t length : {0, 1, 13, 100'001}) {
+    std::vector<std::byte> expected;
+    for (int peer = 0; peer < size; ++peer)
+      for (size_t i = 0; i < length; ++i)
+        expected.push_back(static_cast<std::byte>(0xff - peer + i));
+    std::vector<std::byte> joined(expected.size());
+    ASSERT_EQ(
+        world->allGather(std::span(expected).subspan(rank * length, length),
+                         joined.data()),
+        NORM_SUCCESS);
+    EXPECT_EQ(joined, expected);
+  }
+}
+
+TEST_F(Fatal, RankThatNeverOpens) {
+  if (rank != 0)
+    return;
+  void *comm = dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
+  ASSERT_EQ(openMPICommunicator(comm, Seconds(0.25)), nullptr);
+  ASSERT_THAT(normGetLastError(),
+              HasSubstr("waited 0.25 s for the others; make every rank use"));
+  std::puts("aborting after the timeout");
+  std::fflush(stdout);
+  abortMPI(1);
+  FAIL() << "the abort returned";
+}
+
 TEST_F(Fatal, MissingRank) {
   // The other ranks go on to finalize, and wait there until the abort.
   if (rank != 0)
@@ -202,6 +232,14 @@ TEST(Alone, RefusesAnotherMPIsLauncher) {
   EXPECT_EQ(openMPIWorld(), nullptr);
   EXPECT_THAT(normGetLastError(),
               HasSubstr("the launcher started 4 ranks and Open MPI sees 1"));
+}
+
+TEST(Alone, RefusesAnotherMPIsCommunicator) {
+  void *library = dlopen(OTHER_MPI, RTLD_NOW | RTLD_LOCAL);
+  ASSERT_NE(library, nullptr);
+  EXPECT_EQ(openMPICommunicator(library, kDefaultTimeout), nullptr);
+  EXPECT_THAT(normGetLastError(),
+              HasSubstr("libmpi_other.so': norm works with Open MPI only"));
 }
 
 int main(int argc, char **argv) {

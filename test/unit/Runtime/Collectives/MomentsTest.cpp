@@ -120,6 +120,22 @@ TYPED_TEST(Merge, MeetsTheContractWithALoneOutlier) {
     }
 }
 
+TEST(MergeTree, KeepsTheVarianceOfValuesOneUnitApart) {
+  // Each merge of the lone value's side is a tie, which rounds back to that
+  // value.
+  for (int size : {16, 1024, 65536})
+    for (double even : {1.0, 1e10, 0x1p-300}) {
+      SCOPED_TRACE(testing::Message() << size << " ranks about " << even);
+      double odd = std::nextafter(even, INFINITY);
+      Ranks<double> ranks(size, {1, {odd}, {0}});
+      ranks[0].mean[0] = even;
+      Moments<double> merged = mergeAll(ranks);
+      double m2 = (odd - even) * (odd - even) * (size - 1) / size;
+      EXPECT_EQ(merged.mean[0], odd);
+      EXPECT_NEAR(merged.m2[0], m2, m2 * 1e-14);
+    }
+}
+
 TYPED_TEST(Merge, KeepsEqualValuesExact) {
   std::uniform_real_distribution<double> exponent(-30, 38);
   for (int size : kRankCounts)

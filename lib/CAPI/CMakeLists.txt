@@ -1,0 +1,20 @@
+add_library(NormCAPI SHARED Compiler.cpp Context.cpp)
+norm_configure_target(NormCAPI)
+norm_use_mlir(NormCAPI)
+target_link_libraries(NormCAPI PRIVATE NormCompiler)
+target_compile_definitions(NormCAPI PRIVATE NORM_VERSION="${PROJECT_VERSION}")
+
+# Users get norm's headers and normGetLastError, and nothing of LLVM's.
+set_target_properties(NormCAPI PROPERTIES
+  OUTPUT_NAME Norm
+  INTERFACE_LINK_LIBRARIES "$<$<NOT:$<BOOL:${NORM_SELF_CONTAINED}>>:NormRuntime>"
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+target_link_options(NormCAPI PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
+  # Compiled code, and LLVM's own handlers, outlive any dlclose.
+  LINKER:-z,nodelete)
+
+if(NORM_SELF_CONTAINED)
+  target_link_options(NormCAPI PRIVATE LINKER:--gc-sections,--as-needed,--no-undefined)
+  install(TARGETS NormCAPI LIBRARY DESTINATION norm_mlir COMPONENT python)
+endif()

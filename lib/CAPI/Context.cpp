@@ -1,0 +1,161 @@
+//===- Context.cpp - The C API's devices, communicators and traces --------===//
+
+#include "norm-c/Context.h"
+
+#include "norm/Runtime/CUDA/CUDADevice.h"
+#include "norm/Runtime/Collectives/MPI.h"
+#include "norm/Runtime/Error.h"
+#include "norm/Runtime/Simulator.h"
+#include "norm/Runtime/Trace.h"
+
+#include <initializer_list>
+#include <string>
+
+using namespace mlir::norm;
+using runtime::fail;
+
+/// `object` is null only where the last error has been set.
+template <typename Object>
+static NormStatus handOver(std::unique_ptr<Object> object, Object **result) {
+  *result = object.release();
+  return *result ? NORM_SUCCESS : NORM_FAILURE;
+}
+
+/// `counts` is in the order of the enumeration that `index` is from.
+static NormStatus pickCount(std::initializer_list<int64_t> counts, size_t index,
+                            int64_t *value) {
+  if (index >= counts.size())
+    return fail("there is no count " + std::to_string(index) +
+                "; this library has 0 to " + std::to_string(counts.size() - 1));
+  *value = counts.begin()[index];
+  return NORM_SUCCESS;
+}
+
+//===----------------------------------------------------------------------===//
+// Devices
+//===----------------------------------------------------------------------===//
+
+NormStatus normDeviceCreateCUDA(int ordinal, NormDevice **device) {
+  return handOver(runtime::openCUDADevice(ordinal), device);
+}
+
+NormStatus normDeviceCreateSimulator(const char *chip, uint64_t seed,
+                                     NormDevice **device) {
+  *device = nullptr;
+  std::string_view name = chip ? chip : kDefaultChip;
+  const Chip *known = findChip(name);
+  if (!known)
+    return fail(describeUnknownChip(name));
+  return handOver<NormDevice>(sim::Simulator::create(*known, seed), device);
+}
+
+void normDeviceDestroy(NormDevice *device) { delete device; }
+
+const char *normDeviceGetChip(const NormDevice *device) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a literal.
+  return device->getChip().data();
+}
+
+NormStatus normDeviceAllocate(NormDevice *device, size_t bytes, void **memory) {
+  *memory = nullptr;
+  return device->allocate(bytes, memory);
+}
+
+void normDeviceFree(NormDevice *device, void *memory) {
+  if (memory)
+    device->deallocate(memory);
+}
+
+NormStatus normDeviceCopyFromHost(NormDevice *device, void *to,
+                                  const void *from, size_t bytes,
+                                  void *stream) {
+  return device->copyToDevice(to, from, bytes, stream);
+}
+
+NormStatus normDeviceCopyToHost(NormDevice *device, void *to, const void *from,
+                                size_t bytes, void *stream) {
+  return device->copyToHost(to, from, bytes, stream);
+}
+
+NormStatus normDeviceSynchronize(NormDevice *device, void *stream) {
+  return device->synchronize(stream);
+}
+
+NormStatus normSimulatorGetCount(const NormDevice *device,
+                                 NormSimulatorCount count, int64_t *value) {
+  const auto *simulator = dynamic_cast<const sim::Simulator *>(device);
+  if (!simulator)
+    return fail("only a simulator counts memory traffic; run on cuda-sim");
+  sim::Counts total = simulator->getTotalCounts();
+  return pickCount({total.bytesRead, total.bytesWritten,
+                    total.parameterBytesRead, total.parameterBytesWritten,
+                    total.bankConflicts},
+                   count, value);
+}
+
+//===----------------------------------------------------------------------===//
+// Communicators
+//===----------------------------------------------------------------------===//
+
+static NormStatus checkTimeout(double seconds) {
+  if (seconds > 0)
+    return NORM_SUCCESS;
+  return fail("cannot wait " + std::to_string(seconds) +
+              " s for the other ranks; use a positive timeout");
+}
+
+NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
+                                     NormCommunicator **communicator) {
+  *communicator = nullptr;
+  if (checkTimeout(timeoutSeconds) != NORM_SUCCESS)
+    return NORM_FAILURE;
+  return handOver(
+      runtime::openMPICommunicator(comm, runtime::Seconds(timeoutSeconds)),
+      communicator);
+}
+
+void normCommunicatorDestroy(NormCommunicator *communicator) {
+  delete communicator;
+}
+
+int normCommunicatorGetRank(const NormCommunicator *communicator) {
+  return communicator->getRank();
+}
+
+int normCommunicatorGetSize(const NormCommunicator *communicator) {
+  return communicator->getSize();
+}
+
+NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
+                                      double seconds) {
+  if (checkTimeout(seconds) != NORM_SUCCESS)
+    return NORM_FAILURE;
+  communicator->setTimeout(runtime::Seconds(seconds));
+  return NORM_SUCCESS;
+}
+
+//===----------------------------------------------------------------------===//
+// Traces
+//===----------------------------------------------------------------------===//
+
+NormTrace *normTraceCreate() { return new NormTrace; }
+
+void normTraceDestroy(NormTrace *trace) { delete trace; }
+
+NormStatus normTraceGetCount(const NormTrace *trace, NormTraceCount count,
+                             int64_t *value) {
+  return pickCount({std::ssize(trace->launches), trace->collectives,
+                    trace->collectiveBytes, trace->sizeChecks,
+                    trace->sizeCheckBytes},
+                   count, value);
+}
+
+NormStatus normTraceGetLaunch(const NormTrace *trace, int64_t index,
+                              const char **kernel, const char **schedule) {
+  if (index < 0 || index >= std::ssize(trace->launches))
+    return fail("there is no launch " + std::to_string(index) +
+                "; the trace has " + std::to_string(trace->launches.size()));
+  *kernel = trace->launches[index].kernel.c_str();
+  *schedule = trace->launches[index].schedule.c_str();
+  return NORM_SUCCESS;
+}

@@ -1,0 +1,1 @@
+norm_add_unittest(NormCompilerTests DiskCacheTest.cpp MLIR LINK NormCompiler)
