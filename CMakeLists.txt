@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/NormPrerequisites.cmake)
 project(Norm VERSION 0.1.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,10 +19,6 @@ option(NORM_SELF_CONTAINED "Link LLVM and the runtime into libNorm.so, as for a 
 
 # The disk cache tells one build of the compiler from another by this hash.
 add_link_options(LINKER:--build-id=sha1)
-
-function(norm_report_missing what packages)
-  message(FATAL_ERROR "norm needs ${what}. On Debian, run:\n  apt-get install ${packages}\n")
-endfunction()
 
 include(NormCcache)
 include(NormMLIR)

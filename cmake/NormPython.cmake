@@ -5,7 +5,7 @@ if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
-  norm_report_missing("Python 3.11 or later, with its headers" python3-dev)
+  norm_report_missing("Python 3.11 or later, with its headers")
 endif()
 
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir

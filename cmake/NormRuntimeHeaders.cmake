@@ -1,8 +1,10 @@
 # Finds the headers that type the libraries which the runtime loads on demand.
 
 # cuda.h comes from a CUDA toolkit, or else from NVIDIA's wheel, which
-# scripts/setup installs. Set NORM_CUDA_INCLUDE_DIR to choose.
-file(GLOB cuda_wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/cu*)
+# scripts/setup or pip installs. Set NORM_CUDA_INCLUDE_DIR to choose.
+set(site_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages ${CMAKE_PREFIX_PATH})
+list(TRANSFORM site_packages APPEND /nvidia/cu*)
+file(GLOB cuda_wheels ${site_packages})
 find_path(NORM_CUDA_INCLUDE_DIR cuda.h
   HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
   PATHS /usr/local/cuda ${cuda_wheels}
@@ -14,7 +16,10 @@ endif()
 add_library(NormCUDAHeaders INTERFACE)
 target_include_directories(NormCUDAHeaders SYSTEM INTERFACE ${NORM_CUDA_INCLUDE_DIR})
 
-find_package(MPI REQUIRED COMPONENTS C)
+find_package(MPI COMPONENTS C)
+if(NOT MPI_FOUND)
+  norm_report_missing("Open MPI's headers")
+endif()
 add_library(NormMPIHeaders INTERFACE)
 target_include_directories(NormMPIHeaders SYSTEM INTERFACE ${MPI_C_INCLUDE_DIRS})
 target_compile_definitions(NormMPIHeaders INTERFACE OMPI_SKIP_MPICXX)

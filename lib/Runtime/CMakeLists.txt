@@ -1,4 +1,10 @@
-add_library(NormRuntime SHARED
+if(NORM_SELF_CONTAINED)
+  set(kind STATIC)
+else()
+  set(kind SHARED)
+endif()
+
+add_library(NormRuntime ${kind}
   Collectives/AllReduce.cpp
   Collectives/HostCommunicator.cpp
   Collectives/MPI.cpp

@@ -6,5 +6,4 @@ add_library(NormSimulatorLowering STATIC
 )
 norm_configure_target(NormSimulatorLowering)
 target_include_directories(NormSimulatorLowering PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_include_directories(NormSimulatorLowering SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
-target_link_libraries(NormSimulatorLowering PUBLIC LLVM)
+target_link_libraries(NormSimulatorLowering PUBLIC NormUpstream)

@@ -1,4 +1,10 @@
-find_package(Boost REQUIRED CONFIG COMPONENTS context)
+if(NORM_SELF_CONTAINED)
+  set(Boost_USE_STATIC_LIBS ON)
+endif()
+find_package(Boost QUIET CONFIG COMPONENTS context)
+if(NOT Boost_FOUND)
+  norm_report_missing("Boost.Context")
+endif()
 
 add_library(NormSimulator STATIC
   Fiber.cpp
