@@ -1,0 +1,30 @@
+# The extension sees only the C API. A build leaves an importable package in
+# python/ under the build tree.
+
+set(package ${PROJECT_BINARY_DIR}/python/norm_mlir)
+
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include(), end='')"
+  OUTPUT_VARIABLE numpy_headers
+  COMMAND_ERROR_IS_FATAL ANY)
+
+nanobind_add_module(NormPython NB_SUPPRESS_WARNINGS NOMINSIZE
+  extension/Bindings.cpp
+  extension/Call.cpp
+  extension/NumPy.cpp)
+norm_configure_target(NormPython)
+target_include_directories(NormPython SYSTEM PRIVATE ${numpy_headers})
+target_link_libraries(NormPython PRIVATE NormCAPI)
+set_target_properties(NormPython PROPERTIES
+  OUTPUT_NAME _core
+  LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH $ORIGIN)
+install(TARGETS NormPython LIBRARY DESTINATION norm_mlir COMPONENT python)
+
+# With links, an edit to a Python file needs no build.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir
+  norm_mlir/*.py norm_mlir/*.pyi norm_mlir/py.typed)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir/${source} ${package}/${source} SYMBOLIC)
+endforeach()

@@ -1,0 +1,43 @@
+"""Batch, group and synchronized batch normalization, compiled for your arrays.
+
+>>> import numpy as np
+>>> import norm_mlir
+>>> images = np.random.default_rng(0).normal(5, 3, (8, 4, 16, 16)).astype(np.float32)
+>>> y, mean, var, count = norm_mlir.batch_norm(images)
+>>> y.shape, mean.shape, int(count)
+((8, 4, 16, 16), (4,), 2048)
+"""
+
+from . import _core
+from ._kernels import CacheInfo, cache_clear, cache_info
+from ._modules import Function, Module, Stage, compile
+from ._ops import (
+    BatchNormResult,
+    GroupNormResult,
+    RunningStatistics,
+    batch_norm,
+    batch_norm_inference,
+    group_norm,
+    sync_batch_norm,
+    update_running,
+)
+
+__version__: str = _core.version
+
+__all__ = [
+    "BatchNormResult",
+    "CacheInfo",
+    "Function",
+    "GroupNormResult",
+    "Module",
+    "RunningStatistics",
+    "Stage",
+    "batch_norm",
+    "batch_norm_inference",
+    "cache_clear",
+    "cache_info",
+    "compile",
+    "group_norm",
+    "sync_batch_norm",
+    "update_running",
+]

@@ -1,0 +1,217 @@
+"""One view of the arrays of NumPy and PyTorch.
+
+PyTorch is never imported here: a caller who holds a tensor has done that.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from . import _core
+from ._layouts import Shape, repeats_elements
+
+Array: TypeAlias = Any
+"""A NumPy array or a PyTorch tensor."""
+
+# In the order of NormElementType. NumPy and PyTorch agree on these names.
+DTYPES: dict[str, np.dtype[Any]] = {
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float32": np.dtype(np.float32),
+    "float64": np.dtype(np.float64),
+    "bool": np.dtype(np.bool_),
+    "int8": np.dtype(np.int8),
+    "int16": np.dtype(np.int16),
+    "int32": np.dtype(np.int32),
+    "int64": np.dtype(np.int64),
+}
+# `dtype.name` takes microseconds.
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_DLPACK_CPU = 1
+
+
+class Form(NamedTuple):
+    """An array without its data. Strides are in bytes."""
+
+    dtype: str
+    shape: Shape
+    strides: Shape
+
+
+class View(ABC):
+    """An array as a kernel sees it."""
+
+    array: Array
+    form: Form
+    address: int
+    gpu: int | None = None
+    is_plain: bool
+    """Whether memory holds the values themselves, aligned and in native byte order."""
+
+    @abstractmethod
+    def allocate(self, form: Form) -> "View":
+        """A new array of this kind, on this device."""
+
+    @abstractmethod
+    def assign(self, source: "View") -> None:
+        """Copies the values of an array of this kind."""
+
+    def check_writable(self, name: str) -> None:
+        if repeats_elements(self.form.shape, self.form.strides):
+            raise ValueError(
+                f"{name} is a broadcast view, whose elements share memory; pass a copy"
+            )
+
+    def mark_written(self) -> None:  # noqa: B027
+        """Tells the array's library that a kernel wrote to it."""
+
+    def run(
+        self, call: _core.Call, addresses: list[int], world: _core.Communicator | None
+    ) -> None:
+        """Runs a call whose arrays are on this device."""
+        call.run(addresses, world)
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+    def has_layout(self, strides: Shape) -> bool:
+        """Whether a kernel that assumes `strides` can use this memory."""
+        _, shape, own = self.form
+        return self.is_plain and (
+            own == strides
+            or 0 in shape
+            or all(
+                n == 1 or a == b for n, a, b in zip(shape, own, strides, strict=True)
+            )
+        )
+
+    def with_layout(self, strides: Shape) -> "View":
+        """This array if it has that layout, or else a copy that does."""
+        if self.has_layout(strides):
+            return self
+        copy = self.allocate(self.form._replace(strides=strides))
+        copy.assign(self)
+        return copy
+
+
+class NumPyView(View):
+    def __init__(self, array: Array) -> None:
+        dtype = array.dtype
+        self.array = array
+        self.form = Form(_NAMES.get(dtype) or dtype.name, array.shape, array.strides)
+        self.address = _core.address_of(array)
+        self.is_plain = dtype.isnative and array.flags.aligned
+
+    def allocate(self, form: Form) -> View:
+        return NumPyView(_core.empty(DTYPES[form.dtype], form.shape, form.strides))
+
+    def assign(self, source: View) -> None:
+        np.copyto(self.array, source.array)
+
+    def check_writable(self, name: str) -> None:
+        super().check_writable(name)
+        if not self.array.flags.writeable:
+            raise ValueError(f"{name} is read-only; pass a writable array")
+
+
+class TorchView(View):
+    def __init__(self, tensor: Array) -> None:
+        self.torch = sys.modules["torch"]
+        itemsize = tensor.element_size()
+        self.array = tensor
+        self.form = Form(
+            str(tensor.dtype).removeprefix("torch."),
+            tuple(tensor.shape),
+            tuple([stride * itemsize for stride in tensor.stride()]),
+        )
+        self.address = tensor.data_ptr()
+        self.gpu = tensor.device.index if tensor.is_cuda else None
+        self.is_plain = self.address % itemsize == 0 and not tensor.is_neg()
+
+    def allocate(self, form: Form) -> View:
+        dtype = getattr(self.torch, form.dtype)
+        strides = [stride // dtype.itemsize for stride in form.strides]
+        return TorchView(
+            self.torch.empty_strided(
+                form.shape, strides, dtype=dtype, device=self.array.device
+            )
+        )
+
+    def assign(self, source: View) -> None:
+        self.array.detach().copy_(source.array.detach())
+
+    def check_writable(self, name: str) -> None:
+        super().check_writable(name)
+        if self.array.requires_grad and self.torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} requires gradients, and autograd would not see it change; "
+                f"pass {name}.detach(), or call under torch.no_grad()"
+            )
+
+    def mark_written(self) -> None:
+        self.torch.autograd.graph.increment_version(self.array)
+
+    def run(
+        self, call: _core.Call, addresses: list[int], world: _core.Communicator | None
+    ) -> None:
+        if self.gpu is None:
+            call.run(addresses, world)
+            return
+        # PyTorch reuses a freed block only on the stream that allocated it, so the
+        # workspace and any copies may be dropped while the kernels are still queued.
+        workspace = self.allocate(Form("int8", (call.workspace_bytes,), (1,)))
+        stream = self.torch.cuda.current_stream(self.gpu).cuda_stream
+        call.enqueue(addresses, workspace.address, stream, world)
+
+
+def view(name: str, value: object) -> View:
+    """Views the argument `name` without a copy."""
+    if type(value) is np.ndarray:
+        return NumPyView(value)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return _view_tensor(name, value)
+    return NumPyView(_as_numpy(name, value))
+
+
+def _view_tensor(name: str, tensor: Array) -> View:
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise ValueError(f"{name} is on {tensor.device}; move it to cpu or cuda")
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} is sparse or nested; pass a dense tensor")
+    viewed = TorchView(tensor)
+    if viewed.address == 0 and 0 not in viewed.form.shape:
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__} without memory; pass a plain tensor"
+        )
+    return viewed
+
+
+def _as_numpy(name: str, value: Any) -> Array:
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(value, masked.MaskedArray):
+        raise TypeError(f"{name} is a masked array; pass its data or fill it")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if isinstance(value, np.generic):
+        copy = np.array(value)
+        copy.flags.writeable = False
+        return copy
+    if hasattr(value, "__dlpack_device__"):
+        if value.__dlpack_device__()[0] != _DLPACK_CPU:
+            raise TypeError(
+                f"{name} is a {type(value).__name__} on a device; "
+                f"pass torch.from_dlpack({name}), which does not copy"
+            )
+        return np.from_dlpack(value)
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        raise TypeError(
+            f"{name} must be a NumPy array or a PyTorch tensor, "
+            f"not {type(value).__name__}"
+        ) from None

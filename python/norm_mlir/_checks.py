@@ -1,0 +1,83 @@
+"""Checks of arguments. Each message names the argument, its value and what is needed."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from ._arrays import Form
+from ._layouts import Shape
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+def choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        listed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"{name} must be {listed} or {choices[-1]!r}, not {value!r}")
+
+
+def integer(name: str, value: Any) -> int:
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, not {value!r}")
+
+
+def integers(name: str, value: Any) -> Shape:
+    """Takes one integer or several."""
+    if type(value) is int:
+        return (value,)
+    if isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0:
+        return tuple([integer(f"each of {name}", each) for each in value])
+    return (integer(name, value),)
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, str | bytes | bool):
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            pass
+    raise TypeError(f"{name} must be a real number, not {value!r}")
+
+
+def epsilon(value: object) -> float:
+    eps = value if type(value) is float else real("eps", value)
+    if not 0 <= eps < math.inf:
+        raise ValueError(f"eps must be finite and at least 0, not {eps}")
+    return abs(eps)
+
+
+def axis(name: str, value: int, shape: Shape) -> int:
+    """Returns the axis counted from the front."""
+    if not -len(shape) <= value < len(shape):
+        raise ValueError(
+            f"{name} names axis {value}, but x has {len(shape)} axes (shape {shape})"
+        )
+    return value % len(shape)
+
+
+def floats(name: str, form: Form) -> None:
+    if form.dtype not in FLOATS:
+        raise TypeError(
+            f"{name} has dtype {form.dtype}; "
+            "convert it to float16, bfloat16, float32 or float64"
+        )
+
+
+def shape(name: str, form: Form, expected: Shape, reason: str) -> None:
+    if form.shape != expected:
+        raise ValueError(
+            f"{name} has shape {form.shape}, but must have shape {expected}, {reason}"
+        )
+
+
+def same_dtype(name: str, form: Form, other_name: str, other: Form) -> None:
+    if form.dtype != other.dtype:
+        raise TypeError(
+            f"{name} has dtype {form.dtype}, but must have that of {other_name}, "
+            f"{other.dtype}"
+        )

@@ -1,0 +1,36 @@
+"""How an array's axes lie in memory."""
+
+from collections.abc import Iterable, Sequence
+
+Shape = tuple[int, ...]
+
+
+def memory_order(shape: Shape, strides: Shape) -> Shape:
+    """The axes from outermost to innermost; row-major if the strides do not say."""
+    axes = range(len(shape))
+    if 0 in shape or repeats_elements(shape, strides):
+        return tuple(axes)
+    return tuple(sorted(axes, key=lambda axis: (-abs(strides[axis]), shape[axis] == 1)))
+
+
+def repeats_elements(shape: Shape, strides: Shape) -> bool:
+    """Whether an axis is broadcast."""
+    return 0 not in shape and any(
+        size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)
+    )
+
+
+def restrict(order: Shape, axes: Sequence[int]) -> Shape:
+    """The memory order of an array that has only these `axes` of another."""
+    return tuple(axes.index(axis) for axis in order if axis in axes)
+
+
+def dense_strides(
+    shape: Shape, itemsize: int, order: Iterable[int] | None = None
+) -> Shape:
+    """Strides in bytes that leave no gaps. The default order is row-major."""
+    strides = [0] * len(shape)
+    for axis in reversed(list(range(len(shape)) if order is None else order)):
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)
