@@ -88,6 +88,13 @@ int normCommunicatorGetSize(const NormCommunicator *communicator);
 NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
                                       double seconds);
 
+/// Names the layer that later calls synchronize, in place of its source
+/// location, so that layers can share one compiled function. Ranks check a
+/// layer's size under its name, and errors give it. The name is copied. Null
+/// returns to source locations.
+void normCommunicatorSetLayerName(NormCommunicator *communicator,
+                                  const char *name);
+
 //===----------------------------------------------------------------------===//
 // Traces. A trace adds up the calls that are given it, one at a time.
 //===----------------------------------------------------------------------===//

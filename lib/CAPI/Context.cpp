@@ -134,6 +134,11 @@ NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
   return NORM_SUCCESS;
 }
 
+void normCommunicatorSetLayerName(NormCommunicator *communicator,
+                                  const char *name) {
+  communicator->setLayerName(name ? name : "");
+}
+
 //===----------------------------------------------------------------------===//
 // Traces
 //===----------------------------------------------------------------------===//

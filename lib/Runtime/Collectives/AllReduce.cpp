@@ -42,6 +42,9 @@ NormStatus normRtAllReduceMoments(const NormContext *context,
                                   NormCommunicator *communicator,
                                   const char *layer, int64_t statistics,
                                   int64_t bits, void **buffers) {
+  bool isNamed = communicator && !communicator->getLayerName().empty();
+  if (isNamed)
+    layer = communicator->getLayerName().c_str();
   MomentsRequest request{.layer = layer,
                          .statistics = statistics,
                          .bits = bits,
@@ -50,7 +53,7 @@ NormStatus normRtAllReduceMoments(const NormContext *context,
   bool alone = !communicator || communicator->getSize() == 1;
   if (failed(alone ? keepMoments(*context, request)
                    : communicator->allReduceMoments(*context, request)))
-    return failWith("cannot synchronize the layer at ", layer, ": ",
-                    normGetLastError());
+    return failWith("cannot synchronize the layer ", isNamed ? "'" : "at ",
+                    layer, isNamed ? "': " : ": ", normGetLastError());
   return NORM_SUCCESS;
 }

@@ -15,6 +15,7 @@ endfunction()
 norm_add_c_program(NormCAPITests CAPITest.c Threads::Threads)
 target_compile_definitions(NormCAPITests PRIVATE NORM_VERSION="${PROJECT_VERSION}")
 norm_add_c_program(NormCAPIRanksTest RanksTest.c MPI::MPI_C)
+norm_add_c_program(NormCAPIExample ${PROJECT_SOURCE_DIR}/examples/batch_norm.c)
 
 set(caches ${CMAKE_CURRENT_BINARY_DIR}/caches)
 add_test(NAME CAPI.EmptyCaches COMMAND ${CMAKE_COMMAND} -E rm -rf ${caches})
@@ -29,6 +30,9 @@ endfunction()
 foreach(name DiskCache Errors OptionsOfOtherVersions ReadingGPUCode Signatures Simulator Threads)
   norm_add_c_test(${name} NormCAPITests ${name})
 endforeach()
+
+norm_add_c_test(Example NormCAPIExample)
+set_tests_properties(CAPI.Example PROPERTIES PASS_REGULAR_EXPRESSION "^-1.000 1.000 1.000 -1.000")
 
 norm_add_c_test(Ranks ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 3
   $<TARGET_FILE:NormCAPIRanksTest>)

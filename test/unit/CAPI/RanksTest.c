@@ -53,6 +53,8 @@ int main(void) {
 
   CHECK(normCommunicatorGetRank(group) == rank / 2);
   const double x[] = {1, 1, 7};
+  normCommunicatorSetLayerName(world, "stem");
+  normCommunicatorSetLayerName(group, NULL);
   CHECK(getMean(function, world, x[rank]) == 3);
   CHECK(getMean(function, group, x[rank]) == (rank == 1 ? 1 : 4));
 

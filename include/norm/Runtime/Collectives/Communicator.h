@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace mlir::norm::runtime {
@@ -53,6 +54,10 @@ struct NormCommunicator {
   mlir::norm::runtime::Seconds getTimeout() const { return timeout; }
   void setTimeout(mlir::norm::runtime::Seconds value) { timeout = value; }
 
+  /// Unless it is empty, this stands in for each layer's source location.
+  const std::string &getLayerName() const { return layerName; }
+  void setLayerName(std::string_view name) { layerName = name; }
+
   /// Gives every rank the moments of all ranks' data, with the same bits. A
   /// failure sets the last error.
   virtual NormStatus
@@ -66,6 +71,7 @@ struct NormCommunicator {
 
 private:
   mlir::norm::runtime::Seconds timeout = mlir::norm::runtime::kDefaultTimeout;
+  std::string layerName;
 };
 
 #endif // NORM_RUNTIME_COLLECTIVES_COMMUNICATOR_H

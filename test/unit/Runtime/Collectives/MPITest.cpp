@@ -175,6 +175,17 @@ TEST_F(Ranks, CheckALayerOnEachCommunicator) {
   EXPECT_EQ(trace.sizeChecks, 2);
 }
 
+TEST_F(Ranks, KnowANamedLayerByItsName) {
+  for (const char *name : {"first", "second", "first", ""}) {
+    world->setLayerName(name);
+    ASSERT_EQ(mergeRankNumbers<float>("bn", 8), NORM_SUCCESS);
+  }
+  EXPECT_EQ(trace.sizeChecks, 3);
+  world->setLayerName("third");
+  EXPECT_EQ(mergeRankNumbers<float>("bn", rank), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(), HasSubstr("the layer 'third': rank 0 has"));
+}
+
 TEST_F(Ranks, GatherBytes) {
   for (size_t length : {0, 1, 13, 100'001}) {
     std::vector<std::byte> expected;
