@@ -10,6 +10,7 @@
 
 from . import _core
 from ._kernels import CacheInfo, cache_clear, cache_info
+from ._layer import BatchNorm
 from ._modules import Function, Module, Stage, compile
 from ._ops import (
     BatchNormResult,
@@ -25,6 +26,7 @@ from ._ops import (
 __version__: str = _core.version
 
 __all__ = [
+    "BatchNorm",
     "BatchNormResult",
     "CacheInfo",
     "Function",
