@@ -44,7 +44,7 @@ struct Writer {
     os << value;
   }
   template <typename List>
-  const List &list(const List &values) {
+  List &list(List &values) {
     number(values.size());
     return values;
   }
