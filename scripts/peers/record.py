@@ -45,7 +45,8 @@ def layer_case(
         results = {name: np.array(a).tolist() for name, a in step(x, mode).items()}
         steps.append({"mode": mode, "x": x.tolist(), "results": results})
     return {
-        "label": f"{build.__name__} {shape} {options} {data or ''}",
+        "label": f"{build.__name__}({size}) {'/'.join(dict.fromkeys(modes))} on {shape}"
+        f" {options | data}",
         "options": options,
         "dtype": x.dtype.name,
         "scale": scale.tolist(),
@@ -191,30 +192,37 @@ def max_cases() -> Iterator[Case]:
     from max.engine import InferenceSession
     from max.graph import DeviceRef, Graph, TensorType, ops
 
-    session = InferenceSession(devices=[CPU()])
+    cases: list[tuple[tuple[int, ...], int, dict[str, Any]]] = [
+        ((2, 64, 16, 16), 32, {}),
+        (IMAGES, 1, {}),
+        ((3, 6, 11), 6, {}),
+        ((2, 64, 16, 16), 32, {"mean": 100, "std": 0.01}),
+    ]
+    inputs = []
+    for shape, _, data in cases:
+        inputs += [sample(shape, **data), sample(shape[1]), sample(shape[1])]
 
-    def case(shape: tuple[int, ...], groups: int, **data: Any) -> Case:
-        x, scale, bias = sample(shape, **data), sample(shape[1]), sample(shape[1])
-        types = [
-            TensorType(DType.float32, a.shape, DeviceRef.CPU())
-            for a in (x, scale, bias)
-        ]
-        with Graph("group_norm", input_types=types) as graph:
-            graph.output(ops.group_norm(*graph.inputs, groups, 1e-5))
-        y = session.load(graph).execute(x, scale, bias)[0].to_numpy()
-        return {
+    # One graph holds every case, since each graph takes long to compile.
+    types = [TensorType(DType.float32, a.shape, DeviceRef.CPU()) for a in inputs]
+    with Graph("group_norms", input_types=types) as graph:
+        graph.output(
+            *(
+                ops.group_norm(*graph.inputs[3 * i : 3 * i + 3], groups, 1e-5)
+                for i, (_, groups, _) in enumerate(cases)
+            )
+        )
+    ys = InferenceSession(devices=[CPU()]).load(graph).execute(*inputs)
+
+    for i, (shape, groups, data) in enumerate(cases):
+        x, scale, bias = inputs[3 * i : 3 * i + 3]
+        yield {
             "label": f"group_norm {shape} groups={groups} {data or ''}",
             "groups": groups,
             "dtype": "float32",
             "scale": scale.tolist(),
             "bias": bias.tolist(),
-            "steps": [{"x": x.tolist(), "results": {"y": y.tolist()}}],
+            "steps": [{"x": x.tolist(), "results": {"y": ys[i].to_numpy().tolist()}}],
         }
-
-    yield case((2, 64, 16, 16), 32)
-    yield case(IMAGES, 1)
-    yield case((3, 6, 11), 6)
-    yield case((2, 64, 16, 16), 32, mean=100, std=0.01)
 
 
 PEERS = {
