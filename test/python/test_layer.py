@@ -1,7 +1,10 @@
 """What `BatchNorm` does under every convention: arrays, attributes and copies."""
 
 import copy
+import doctest
 import pickle
+import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -179,3 +182,13 @@ def test_copies_carry_on_independently(clone, kind, convention):
     assert (layer.N, layer.running_var.tolist()) == (1, before)
     assert layer(x, mode="finetune").tolist() == y.tolist()
     assert layer.running_var.tolist() == twin.running_var.tolist() != before
+
+
+def test_documented_examples():
+    page = Path(__file__).parents[2] / "docs" / "conventions.md"
+    for result in (
+        doctest.testmod(sys.modules[BatchNorm.__module__]),
+        doctest.testfile(str(page), module_relative=False),
+    ):
+        assert result.attempted > 0
+        assert result.failed == 0
