@@ -137,6 +137,12 @@ static void bindContext(nb::module_ &m) {
                    [](const Communicator &self) {
                      return reinterpret_cast<uintptr_t>(self.handle.get());
                    })
+      .def(
+          "set_layer_name",
+          [](const Communicator &self, const OptionalString &name) {
+            normCommunicatorSetLayerName(self.handle.get(), orNull(name));
+          },
+          "name"_a.none())
       .def("set_timeout", [](const Communicator &self, double seconds) {
         check(normCommunicatorSetTimeout(self.handle.get(), seconds));
       });

@@ -1,4 +1,4 @@
-"""Checks of arguments. Each message names the argument, its value and what is needed."""
+"""Checks of arguments. A message names the argument, its value and the need."""
 
 import math
 import operator
@@ -39,7 +39,7 @@ def real(name: str, value: Any) -> float:
     if not isinstance(value, str | bytes | bool):
         try:
             return float(value)
-        except (TypeError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             pass
     raise TypeError(f"{name} must be a real number, not {value!r}")
 

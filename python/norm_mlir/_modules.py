@@ -11,7 +11,7 @@ from . import _checks, _core
 from ._arrays import DTYPES, Array, Form, NumPyView, View, view
 from ._devices import TARGETS, Target, choose_target, open_device
 from ._layouts import dense_strides
-from ._ranks import check_timeout, find_ranks
+from ._ranks import Ranks, check_timeout, find_ranks
 
 # NormValueKind.
 _TENSOR, _SCALAR, _COMMUNICATOR = range(3)
@@ -117,7 +117,7 @@ class Function:
             )
         seconds = check_timeout(timeout)
         tensors: dict[str, View] = {}
-        inputs: list[Any] = []
+        inputs: list[View | Ranks] = []
         for number, (kind, element, shape) in enumerate(self._arguments):
             name, value = f"argument {number} of {self._name}", arguments[number]
             if kind == _COMMUNICATOR:
@@ -135,10 +135,8 @@ class Function:
 
         with ExitStack() as stack:
 
-            def join(ranks: Any) -> _core.Communicator:
-                joined: _core.Communicator
-                joined = stack.enter_context(ranks.use(seconds, self._name))
-                return joined
+            def join(ranks: Ranks) -> _core.Communicator:
+                return stack.enter_context(ranks.use(seconds, layer=None))
 
             addresses = [
                 (each if isinstance(each, View) else join(each)).address

@@ -27,7 +27,7 @@ class BatchNormResult(NamedTuple):
     mean: Array
     var: Array
     """The biased variance."""
-    count: Array  # type: ignore[assignment]
+    count: Array
     """The number of values behind each statistic, as an int64 array of no axes."""
 
 
@@ -101,7 +101,7 @@ def batch_norm(
            [1., 1.]])
     """
     axes = _checks.integers("feature_axes", feature_axes)
-    options = ("batch_norm", axes, 0, None, *_check_options(eps, eps_mode, activation))
+    options = ("batch_norm", axes, 0, *_check_options(eps, eps_mode, activation))
     results = execute(NORMALIZE, options, (x, scale, bias, residual, out), target)
     return _name_results(BatchNormResult, results)
 
@@ -146,11 +146,10 @@ def sync_batch_norm(
     if name is not None and not isinstance(name, str):
         raise TypeError(f"name must be a string, not {name!r}")
     op = "sync_batch_norm"
-    layer = name or op
     axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, layer, *_check_options(eps, eps_mode, activation))
+    options = (op, axes, 0, *_check_options(eps, eps_mode, activation))
     seconds = check_timeout(timeout)
-    world = find_ranks("comm", comm).use(seconds, f"the layer at {layer}")
+    world = find_ranks("comm", comm).use(seconds, name or op)
     arrays = (x, scale, bias, residual, out)
     return BatchNormResult(*execute(NORMALIZE, options, arrays, target, world))
 
@@ -182,7 +181,7 @@ def batch_norm_inference(
     """
     op = "batch_norm_inference"
     axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, None, *_check_options(eps, eps_mode, activation))
+    options = (op, axes, 0, *_check_options(eps, eps_mode, activation))
     arrays = (x, mean, var, scale, bias, residual, out)
     return execute(INFER, options, arrays, target)[0]
 
@@ -218,7 +217,7 @@ def group_norm(
     if type(channel_axis) is not int:
         channel_axis = _checks.integer("channel_axis", channel_axis)
     common = _check_options(eps, eps_mode, activation)
-    options = ("group_norm", (channel_axis,), groups, None, *common)
+    options = ("group_norm", (channel_axis,), groups, *common)
     results = execute(NORMALIZE, options, (x, scale, bias, residual, out), target)
     return _name_results(GroupNormResult, results)
 

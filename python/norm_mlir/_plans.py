@@ -57,7 +57,6 @@ class NormOptions(NamedTuple):
     axes: Shape
     """The feature axes, or the channel axis."""
     groups: int
-    layer: str | None
     eps: float
     eps_mode: str
     activation: str | None
@@ -183,7 +182,6 @@ def _plan_normalization(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Pl
         activation=options.activation,
         groups=options.groups,
         permutation=geometry.permutation,
-        layer=options.layer,
     )
     general = program.with_dynamic(REDUCED, SAMPLE, FEATURE, CHANNEL)
     # Several feature axes are an image's axes, whose sizes vary as the others do.

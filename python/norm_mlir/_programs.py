@@ -52,7 +52,6 @@ class Normalization(NamedTuple):
     groups: int
     permutation: Shape | None
     """The order in which the op must see x's axes, if it is not theirs in memory."""
-    layer: str | None
 
     def axes(self, *roles: str) -> list[int]:
         order = self.permutation or range(len(self.roles))
@@ -131,11 +130,6 @@ def _cast(source: str, target: str) -> str:
     return "arith.extf" if widens else "arith.truncf"
 
 
-def _quote(text: str) -> str:
-    escaped = "".join(f"\\{byte:02X}" for byte in text.encode(errors="replace"))
-    return f'"{escaped}"'
-
-
 class _NormalizationWriter:
     """Writes the op, and around it the casts and elementwise work that will fuse."""
 
@@ -207,7 +201,6 @@ class _NormalizationWriter:
         self.lines.append(
             f"{', '.join(['%normalized', *names.get(op, results)])} = norm.{op} {x} "
             f"{' '.join(clauses)} : {self.type(self.op_axes, self.op_dtype)}"
-            + (f" loc({_quote(program.layer)})" if program.layer else "")
         )
         return "%normalized", {n: results[n] for n in names.get(program.op, results)}
 

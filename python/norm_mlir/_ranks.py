@@ -24,17 +24,26 @@ class Ranks:
         self._handle = handle
         self._lock = threading.RLock()
         self._communicator: _core.Communicator | None = None
+        self._failure: str | None = None
 
     @contextmanager
-    def use(self, timeout: float, what: str) -> Iterator[_core.Communicator]:
-        """Lends the communicator to one thread. The first use is collective."""
+    def use(self, timeout: float, layer: str | None) -> Iterator[_core.Communicator]:
+        """Lends the communicator to one thread. The first use is collective.
+
+        Without a name for the `layer`, each op goes by its source location.
+        """
         with self._lock:
-            if self._communicator is None:
+            # A second attempt could meet a late rank's first, so there is only one.
+            if self._communicator is None and self._failure is None:
                 try:
                     self._communicator = _core.Communicator.mpi(self._handle, timeout)
                 except RuntimeError as error:
-                    raise RuntimeError(f"cannot synchronize {what}: {error}") from None
+                    self._failure = str(error)
+            if self._communicator is None:
+                what = f"the layer '{layer}'" if layer else "the ranks"
+                raise RuntimeError(f"cannot synchronize {what}: {self._failure}")
             self._communicator.set_timeout(timeout)
+            self._communicator.set_layer_name(layer)
             yield self._communicator
 
 

@@ -1,0 +1,126 @@
+"""What each rank runs for test_ranks.py. The arguments name functions of this file."""
+
+import sys
+
+import contract
+import norm_mlir
+import numpy as np
+import pytest
+from mpi4py import MPI
+from support import BF16, TARGETS, fuse, lay_out, normal, same_layout
+
+WORLD = MPI.COMM_WORLD
+
+
+def check_shards(comm, shards, *parameters, feature_axes=(1,), **options):
+    x = shards[comm.rank]
+    y, *statistics = contract.sync_batch_norm(
+        shards, *parameters, feature_axes=feature_axes
+    )[comm.rank]
+    y = fuse(y, options.get("residual"), options.get("activation"))
+    results = norm_mlir.sync_batch_norm(
+        x, *parameters, comm=comm, feature_axes=feature_axes, **options
+    )
+    contract.check([y, *statistics], results)
+    assert same_layout(x, results.y)
+    assert len(set(comm.allgather(results.mean.tobytes() + results.var.tobytes()))) == 1
+    return results
+
+
+def uneven_and_empty():
+    values = [[1], [2, 3, 6], []][: WORLD.size]
+    shards = [np.array(each, "f4").reshape(-1, 1) for each in values]
+    for target in TARGETS:
+        _, mean, var, count = check_shards(WORLD, shards, target=target)
+        assert (mean.item(), var.item(), count.item()) == pytest.approx((3, 3.5, 4))
+        running = norm_mlir.update_running(
+            np.zeros(1), np.ones(1), mean=mean, var=var, count=count, factor=0.1
+        )
+        assert running.var.round(4) == 1.3667
+        check_shards(WORLD, [np.empty((0, 3, 2), "f4")] * WORLD.size, target=target)
+
+
+def layouts_and_options():
+    """Each rank has a layout of its own, and so its own order of the feature axes."""
+    orders = [(0, 2, 3, 1), (0, 1, 2, 3), (3, 2, 1, 0)]
+    for target, dtype in zip(TARGETS * 2, ["f8", "f4", BF16, "f8"], strict=True):
+        shards = [
+            lay_out(normal((2 + rank, 4, 3, 4), dtype, rank), orders[rank])
+            for rank in range(WORLD.size)
+        ]
+        x = shards[WORLD.rank]
+        fused = {"residual": normal(x.shape), "activation": "relu", "target": target}
+        check_shards(WORLD, shards, normal(4), normal(4), **fused)
+        scale = normal((4, 3, 4))
+        check_shards(WORLD, shards, scale, feature_axes=(1, 2, 3), target=target)
+        check_shards(WORLD, shards, feature_axes=(1, 3), out=x, **fused)
+
+
+def changing_sizes():
+    for step in range(6):
+        shards = [
+            lay_out(normal((step + rank, 3, 2), seed=rank), (0, 2, 1))
+            for rank in range(WORLD.size)
+        ]
+        check_shards(WORLD, shards, name="stream")
+        check_shards(WORLD, shards, feature_axes=(1, 2))
+
+
+def names_share_a_kernel():
+    norm_mlir.cache_clear()
+    for name in ("first", "second", None):
+        check_shards(WORLD, [normal((2, 4))] * WORLD.size, name=name)
+    assert norm_mlir.cache_info().size == 1
+
+
+def subgroups():
+    shards = [normal((3, 4), seed=rank) for rank in range(WORLD.size)]
+    # The second group may get the handle of the first.
+    for colors in ([0, 1, 0], [0, 0, 1]):
+        group = WORLD.Split(colors[WORLD.rank], -WORLD.rank)
+        check_shards(group, [shards[rank] for rank in group.allgather(WORLD.rank)])
+        check_shards(WORLD, shards)
+        group.Free()
+    with pytest.raises(ValueError, match="comm is COMM_NULL"):
+        norm_mlir.sync_batch_norm(shards[0], comm=group)
+
+
+def compiled_program():
+    module = norm_mlir.compile("""
+    !x = tensor<?x4xf32>
+    func.func @main(%x: !x, %comm: !norm.communicator) -> (tensor<i64>, tensor<i64>) {
+      %world = norm.world
+      %a:4 = norm.sync_batch_norm %x over %comm : !x
+      %b:4 = norm.sync_batch_norm %x over %world : !x
+      return %a#3, %b#3 : tensor<i64>, tensor<i64>
+    }""")
+    x = normal((2, 4))
+    assert module.main(x, WORLD) == (2 * WORLD.size, 2)
+    assert module.main(x, MPI.COMM_SELF, world=WORLD) == (2, 2 * WORLD.size)
+
+
+def other_channel_count():
+    x = normal((2, 4 + WORLD.rank))
+    with pytest.raises(RuntimeError, match=r"'stem': rank 0 has 4 .* rank 1 has 5"):
+        norm_mlir.sync_batch_norm(x, comm=WORLD, name="stem")
+    check_shards(WORLD, [normal((2, 4))] * WORLD.size)
+
+
+def missing_rank():
+    x = normal((2, 4))
+    used, unused = WORLD.Dup(), WORLD.Dup()
+    norm_mlir.sync_batch_norm(x, comm=used)
+    if WORLD.rank == 0:
+        for comm in (used, unused):
+            with pytest.raises(RuntimeError, match=r"layer 'head': .*waited 0\.2 s"):
+                norm_mlir.sync_batch_norm(x, comm=comm, name="head", timeout=0.2)
+            with pytest.raises(RuntimeError, match="layer 'tail'"):
+                norm_mlir.sync_batch_norm(x, comm=comm, name="tail")
+    WORLD.Barrier()
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()
+    if len(WORLD.gather(None) or []) == WORLD.size:
+        print("passed")

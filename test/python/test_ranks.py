@@ -1,0 +1,24 @@
+"""sync_batch_norm under mpirun."""
+
+from pathlib import Path
+
+import harness
+import pytest
+from support import run_python
+
+
+@pytest.mark.parametrize(
+    ("ranks", "checks"),
+    [
+        (2, "uneven_and_empty changing_sizes compiled_program other_channel_count"),
+        (3, "uneven_and_empty layouts_and_options subgroups"),
+        (2, "names_share_a_kernel missing_rank"),
+    ],
+)
+def test_on_ranks(ranks, checks):
+    launcher = ["mpirun", "--quiet", "--oversubscribe", "--bind-to", "none"]
+    launcher += ["--timeout", "300", "-n", str(ranks)]
+    # Under `-m mpi4py`, a rank that fails ends the others.
+    script = ["-m", "mpi4py", Path(__file__).with_name("on_ranks.py"), *checks.split()]
+    environment = {**harness.MPI_ENVIRONMENT, "OMP_NUM_THREADS": "1"}
+    assert run_python(*script, launcher=launcher, environment=environment) == "passed\n"

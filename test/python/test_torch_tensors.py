@@ -1,0 +1,123 @@
+"""PyTorch's tensors in, and PyTorch's results out."""
+
+import norm_mlir
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import TARGETS, run_python
+
+LAYOUTS = [torch.contiguous_format, torch.channels_last]
+DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+def randn(*shape, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(shape, generator=generator, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_the_ops_agree_with_pytorch(dtype, layout, target):
+    x = (3 + randn(4, 12, 5, 7)).to(dtype, memory_format=layout).requires_grad_()
+    skip = randn(4, 12, 5, 7, seed=1).to(dtype)
+    scale, bias = (torch.nn.Parameter(randn(12, seed=s).to(dtype)) for s in (2, 3))
+    wide, gamma, beta = (each.detach().double() for each in (x, scale, bias))
+
+    def check(y, wanted):
+        torch.testing.assert_close(y, wanted.to(dtype))
+        assert y.stride() == x.stride()
+        assert not y.requires_grad
+
+    theirs = [randn(12, seed=4), randn(12, seed=5).abs()]
+    ours = [
+        each.to(torch.promote_types(dtype, torch.float32), copy=True) for each in theirs
+    ]
+    y, mean, var, count = norm_mlir.batch_norm(
+        x, scale, bias, residual=skip, activation="relu", target=target
+    )
+    check(y, F.relu(F.batch_norm(wide, *theirs, gamma, beta, training=True) + skip))
+    torch.testing.assert_close(count, torch.tensor(4 * 5 * 7))
+
+    batch = {"mean": mean, "var": var, "count": count, "factor": 0.1}
+    norm_mlir.update_running(*ours, **batch, in_place=True, target=target)
+    torch.testing.assert_close(ours, [each.to(mean.dtype) for each in theirs])
+
+    y = norm_mlir.batch_norm_inference(
+        x, scale, bias, mean=ours[0], var=ours[1], target=target
+    )
+    check(y, F.batch_norm(wide, *theirs, gamma, beta))
+
+    y = norm_mlir.group_norm(x, 3, scale, bias, activation="silu", target=target).y
+    check(y, F.silu(F.group_norm(wide, 3, gamma, beta)))
+
+
+def test_views():
+    base = randn(6, 4, 10)
+    negated = torch.complex(base, base).conj().imag
+    for x in (base[1:], base[:, :, ::2], base[:1].expand(6, 4, 10), negated, base.mT):
+        wanted = F.batch_norm(x.clone(), None, None, training=True)
+        torch.testing.assert_close(norm_mlir.batch_norm(x).y, wanted)
+
+
+def test_a_single_pixel_keeps_its_memory_format():
+    for layout in LAYOUTS:
+        for shape in [(2, 3, 1, 1), (2, 1, 4, 4), (1, 3, 4, 4)]:
+            x = torch.empty(shape, memory_format=layout).normal_()
+            assert norm_mlir.batch_norm(x).y.stride() == x.stride()
+
+
+def test_results_are_of_the_kind_of_x():
+    x, scale = randn(6, 4), randn(4, seed=1)
+    tensors = norm_mlir.batch_norm(x, scale.numpy())
+    arrays = norm_mlir.batch_norm(x.numpy(), scale)
+    for tensor, array in zip(tensors, arrays, strict=True):
+        assert type(array) is np.ndarray
+        np.testing.assert_array_equal(tensor.numpy(), array)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_autograd_notices_a_write_to_a_saved_tensor(step):
+    x, weight = randn(6, 8)[:, ::step], randn(1).requires_grad_()
+    loss = (x * weight).sum()
+    assert norm_mlir.batch_norm(x, out=x).y is x
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_that_requires_gradients():
+    x = randn(6, 4).requires_grad_()
+    with pytest.raises(ValueError, match=r"out requires gradients.*out\.detach\(\)"):
+        norm_mlir.batch_norm(x, out=x)
+    wanted = norm_mlir.batch_norm(x).y
+    with torch.no_grad():
+        norm_mlir.batch_norm(x, out=x)
+    assert torch.equal(x, wanted)
+
+
+def test_in_place_under_inference_mode():
+    with torch.inference_mode():
+        x = randn(6, 4)
+        wanted = norm_mlir.batch_norm(x).y
+        assert torch.equal(norm_mlir.batch_norm(x, out=x).y, wanted)
+
+
+def test_tensors_that_are_refused():
+    x = randn(6, 4)
+    with pytest.raises(TypeError, match="x has dtype int64"):
+        norm_mlir.batch_norm(x.long())
+    with pytest.raises(TypeError, match="x is sparse"):
+        norm_mlir.batch_norm(x.to_sparse())
+    with pytest.raises(ValueError, match="scale is on meta"):
+        norm_mlir.batch_norm(x, x[0].to("meta"))
+    with pytest.raises(ValueError, match="out is a broadcast view"):
+        norm_mlir.batch_norm(x, out=randn(4).expand(6, 4))
+
+
+def test_neither_torch_nor_mpi4py_is_imported():
+    script = (
+        "import sys, numpy, norm_mlir; norm_mlir.batch_norm(numpy.ones((2, 2)));"
+        "print({'torch', 'mpi4py'} & set(sys.modules))"
+    )
+    assert run_python("-c", script) == "set()\n"
