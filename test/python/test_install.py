@@ -83,7 +83,7 @@ def test_wheel(python):
 
 @pytest.mark.full
 def test_git_url(python):
-    run(python, "-m", "pip", "install", f"norm-mlir[mpi] @ git+{ROOT.as_uri()}")
+    run(python, "-m", "pip", "install", f"git+{ROOT.as_uri()}", "mpi4py")
     check_installation(python)
 
 

@@ -115,7 +115,7 @@ static void noteStage(const char *name, const char *ir, void *seen) {
   static const char *const stages[][2] = {{"input", "norm.batch_norm"},
                                           {"norm-decompose", "norm.moments"},
                                           {"device-llvm", "ptx_kernel"},
-                                          {"host-llvm", "@norm_main"}};
+                                          {"host-llvm", "@normRtLaunch"}};
   int *next = seen;
   CHECK(*name && *next < 4);
   if (strcmp(name, stages[*next][0]) == 0)
