@@ -44,9 +44,8 @@ struct Writer {
     os << value;
   }
   template <typename List>
-  List &list(List &values) {
+  void length(const List &values) {
     number(values.size());
-    return values;
   }
 
   llvm::raw_ostream &os;
@@ -63,9 +62,8 @@ struct Reader {
     value = data.getBytes(&offset, size);
   }
   template <typename List>
-  List &list(List &values) {
+  void length(List &values) {
     values.resize(data.getSLEB128(&offset));
-    return values;
   }
 
   llvm::DataExtractor data;
@@ -78,15 +76,19 @@ template <typename Stream, typename Program>
 static void transfer(Stream stream, Program &program) {
   auto &[target, signatures, hostCode, deviceModule, deviceCode] = program;
   stream.number(target);
-  for (auto &[name, arguments, results] : stream.list(signatures)) {
+  stream.length(signatures);
+  for (auto &[name, arguments, results] : signatures) {
     stream.text(name);
-    for (auto *types : {&arguments, &results})
-      for (auto &[kind, element, shape] : stream.list(*types)) {
+    for (auto *types : {&arguments, &results}) {
+      stream.length(*types);
+      for (auto &[kind, element, shape] : *types) {
         stream.number(kind);
         stream.number(element);
-        for (auto &size : stream.list(shape))
+        stream.length(shape);
+        for (auto &size : shape)
           stream.number(size);
       }
+    }
   }
   stream.text(hostCode);
   stream.text(deviceModule);
