@@ -75,6 +75,19 @@ def test_the_running_update_adds_no_launch_to_any_op(target):
             )
 
 
+def test_the_running_update_alone_is_one_launch(target):
+    program = """
+    !c = tensor<?xf32>
+    func.func @main(%rm: !c, %rv: !c, %m: !c, %v: !c, %n: tensor<i64>, %f: tensor<f32>)
+        -> (!c, !c) {
+      %new:2 = norm.update_running running(%rm, %rv : !c, !c)
+          batch(%m, %v, %n : !c) factor(%f : tensor<f32>) unbiased
+      return %new#0, %new#1 : !c, !c
+    }"""
+    options = ["--random-inputs", "--in-place=0:0", "--in-place=1:1"]
+    assert harness.run(program, [], target, options=options).report["launches"] == 1
+
+
 def test_two_branches_join_without_an_intermediate(target):
     program = f"""{TYPES}
     func.func @main(%a: !x, %b: !x) -> !x {{

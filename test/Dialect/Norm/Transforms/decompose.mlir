@@ -59,12 +59,11 @@ func.func @inference_keeps_nan_in_max_mode(%x: tensor<2x4xf64>, %m: tensor<4xf16
 }
 
 // CHECK-LABEL: @update_running_in_the_widest_type
-// CHECK: linalg.generic {{.*}} ins(%arg0, %arg2, %arg4, %arg5 :
+// CHECK: linalg.generic {{.*}} ins(%arg0, %arg2, %arg1, %arg3, %arg4, %arg5 :
 // CHECK: ^bb0(%[[OLD:[^:]+]]: f16,
 // CHECK-NOT: arith.divf
 // CHECK:   %[[NEW:.+]] = arith.truncf %{{.+}} : f32 to f16
 // CHECK:   arith.select %{{.+}}, %[[NEW]], %[[OLD]] : f16
-// CHECK: linalg.generic {{.*}} ins(%arg1, %arg3, %arg4, %arg5 :
 // CHECK:   arith.sitofp %{{.+}} : i64 to f64
 // CHECK:   arith.divf {{.*}} : f64
 func.func @update_running_in_the_widest_type(
