@@ -11,6 +11,7 @@
 #include "norm/Runtime/Trace.h"
 
 #include <algorithm>
+#include <pthread.h>
 #include <string>
 
 using namespace mlir::norm::runtime;
@@ -44,8 +45,12 @@ struct Region {
 
 } // namespace
 
+/// A pool's threads do not survive a fork, and libgomp would wait for them.
+static bool isForkedChild = false;
+
 static const OpenMP &getOpenMP() {
   static const OpenMP openMP = [] {
+    pthread_atfork(nullptr, nullptr, [] { isForkedChild = true; });
     OpenMP global{SharedLibrary(nullptr)};
     // Before it searches the disk, dlopen matches the name against what is
     // loaded, and so finds a copy that a Python package keeps to itself.
@@ -71,7 +76,7 @@ static void runThreadsShare(void *data) {
 static NormStatus run(Region region) {
   if (region.tasks <= 0)
     return NORM_SUCCESS;
-  if (region.tasks > 1) {
+  if (region.tasks > 1 && !isForkedChild) {
     const OpenMP &openMP = getOpenMP();
     if (!openMP.error.empty())
       return failWith("cannot run on the CPU's threads without OpenMP (",

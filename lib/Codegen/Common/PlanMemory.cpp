@@ -153,6 +153,11 @@ static void checkCall(func::FuncOp function, func::FuncOp query,
               {size, needed});
     }
   }
+  Index workspaceBytes(b, mapping.lookup(*next));
+  Predicate noWorkspace =
+      equal(getAddress(b, function.getArguments().back()), 0);
+  require(b, select(noWorkspace, workspaceBytes, 0) <= 0,
+          "the context has no workspace; give it {0} bytes", workspaceBytes);
   for (; !overwrites.empty(); overwrites = overwrites.drop_front(2)) {
     Value result = results[overwrites[0]];
     Index distance = getAddress(b, result) -

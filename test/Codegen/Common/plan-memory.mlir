@@ -4,6 +4,7 @@
 // CHECK-SAME: %[[X:.*]]: memref<?xf32>, %[[Y:.*]]: memref<?xf32>, %[[WORKSPACE:.*]]: memref<?xi8>)
 // CHECK-SAME: norm_kernel.results = 1
 // CHECK: "result 0 has {0} elements on axis 0, but must have {1}"
+// CHECK: "the context has no workspace; give it {0} bytes"
 // CHECK: %[[TEMPORARY:.*]] = memref.view %[[WORKSPACE]]
 // CHECK: %[[RESULT:.*]] = memref.reinterpret_cast %[[Y]]
 // CHECK: memref.copy %[[TEMPORARY]], %[[RESULT]]

@@ -135,3 +135,15 @@ TEST(ParallelDeathTest, HonoursTheEnvironment) {
   };
   EXPECT_EXIT(exitWithThreadCount(), testing::ExitedWithCode(7), "");
 }
+
+TEST(ParallelDeathTest, RunsOnOneThreadAfterAFork) {
+  GTEST_FLAG_SET(death_test_style, "fast");
+  setThreads(2);
+  auto countThreads = [] {
+    Deal deal;
+    run(4, deal);
+    return static_cast<int>(deal.calls.size());
+  };
+  ASSERT_EQ(countThreads(), 2);
+  EXPECT_EXIT(std::_Exit(countThreads()), testing::ExitedWithCode(1), "");
+}
