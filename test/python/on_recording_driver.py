@@ -28,8 +28,8 @@ def host_arrays():
     x = np.ones((2, 4, 8), "f4")
     norm_mlir.batch_norm(x, out=x, target="cuda")
     names = [line.split()[0] for line in take_calls()]
-    # One buffer holds x and y, and three the statistics and one the workspace.
-    assert names.count("cuMemAlloc_v2") == names.count("cuMemFree_v2") == 5
+    # One buffer holds x and y, and three the statistics.
+    assert names.count("cuMemAlloc_v2") == names.count("cuMemFree_v2") == 4
     assert [name for name in names if "Memcpy" in name or "Launch" in name] == [
         "cuMemcpyHtoDAsync_v2",
         "cuLaunchKernel",

@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
@@ -201,9 +202,16 @@ TEST_F(Ranks, GatherBytes) {
   }
 }
 
+/// Open MPI 4.1's launcher can crash if one rank aborts while another is
+/// finalizing, so the absent ranks stay clear of that.
+[[noreturn]] static void waitForTheAbort() {
+  for (;;)
+    pause();
+}
+
 TEST_F(Fatal, RankThatNeverOpens) {
   if (rank != 0)
-    return;
+    waitForTheAbort();
   void *comm = dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
   ASSERT_EQ(openMPICommunicator(comm, Seconds(0.25)), nullptr);
   ASSERT_THAT(normGetLastError(),
@@ -215,9 +223,8 @@ TEST_F(Fatal, RankThatNeverOpens) {
 }
 
 TEST_F(Fatal, MissingRank) {
-  // The other ranks go on to finalize, and wait there until the abort.
   if (rank != 0)
-    return;
+    waitForTheAbort();
   world->setTimeout(Seconds(0.25));
   ASSERT_EQ(mergeRankNumbers<float>("net.mlir:3:8", 8), NORM_FAILURE);
   ASSERT_THAT(normGetLastError(),
