@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Call.h"
+#include "GIL.h"
 #include "NumPy.h"
 
 #include <nanobind/stl/optional.h>
@@ -15,13 +16,19 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <shared_mutex>
+
 namespace nb = nanobind;
 using namespace nb::literals;
 using namespace mlir::norm::python;
 
-using WithoutGIL = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGIL = nb::call_guard<ReleasedGIL>;
 using OptionalString = std::optional<std::string>;
 using Stages = std::vector<std::pair<std::string, std::string>>;
+
+/// Exit destroys LLVM's globals, so it first waits for any daemon thread that
+/// is compiling.
+static std::shared_mutex compilerInUse;
 
 static const char *orNull(const OptionalString &text) {
   return text ? text->c_str() : nullptr;
@@ -65,7 +72,8 @@ static std::shared_ptr<Module> compile(const nb::bytes &source,
   options.schedule = orNull(schedule);
   options.device = module->device.get();
   std::string_view text(source.c_str(), source.size());
-  nb::gil_scoped_release unlocked;
+  ReleasedGIL unlocked;
+  std::shared_lock compiling(compilerInUse);
   check<std::invalid_argument>(
       normCompile(text.data(), text.size(), &options, &module->handle));
   return module;
@@ -86,6 +94,7 @@ static std::string getPTX(const Module &module) {
 }
 
 static Stages getStages(const Module &module) {
+  std::shared_lock compiling(compilerInUse);
   Stages stages;
   auto append = [](const char *name, const char *ir, void *list) {
     static_cast<Stages *>(list)->emplace_back(name, ir);
@@ -176,6 +185,7 @@ static void bindCall(nb::module_ &m) {
 NB_MODULE(_core, m) {
   // MPI holds communicators, as attributes, until after Python has shut down.
   nb::set_leak_warnings(false);
+  Py_AtExit([] { compilerInUse.lock(); });
   m.attr("version") = normGetVersion();
   bindContext(m);
   bindCompiler(m);

@@ -9,6 +9,7 @@
 #include "NumPy.h"
 
 #include "Call.h"
+#include "GIL.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
@@ -125,7 +126,7 @@ nb::object Replay::run(const nb::tuple &arrays) const {
   if (call.overlaps(addresses))
     return nb::none();
   {
-    nb::gil_scoped_release unlocked;
+    ReleasedGIL unlocked;
     call.run(addresses, /*world=*/nullptr);
   }
   return returned;

@@ -43,3 +43,8 @@ __all__ = [
     "sync_batch_norm",
     "update_running",
 ]
+
+# A pickle names a class by its module, and must outlive the private ones.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

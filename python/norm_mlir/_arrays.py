@@ -3,15 +3,18 @@
 PyTorch is never imported here: a caller who holds a tensor has done that.
 """
 
+import itertools
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from . import _core
-from ._layouts import Shape, repeats_elements
+from ._layouts import Shape, may_overlap_itself, repeats_elements
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
@@ -60,10 +63,27 @@ class View(ABC):
         """Copies the values of an array of this kind."""
 
     def check_writable(self, name: str) -> None:
-        if repeats_elements(self.form.shape, self.form.strides):
+        _, shape, strides = self.form
+        if repeats_elements(shape, strides):
             raise ValueError(
                 f"{name} is a broadcast view, whose elements share memory; pass a copy"
             )
+        if may_overlap_itself(shape, strides, self.array.itemsize):
+            raise ValueError(
+                f"{name} has shape {shape} and strides of {strides} bytes, so its "
+                "elements may share memory; pass a copy"
+            )
+
+    def footprint(self) -> Array:
+        """A NumPy array at the same addresses. They may be a GPU's: never read it."""
+        interface = {
+            "version": 3,
+            "data": (self.address, True),
+            "typestr": f"|V{self.array.itemsize}",
+            "shape": self.form.shape,
+            "strides": self.form.strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def mark_written(self) -> None:  # noqa: B027
         """Tells the array's library that a kernel wrote to it."""
@@ -178,15 +198,36 @@ def view(name: str, value: object) -> View:
     return NumPyView(_as_numpy(name, value))
 
 
+def check_destinations(views: Mapping[str, View]) -> None:
+    """Checks that every element of these arrays can take a value of its own."""
+    for name, each in views.items():
+        each.check_writable(name)
+    filled = [(name, each) for name, each in views.items() if 0 not in each.form.shape]
+    for (first, a), (second, b) in itertools.combinations(filled, 2):
+        if a.gpu == b.gpu and np.shares_memory(a.footprint(), b.footprint()):
+            raise ValueError(f"{first} and {second} share memory; pass separate arrays")
+
+
 def _view_tensor(name: str, tensor: Array) -> View:
     if not (tensor.is_cpu or tensor.is_cuda):
         raise ValueError(f"{name} is on {tensor.device}; move it to cpu or cuda")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise TypeError(f"{name} is sparse or nested; pass a dense tensor")
     viewed = TorchView(tensor)
-    if viewed.address == 0 and 0 not in viewed.form.shape:
+    _, shape, strides = viewed.form
+    if 0 in shape:
+        return viewed
+    if viewed.address == 0:
         raise TypeError(
             f"{name} is a {type(tensor).__name__} without memory; pass a plain tensor"
+        )
+    # A storage can shrink under its views, as when a sharded parameter is freed.
+    needed = (tensor.storage_offset() + 1) * tensor.itemsize
+    needed += sum([(n - 1) * stride for n, stride in zip(shape, strides, strict=True)])
+    if needed > (held := tensor.untyped_storage().nbytes()):
+        raise ValueError(
+            f"{name} needs {needed} bytes of storage, but has {held}; "
+            "pass a tensor whose storage has not been freed or shrunk"
         )
     return viewed
 

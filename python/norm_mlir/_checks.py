@@ -17,6 +17,11 @@ def choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
         raise ValueError(f"{name} must be {listed} or {choices[-1]!r}, not {value!r}")
 
 
+def optional_string(name: str, value: object) -> None:
+    if not isinstance(value, str | None):
+        raise TypeError(f"{name} must be a string, not {value!r}")
+
+
 def integer(name: str, value: Any) -> int:
     if not isinstance(value, bool):
         try:

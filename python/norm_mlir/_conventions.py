@@ -50,9 +50,8 @@ class Convention:
     def names_array(self, name: str, value: Any) -> bool:
         """Whether a keyword gives one of `STATE`, rather than an option."""
         # PyTorch's `bias` and Keras's `scale` are flags that share an array's name.
-        if name in self.options:
-            return self.state_name(name) is not None and np.ndim(value) > 0
-        return self.state_name(name) is not None and not isinstance(value, bool)
+        is_flag = isinstance(value, bool | np.bool_)
+        return self.state_name(name) is not None and not is_flag
 
     def settings(self, given: Mapping[str, Any]) -> Settings:
         """Checks the `given` options, and takes the defaults for the others."""

@@ -1,15 +1,14 @@
 """Targets, and the devices behind them, which stay open once they are used."""
 
-import threading
 from typing import Literal
 
-from . import _core
+from . import _core, _forks
 from ._arrays import View
 
 Target = Literal["cpu", "cuda", "cuda-sim"]
 TARGETS = ("cpu", "cuda", "cuda-sim")
 
-_lock = threading.Lock()
+_lock = _forks.make_lock()
 _gpus: dict[int, _core.Device] = {}
 _simulators: dict[str | None, _core.Device] = {}
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from . import _checks, _core
-from ._arrays import DTYPES, Array, Form, View, view
+from ._arrays import DTYPES, Array, Form, View, check_destinations, view
 from ._devices import TARGETS, choose_target
 from ._kernels import choose_kernel, remember, replays
 from ._plans import Op, Plan
@@ -61,7 +61,7 @@ def _plan_and_run(
     plan = _plan(op, options, tuple([(n, each.form) for n, each in views.items()]))
     scalars = [each.name for each in plan.arguments if each.is_scalar]
     target = choose_target(target, {n: v for n, v in views.items() if n not in scalars})
-    _check_destinations(plan, views)
+    check_destinations({name: views[name] for _, name in plan.results if name})
     first = views[op.names[0]]
     function, is_settled = choose_kernel(plan.programs, target, first.gpu)
 
@@ -91,17 +91,6 @@ def _plan_and_run(
     if replay_key is not None and is_settled and not copied:
         remember(replay_key, _record(op, plan, call))
     return tuple(results)
-
-
-def _check_destinations(plan: Plan, views: dict[str, View]) -> None:
-    owners: dict[int, str] = {}
-    for form, name in plan.results:
-        if name is None:
-            continue
-        views[name].check_writable(name)
-        owner = owners.setdefault(views[name].address, name)
-        if owner != name and 0 not in form.shape:
-            raise ValueError(f"{owner} and {name} share memory; pass separate arrays")
 
 
 def _place_results(

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from . import _core
+from . import _core, _forks
 from ._devices import open_device
 from ._programs import Program
 from ._specialization import History
@@ -59,7 +59,7 @@ class _Cache:
             replays.clear()
 
 
-_lock = threading.Lock()
+_lock = _forks.make_lock()
 _cache = _Cache()
 replays: dict[Hashable, _core.Replay] = {}
 """Calls on NumPy arrays that can be repeated as they are. Reading needs no lock."""
@@ -75,8 +75,10 @@ def choose_kernel(
             cache.histories[target] = History()
         program = cache.histories[target].choose(*programs)
         entry = cache.find(target, gpu, program)
+    if entry.function is not None:
+        return entry.function, program is programs[0]
     # Threads that want this kernel wait here, and the others carry on.
-    with entry.lock:
+    with _forks.postponed(), entry.lock:
         if entry.function is None:
             source = program.source().encode()
             module = _core.compile(source, target, open_device(target, gpu))

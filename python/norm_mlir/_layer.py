@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from . import _layer_state as arrays
-from ._arrays import Array, view
-from ._checks import integer, integers
+from ._arrays import Array, check_destinations, view
+from ._checks import integer, integers, optional_string
 from ._conventions import CONVENTIONS, STATE, Convention
 from ._devices import Target
 from ._layer_options import Axes, Settings, fraction
@@ -19,6 +19,7 @@ from ._ops import (
     sync_batch_norm,
     update_running,
 )
+from ._ranks import check_timeout
 
 ArrayT = TypeVar("ArrayT")
 ConventionName = Literal[
@@ -28,6 +29,7 @@ ConventionName = Literal[
 _INITIAL = {"scale": 1.0, "bias": 0.0, "running_mean": 0.0, "running_var": 1.0}
 _RUNNING = ("running_mean", "running_var")
 _PLAIN = ("N", "num_batches_tracked", "name", "timeout")
+_PICKLE_VERSION = 1
 
 
 class _Batch(NamedTuple):
@@ -85,6 +87,8 @@ class BatchNorm:
     N: int
     #: The batches that have updated the running statistics, in any mode.
     num_batches_tracked: int
+    # The arrays that the layer made, and so may move to its input's device.
+    _made: frozenset[str]
 
     def __init__(
         self,
@@ -116,8 +120,7 @@ class BatchNorm:
         }
         self._configure(options)
         self._make_state()
-        for key, value in given.items():
-            setattr(self, key, value)
+        self._adopt(given)
 
     def __call__(
         self,
@@ -175,9 +178,11 @@ class BatchNorm:
         if updates:
             # Whatever can refuse the update comes first, since `out` may be `x`.
             factor = self._factor(mode)
-            for key in _RUNNING:
-                if key not in self._made:
-                    view(key, self.__dict__[key]).check_writable(key)
+            if out is not None or not self._made.issuperset(_RUNNING):
+                written = {"out": out, "running_mean": mean, "running_var": var}
+                check_destinations(
+                    {key: view(key, a) for key, a in written.items() if a is not None}
+                )
         if comm is None:
             y, batch_mean, batch_var, count = batch_norm(x, scale, bias, **options)
         else:
@@ -279,6 +284,10 @@ class BatchNorm:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("N", "num_batches_tracked"):
             value = _count(name, value)
+        elif name == "name":
+            optional_string(name, value)
+        elif name == "timeout":
+            check_timeout(value)
         if name.startswith("_") or name in _PLAIN or hasattr(type(self), name):
             super().__setattr__(name, value)
         elif key := self._convention.state_name(name):
@@ -295,6 +304,34 @@ class BatchNorm:
             replaced = self._synonyms(name)
             kept = {n: v for n, v in self._given.items() if n not in replaced}
             self._configure(kept | {name: value})
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Checkpoints keep this form, so it names nothing private. To change it, raise
+        # the version and go on reading the old ones.
+        return {
+            "version": _PICKLE_VERSION,
+            "convention": self.convention,
+            "shape": self._shape,
+            "dtype": self._dtype.name,
+            "options": self._given,
+            "attributes": {key: self.__dict__[key] for key in (*STATE, *_PLAIN)},
+            "movable": sorted(self._made),
+            "batch": None if self._batch is None else tuple(self._batch),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("version")) != _PICKLE_VERSION:
+            raise ValueError(
+                f"the pickled layer has version {version}, but this norm_mlir reads "
+                f"{_PICKLE_VERSION}; load it with the release that wrote it"
+            )
+        self._convention_name = state["convention"]
+        self._shape = state["shape"]
+        self._dtype = arrays.float_type("dtype", state["dtype"])
+        self._configure(state["options"])
+        self.__dict__.update(state["attributes"])
+        self._made = frozenset(state["movable"])
+        self._batch = None if state["batch"] is None else _Batch(*state["batch"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # A copy talks to the same ranks.
@@ -329,13 +366,29 @@ class BatchNorm:
             settings.tracks,
             settings.tracks,
         )
-        # The arrays that the layer made, and so may move to its input's device.
-        self._made: frozenset[str] = frozenset()
+        self._made = frozenset()
         for key, name, has in zip(STATE, self._convention.state, wanted, strict=True):
             initial = getattr(settings, f"initial_{key}")
             self.__dict__[key] = None
             if has:
                 self._make(key, name, _INITIAL[key] if initial is None else initial)
+
+    def _adopt(self, given: dict[str, Any]) -> None:
+        """Puts the constructor's arrays in place of those that the options made."""
+        names: dict[str | None, str] = {}
+        for name, value in given.items():
+            key = self._convention.state_name(name)
+            if (first := names.setdefault(key, name)) != name:
+                raise TypeError(f"{first} and {name} mean the same; give only one")
+            if value is not None and key not in self._made:
+                causes = ("tracks",) if key in _RUNNING else ("affine", f"has_{key}")
+                flag = next(
+                    n
+                    for n, option in self._convention.options.items()
+                    if option.setting in causes and not self._given.get(n, True)
+                )
+                raise TypeError(f"{flag}=False leaves out {name}; give only one")
+            setattr(self, name, value)
 
     def _make(self, key: str, name: str, values: Any) -> None:
         self.__dict__[key] = arrays.make(name, values, self._shape, self._dtype)

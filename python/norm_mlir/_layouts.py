@@ -20,6 +20,18 @@ def repeats_elements(shape: Shape, strides: Shape) -> bool:
     )
 
 
+def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """False if each axis steps over all those inside it, as in any slice."""
+    if 0 in shape:
+        return False
+    extent = itemsize
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += (size - 1) * stride
+    return False
+
+
 def restrict(order: Shape, axes: Sequence[int]) -> Shape:
     """The memory order of an array that has only these `axes` of another."""
     return tuple(axes.index(axis) for axis in order if axis in axes)

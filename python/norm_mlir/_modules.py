@@ -1,13 +1,13 @@
 """Programs that the caller writes in MLIR."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks, _core
+from . import _checks, _core, _forks
 from ._arrays import DTYPES, Array, Form, NumPyView, View, view
 from ._devices import TARGETS, Target, choose_target, open_device
 from ._layouts import dense_strides
@@ -30,7 +30,8 @@ class Module:
     """A compiled program, from `compile`.
 
     Each public function is an attribute, and an item for names that are taken or that
-    Python cannot spell: `module.main(x)` is `module["main"](x)`.
+    Python cannot spell: `module.main(x)` is `module["main"](x)`. Iterating gives the
+    names.
     """
 
     def __init__(
@@ -40,12 +41,13 @@ class Module:
         self._chip, self._schedule = chip, schedule
         self._lock = threading.Lock()
         self._loaded: dict[_core.Device | None, list[_core.Function]] = {}
-        try:
-            device = open_device(target, None, chip)
-        except RuntimeError:
-            # The code can be read without a GPU. A call will report the error.
-            device = None
-        self._module = _core.compile(source, target, device, chip, schedule)
+        with _forks.postponed():
+            try:
+                device = open_device(target, None, chip)
+            except RuntimeError:
+                # The code can be read without a GPU. A call will report the error.
+                device = None
+            self._module = _core.compile(source, target, device, chip, schedule)
         functions = self._loaded[device] = self._module.functions()
         self._functions = {
             function.name: Function(self, number, function)
@@ -54,17 +56,28 @@ class Module:
 
     @property
     def ptx(self) -> str:
-        """The GPU kernels. The target "cpu" has none, and raises ValueError."""
+        """The GPU kernels. The target "cpu" has none, and so lacks this attribute."""
+        if self._target == "cpu":
+            raise AttributeError
         return self._module.ptx()
 
     def stages(self) -> list[Stage]:
         """Compiles the program again, and returns its IR after every step."""
-        return [Stage(*stage) for stage in self._module.stages()]
+        with _forks.postponed():
+            return [Stage(*stage) for stage in self._module.stages()]
 
     def __getitem__(self, name: str) -> "Function":
         return self._functions[name]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
     def __getattr__(self, name: str) -> "Function":
+        # Python drops the property's own error, and asks here.
+        if name == "ptx":
+            raise AttributeError(
+                "the target 'cpu' has no PTX; compile for 'cuda' or 'cuda-sim'"
+            )
         functions: dict[str, Function] = vars(self).get("_functions", {})
         if name not in functions:
             raise AttributeError(
@@ -81,7 +94,9 @@ class Module:
     def _load(self, gpu: int | None) -> list[_core.Function]:
         """Code is linked for one device, so each GPU needs its own."""
         device = open_device(self._target, gpu, self._chip)
-        with self._lock:
+        if device in self._loaded:
+            return self._loaded[device]
+        with _forks.postponed(), self._lock:
             if device not in self._loaded:
                 self._loaded[device] = _core.compile(
                     self._source, self._target, device, self._chip, self._schedule
@@ -219,8 +234,7 @@ def compile(
     if not isinstance(source, str | bytes):
         raise TypeError(f"source must be str or bytes, not {type(source).__name__}")
     _checks.choice("target", target, TARGETS)
-    for name, value in (("chip", chip), ("schedule", schedule)):
-        if not isinstance(value, str | None):
-            raise TypeError(f"{name} must be a string, not {value!r}")
+    _checks.optional_string("chip", chip)
+    _checks.optional_string("schedule", schedule)
     encoded = source.encode() if isinstance(source, str) else source
     return Module(encoded, target, chip, schedule)

@@ -143,8 +143,7 @@ def sync_batch_norm(
     >>> result.mean.tolist(), result.var.tolist()
     ([3.0], [3.5])
     """
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"name must be a string, not {name!r}")
+    _checks.optional_string("name", name)
     op = "sync_batch_norm"
     axes = _checks.integers("feature_axes", feature_axes)
     options = (op, axes, 0, *_check_options(eps, eps_mode, activation))
@@ -241,8 +240,8 @@ def update_running(
 
     Args:
         mean, var, count: The batch's statistics, as `batch_norm` returns them.
-        factor: The weight of the batch. Like `count` it is a number or an array of
-            one element, and a GPU is not asked for its value.
+        factor: The weight of the batch, from 0 to 1. Like `count` it is a number or an
+            array of one element, and a GPU is not asked for its value.
         unbiased: First multiplies `var` by count / max(count - 1, 1).
         in_place: Overwrites and returns `running_mean` and `running_var`.
 
@@ -261,7 +260,10 @@ def update_running(
             raise ValueError(f"count must be from 0 to 2**63 - 1, not {number}")
         count = np.array(number, np.int64)
     if factor_is_scalar:
-        factor = np.array(_checks.real("factor", factor))
+        weight = _checks.real("factor", factor)
+        if not 0 <= weight <= 1:
+            raise ValueError(f"factor must be from 0 to 1, not {weight}")
+        factor = np.array(weight)
     options = (bool(unbiased), bool(in_place), count_is_scalar, factor_is_scalar)
     arrays = (running_mean, running_var, mean, var, count, factor)
     return _name_results(RunningStatistics, execute(UPDATE, options, arrays, target))

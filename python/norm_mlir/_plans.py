@@ -135,6 +135,12 @@ def _group_geometry(shape: Shape, order: Shape, options: NormOptions) -> _Geomet
             f"groups is {groups}, but must be a positive divisor of the {channels} "
             f"channels of x (axis {axis} of shape {shape})"
         )
+    # Every number divides 0.
+    if channels == 0 and groups >= 2**31:
+        raise ValueError(
+            f"groups is {groups}, but must be below 2**31 where x has no channels "
+            f"(axis {axis} of shape {shape})"
+        )
 
     runs = _merge(shape, order, {0: SAMPLE, axis: CHANNEL})
     if shape[0] == 1:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import _checks, _core
+from . import _checks, _core, _forks
 
 DEFAULT_TIMEOUT = 600.0
 
-_lock = threading.Lock()
+_lock = _forks.make_lock()
 _keyval: int | None = None
 
 

@@ -11,9 +11,11 @@ from norm_mlir import (
     sync_batch_norm,
     update_running,
 )
+from numpy.lib.stride_tricks import as_strided
 
 X = np.ones((2, 6, 3), "f4")
 C = np.ones(6, "f4")
+LONG = np.ones(7, "f4")
 
 
 class OnDevice:
@@ -66,6 +68,15 @@ VALUE_ERRORS = {
     "count must be from 0 to 2**63 - 1, not -1": lambda: update(count=-1),
     "factor has shape (6,), but must have one element": lambda: update(factor=C),
     "running_mean and running_var share memory": lambda: update(in_place=True),
+    "running_var share memory; pass separate arrays": (
+        lambda: update(LONG[:6], LONG[1:], in_place=True)
+    ),
+    "out has shape (2, 6, 3) and strides of (4, 4, 4) bytes": (
+        lambda: batch_norm(X, out=as_strided(X.copy(), X.shape, (4, 4, 4)))
+    ),
+    "factor must be from 0 to 1, not 90.0": lambda: update(factor=90),
+    "factor must be from 0 to 1, not nan": lambda: update(factor=np.array([np.nan])),
+    "must be below 2**31 where x has no channels": lambda: group_norm(X[:, :0], 2**70),
 }
 TYPE_ERRORS = {
     "x must be a NumPy array or a PyTorch tensor, not list": lambda: batch_norm(

@@ -50,6 +50,11 @@ def test_scalars_and_a_name_that_is_taken(module):
     np.testing.assert_array_equal(module["ptx"](3, 2.5), np.full(3, 2.5, "f4"))
 
 
+def test_a_module_lists_its_functions(module):
+    assert sorted(module) == ["main", "ptx", "scaled"]
+    assert "main" in module and "other" not in module
+
+
 def test_bad_calls(module):
     x, scale = normal((9, 4), BF16), normal(4)
     with pytest.raises(TypeError, match="main takes 2 arguments, but was given 1"):
@@ -91,7 +96,7 @@ def test_bad_programs_and_options():
         norm_mlir.compile(PROGRAM, "cuda-sim", chip="sm_1")
     with pytest.raises(ValueError, match="quick"):
         norm_mlir.compile(PROGRAM, schedule="quick")
-    with pytest.raises(ValueError, match="PTX"):
+    with pytest.raises(AttributeError, match="'cpu' has no PTX"):
         _ = norm_mlir.compile(PROGRAM).ptx
     with pytest.raises(TypeError, match="source must be str or bytes, not NoneType"):
         norm_mlir.compile(None)

@@ -3,10 +3,10 @@
 import copy
 import doctest
 import pickle
-import sys
 from pathlib import Path
 
 import ml_dtypes
+import norm_mlir
 import numpy as np
 import pytest
 import torch
@@ -109,6 +109,27 @@ def test_read_only_statistics_are_refused_before_x_is_overwritten():
     np.testing.assert_allclose(layer(x, mode="eval"), x, rtol=1e-5)
 
 
+def test_shared_statistics_are_refused_before_x_is_overwritten():
+    layer, x = BatchNorm(3), sample(4, 3)
+    layer.running_var = layer.running_mean
+    with pytest.raises(ValueError, match="running_mean and running_var share memory"):
+        layer(x, out=x)
+    with pytest.raises(ValueError, match="out and running_mean share memory"):
+        BatchNorm(3, running_mean=x[0])(x, out=x)
+    np.testing.assert_array_equal(x, sample(4, 3))
+
+
+@pytest.mark.parametrize("convention, name", [("pytorch", "bias"), ("keras", "scale")])
+def test_only_bools_are_flags(convention, name):
+    def make(value):
+        return getattr(BatchNorm(3, convention=convention, **{name: value}), name)
+
+    for number in (0, 1, 0.5):
+        assert make(number).tolist() == [number] * 3
+    assert make(None) is make(False) is make(np.False_) is None
+    assert make(True).tolist() == [name == "scale"] * 3
+
+
 def test_options_are_attributes():
     layer = BatchNorm(3, convention="theano", axes="spatial")
     assert (layer.epsilon, layer.mode, layer.num_features) == (1e-4, "spatial", 3)
@@ -184,10 +205,43 @@ def test_copies_carry_on_independently(clone, kind, convention):
     assert layer.running_var.tolist() == twin.running_var.tolist() != before
 
 
+def test_pickles_name_nothing_private():
+    layer, x = BatchNorm(3, convention="keras", axis=1), sample(4, 3, 5)
+    layer(x)
+    values = [layer, norm_mlir.batch_norm(x), norm_mlir.cache_info()]
+    assert b"norm_mlir." not in pickle.dumps(values)
+    twin = pickle.loads(pickle.dumps(layer))
+    assert vars(twin).keys() == vars(layer).keys()
+    assert twin.saved_inv_std.tolist() == layer.saved_inv_std.tolist()
+
+
+def test_the_first_version_of_the_pickled_state_loads():
+    arrays = {"running_mean": np.full(1, 2, "f4"), "running_var": np.full(1, 3, "f4")}
+    plain = {"N": 0, "num_batches_tracked": 5, "name": None, "timeout": None}
+    state = {
+        "version": 1,
+        "convention": "onnx",
+        "shape": (1,),
+        "dtype": "float32",
+        "options": {"epsilon": 1},
+        "attributes": {"scale": None, "bias": None, **arrays, **plain},
+        "movable": ["running_mean", "running_var"],
+        "batch": None,
+    }
+    layer = object.__new__(BatchNorm)
+    with pytest.raises(ValueError, match="has version 2, but"):
+        layer.__setstate__(state | {"version": 2})
+    layer.__setstate__(state)
+    assert layer(torch.tensor([[8.0]]), mode="eval").tolist() == [[3]]
+    assert layer.num_batches_tracked == 5
+
+
 def test_documented_examples():
     page = Path(__file__).parents[2] / "docs" / "conventions.md"
+    # The class and its methods name different modules, so none may be filtered by.
+    examples = doctest.DocTestFinder().find(BatchNorm, module=False)
     for result in (
-        doctest.testmod(sys.modules[BatchNorm.__module__]),
+        *[doctest.DocTestRunner().run(each) for each in examples if each.examples],
         doctest.testfile(str(page), module_relative=False),
     ):
         assert result.attempted > 0

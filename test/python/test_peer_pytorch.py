@@ -72,6 +72,14 @@ def test_options_that_change_between_steps():
             step(theirs, ours, torch.randn(7, 3), mode)
 
 
+@pytest.mark.parametrize("tracks", [True, False])
+def test_assigning_track_running_stats_keeps_the_arrays(tracks):
+    theirs, ours = make_pair(2, track_running_stats=tracks)
+    theirs.track_running_stats = ours.track_running_stats = not tracks
+    for mode in ["train", "eval"]:
+        step(theirs, ours, torch.randn(7, 3), mode)
+
+
 def test_an_empty_batch_is_counted():
     theirs, ours = make_pair(2, momentum=None)
     for size in [7, 0, 7]:

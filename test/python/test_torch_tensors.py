@@ -115,6 +115,22 @@ def test_tensors_that_are_refused():
         norm_mlir.batch_norm(x, out=randn(4).expand(6, 4))
 
 
+@pytest.mark.parametrize("held", [0, 92])
+def test_a_view_of_a_storage_that_shrank(held):
+    base = torch.ones(24)
+    x = base[12:].view(4, 3)
+    base.untyped_storage().resize_(held)
+    with pytest.raises((TypeError, ValueError), match=r"without memory|needs 96 bytes"):
+        norm_mlir.batch_norm(x)
+
+
+def test_running_statistics_that_overlap():
+    both = torch.ones(4)
+    batch = {"mean": torch.ones(3), "var": torch.ones(3), "count": 2, "factor": 0.5}
+    with pytest.raises(ValueError, match="share memory"):
+        norm_mlir.update_running(both[:3], both[1:], **batch, in_place=True)
+
+
 def test_neither_torch_nor_mpi4py_is_imported():
     script = (
         "import sys, numpy, norm_mlir; norm_mlir.batch_norm(numpy.ones((2, 2)));"
