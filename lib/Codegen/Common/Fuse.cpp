@@ -103,7 +103,7 @@ static void eraseDeadOps(Block &block) {
       op.erase();
 }
 
-/// Grows `builder` from its seed to the end of the block, and replaces it.
+/// Grows a fusion from its seed to the end of the block, and puts it in place.
 static void fuse(FusionBuilder builder) {
   Operation *seed = builder.getMembers().front();
   Block &block = *seed->getBlock();
