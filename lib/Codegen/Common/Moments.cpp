@@ -55,9 +55,9 @@ Moments merge(KernelBuilder &b, const Moments &lhs, const Moments &rhs) {
 Moments allReduce(KernelBuilder &b, const Moments &moments, ScopeKind kind,
                   int64_t rows, int64_t columns, int64_t span) {
   auto scope = ScopeAttr::get(b.getContext(), kind, rows, columns, span);
-  return Moments::get(
-      AllReduceOp::create(b, b.getLoc(), moments.getValues(), scope)
-          .getResults());
+  return Moments::get(AllReduceOp::create(b, b.getLoc(), ReductionKind::Moments,
+                                          moments.getValues(), scope)
+                          .getResults());
 }
 
 Moments mergeLanes(KernelBuilder &b, const Moments &moments) {

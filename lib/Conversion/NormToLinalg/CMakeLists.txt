@@ -5,6 +5,7 @@ norm_add_library(NormToLinalg
   Moments.cpp
   NormToLinalg.cpp
   PairwiseSum.cpp
+  Sum.cpp
 
   LINK NormDialect NormTransforms NormUtils
 )

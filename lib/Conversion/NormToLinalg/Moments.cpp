@@ -16,7 +16,6 @@
 #include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 #include <limits>
-#include <utility>
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -82,15 +81,6 @@ static Value buildMaskCount(ImplicitLocOpBuilder &b, Value mask, Type type) {
                         });
 }
 
-static Value buildCast(ImplicitLocOpBuilder &b, Value tensor, Type type) {
-  if (cast<ShapedType>(tensor.getType()).getElementType() == type)
-    return tensor;
-  return buildElementwise(b, {tensor}, type,
-                          [&](ImplicitLocOpBuilder &b, ValueRange in) {
-                            return buildConvert(b, in[0], type);
-                          });
-}
-
 /// The center of no values is arbitrary, but their mean is 0.
 static Value buildZeroIfEmpty(ImplicitLocOpBuilder &b, Value mean,
                               Value count) {
@@ -103,16 +93,8 @@ static Value buildZeroIfEmpty(ImplicitLocOpBuilder &b, Value mean,
 // Whole tensors
 //===----------------------------------------------------------------------===//
 
-/// Whether the types prove that a statistic has at most `limit` values.
 static bool hasAtMost(MomentsOp op, int64_t limit) {
-  uint64_t length = 1;
-  for (int64_t axis : op.getAxes()) {
-    int64_t size = op.getInput().getType().getDimSize(axis);
-    if (ShapedType::isDynamic(size))
-      return false;
-    length = llvm::SaturatingMultiply<uint64_t>(length, size);
-  }
-  return std::cmp_less_equal(length, limit);
+  return hasAtMost(op.getInput().getType(), op.getAxes(), limit);
 }
 
 static Value buildCount(ImplicitLocOpBuilder &b, MomentsOp op) {
@@ -143,9 +125,7 @@ static Value buildAccurateSum(ImplicitLocOpBuilder &b, Deviations deviations,
                               bool squared) {
   MomentsOp op = deviations.op;
   bool isWide = deviations.type != op.getMean().getType().getElementType();
-  // An axis of static size 0 cannot be sliced, and leaves nothing to add.
-  bool isEmpty = llvm::is_contained(op.getInput().getType().getShape(), 0);
-  if (isWide || isEmpty || hasAtMost(op, kMaxChain))
+  if (isWide || !needsPairwiseSum(op.getInput().getType(), op.getAxes()))
     return deviations.buildSum(b, squared, /*zero=*/0.0);
   return buildPairwiseSum(b, deviations.getOperands(), op.getAxes(),
                           deviations.type,

@@ -54,9 +54,10 @@ struct ConvertNormToLinalgPass
     populateDecomposePatterns(decomposition);
     walkAndApplyPatterns(getOperation(), std::move(decomposition));
 
-    RewritePatternSet moments(&getContext());
-    populateMomentsToLinalgPatterns(moments, accumulateInF64);
-    walkAndApplyPatterns(getOperation(), std::move(moments));
+    RewritePatternSet reductions(&getContext());
+    populateMomentsToLinalgPatterns(reductions, accumulateInF64);
+    populateSumToLinalgPatterns(reductions, accumulateInF64);
+    walkAndApplyPatterns(getOperation(), std::move(reductions));
   }
 };
 } // namespace

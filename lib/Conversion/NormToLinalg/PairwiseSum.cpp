@@ -13,8 +13,26 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 
+#include <utility>
+
 using namespace mlir;
 using namespace mlir::norm;
+
+bool norm::hasAtMost(ShapedType type, ArrayRef<int64_t> axes, int64_t limit) {
+  uint64_t length = 1;
+  for (int64_t axis : axes) {
+    if (type.isDynamicDim(axis))
+      return false;
+    length = llvm::SaturatingMultiply<uint64_t>(length, type.getDimSize(axis));
+  }
+  return std::cmp_less_equal(length, limit);
+}
+
+bool norm::needsPairwiseSum(ShapedType type, ArrayRef<int64_t> axes) {
+  // An axis of static size 0 cannot be sliced, and leaves nothing to add.
+  return !llvm::is_contained(type.getShape(), 0) &&
+         !hasAtMost(type, axes, kMaxChain);
+}
 
 /// Stores the terms with all of `axes` joined into axis 0.
 static Value buildRows(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,

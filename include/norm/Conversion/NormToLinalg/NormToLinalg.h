@@ -19,6 +19,10 @@ namespace mlir::norm {
 void populateMomentsToLinalgPatterns(RewritePatternSet &patterns,
                                      bool accumulateInF64 = true);
 
+/// The same for `norm.sum`.
+void populateSumToLinalgPatterns(RewritePatternSet &patterns,
+                                 bool accumulateInF64 = true);
+
 /// The most rows whose moments stay accurate when summed in the statistics' own
 /// type.
 inline constexpr int64_t kMaxTileRows = 64;

@@ -8,8 +8,8 @@ include "mlir/Pass/PassBase.td"
 def ConvertNormToLinalgPass : Pass<"convert-norm-to-linalg"> {
   let summary = "Lower normalizations to upstream dialects";
   let description = [{
-    Decomposes the norm ops, then lowers `norm.moments` to linalg reductions.
-    Only `norm.all_reduce`, `norm.world` and the communicator type remain.
+    Decomposes the norm ops, then lowers `norm.moments` and `norm.sum` to linalg
+    reductions. Only `norm.all_reduce`, `norm.world` and the communicator type remain.
 
     The result is accurate in whatever order its reductions run, naive loops
     included. Sums of narrower data accumulate in f64. Where the accumulator is

@@ -46,32 +46,54 @@ Speculation::Speculatability AllReduceOp::getSpeculatability() {
 
 static bool isStatisticsType(Type type) { return type.isF32() || type.isF64(); }
 
-static LogicalResult verifyAcrossRanks(AllReduceOp op, Type count, Type mean) {
-  if (count != RankedTensorType::get({}, IntegerType::get(op.getContext(), 64)))
-    return op.emitOpError() << "cannot merge a count of type " << count
-                            << " over a communicator; use 'tensor<i64>'";
-  auto tensor = dyn_cast<RankedTensorType>(mean);
-  if (!tensor || tensor.getEncoding() ||
-      !isStatisticsType(tensor.getElementType()))
-    return op.emitOpError() << "cannot merge a mean of type " << mean
-                            << " over a communicator; use a ranked tensor of "
-                               "f32 or f64 without an encoding";
+/// Checks the type of a mean or of a sum, which messages call `name`.
+static LogicalResult verifyMerged(AllReduceOp op, StringRef name, Type type) {
+  if (op.getCommunicator()) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (!tensor || tensor.getEncoding() ||
+        !isStatisticsType(tensor.getElementType()))
+      return op.emitOpError() << "cannot merge " << name << " of type " << type
+                              << " over a communicator; use a ranked tensor of "
+                                 "f32 or f64 without an encoding";
+    return success();
+  }
+  auto vector = dyn_cast<VectorType>(type);
+  bool hasLanes = vector && vector.getRank() == 1 && !vector.isScalable();
+  if (!isStatisticsType(hasLanes ? vector.getElementType() : type))
+    return op.emitOpError() << "cannot merge " << name << " of type " << type
+                            << " within a scope; use f32, f64 or a 1-D vector "
+                               "of them with a fixed length";
   return success();
 }
 
-static LogicalResult verifyWithinScope(AllReduceOp op, Type count, Type mean) {
-  auto vector = dyn_cast<VectorType>(mean);
-  bool hasLanes = vector && vector.getRank() == 1 && !vector.isScalable();
-  Type element = hasLanes ? vector.getElementType() : mean;
-  if (!isStatisticsType(element))
-    return op.emitOpError() << "cannot merge a mean of type " << mean
-                            << " within a scope; use f32, f64 or a 1-D vector "
-                               "of them with a fixed length";
-  if (count != mean && count != element)
+static LogicalResult verifyMoments(AllReduceOp op, TypeRange types) {
+  if (types.size() != 3)
+    return op.emitOpError() << "has " << types.size()
+                            << " inputs, but moments are 3; pass the count, "
+                               "the mean and m2";
+  Type count = types[0], mean = types[1], m2 = types[2];
+  if (mean != m2)
+    return op.emitOpError()
+           << "the mean has type " << mean << ", but m2 has type " << m2
+           << "; give them the same type";
+  if (op.getCommunicator() &&
+      count != RankedTensorType::get({}, IntegerType::get(op.getContext(), 64)))
+    return op.emitOpError() << "cannot merge a count of type " << count
+                            << " over a communicator; use 'tensor<i64>'";
+  if (failed(verifyMerged(op, "a mean", mean)))
+    return failure();
+  if (op.getScope() && count != mean && count != getElementTypeOrSelf(mean))
     return op.emitOpError() << "cannot merge a count of type " << count
                             << " with a mean of type " << mean
                             << "; use the mean's type or its element type";
   return success();
+}
+
+static LogicalResult verifySums(AllReduceOp op, TypeRange types) {
+  if (types.empty() || !llvm::all_equal(types))
+    return op.emitOpError("needs one or more sums of one type; give each type "
+                          "its own 'norm.all_reduce'");
+  return verifyMerged(op, "a sum", types.front());
 }
 
 LogicalResult AllReduceOp::verify() {
@@ -79,14 +101,6 @@ LogicalResult AllReduceOp::verify() {
     return emitOpError("needs exactly one group of workers; use either 'over' "
                        "a communicator or 'within' a scope");
   TypeRange types(getInputs());
-  if (types.size() != 3)
-    return emitOpError() << "has " << types.size()
-                         << " inputs, but moments are 3; pass the count, the "
-                            "mean and m2";
-  Type count = types[0], mean = types[1], m2 = types[2];
-  if (mean != m2)
-    return emitOpError() << "the mean has type " << mean << ", but m2 has type "
-                         << m2 << "; give them the same type";
-  return getCommunicator() ? verifyAcrossRanks(*this, count, mean)
-                           : verifyWithinScope(*this, count, mean);
+  return getKind() == ReductionKind::Sum ? verifySums(*this, types)
+                                         : verifyMoments(*this, types);
 }

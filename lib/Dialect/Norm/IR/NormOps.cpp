@@ -35,6 +35,23 @@ static void printKeyword(OpAsmPrinter &printer, Operation *, EnumAttr attr) {
   printer << stringifyEnum(attr.getValue());
 }
 
+/// One type that stands for those of all `operands`.
+static ParseResult
+parseCommonType(OpAsmParser &parser,
+                ArrayRef<OpAsmParser::UnresolvedOperand> operands,
+                SmallVectorImpl<Type> &types) {
+  Type type;
+  if (parser.parseType(type))
+    return failure();
+  types.assign(operands.size(), type);
+  return success();
+}
+
+static void printCommonType(OpAsmPrinter &printer, Operation *, OperandRange,
+                            TypeRange types) {
+  printer << types.front();
+}
+
 static void nameResults(Operation *op, OpAsmSetValueNameFn setName,
                         ArrayRef<StringRef> names) {
   for (auto [result, name] : llvm::zip(op->getResults(), names))
@@ -429,4 +446,48 @@ SmallVector<SizeRequirement> MomentsOp::getSizeRequirements() {
 
 void MomentsOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   nameResults(*this, setName, {"count", "mean", "m2"});
+}
+
+//===----------------------------------------------------------------------===//
+// SumOp
+//===----------------------------------------------------------------------===//
+
+SmallVector<int64_t> SumOp::getKeptAxes() {
+  return getOtherAxes(getRank(getInputs().front()), getAxes());
+}
+
+LogicalResult SumOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+                                      Adaptor adaptor,
+                                      SmallVectorImpl<Type> &types) {
+  for (Value input : adaptor.getInputs())
+    types.push_back(inferStatistics(
+        input, getOtherAxes(getRank(input), adaptor.getAxes())));
+  return success();
+}
+
+LogicalResult SumOp::reifyResultShapes(OpBuilder &b,
+                                       ReifiedRankedShapedTypeDims &shapes) {
+  shapes.assign(getNumResults(),
+                reifyAxes(b, getLoc(), getInputs().front(), getKeptAxes()));
+  return success();
+}
+
+LogicalResult SumOp::verify() {
+  if (getInputs().empty())
+    return emitOpError("has nothing to add up; pass at least one input");
+  return verifyAxes(*this, "axes", getAxes(), getInputs().front());
+}
+
+SmallVector<SizeRequirement> SumOp::getSizeRequirements() {
+  Value first = getInputs().front();
+  ShapeRule rule = {{"the first input", first},
+                    llvm::to_vector(llvm::seq(getRank(first))),
+                    {}};
+  for (Value input : getInputs().drop_front())
+    rule.operands.push_back({"another input", input});
+  return rule.getSizeRequirements();
+}
+
+void SumOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
+  nameResults(*this, setName, {"sum"});
 }

@@ -48,7 +48,9 @@ static Statistics buildStatistics(ImplicitLocOpBuilder &b,
                         getOtherAxes(rank, operands.statisticAxes))
           ->getResults();
   if (communicator)
-    moments = AllReduceOp::create(b, moments, communicator).getResults();
+    moments =
+        AllReduceOp::create(b, ReductionKind::Moments, moments, communicator)
+            .getResults();
 
   Value count = moments[0], mean = moments[1], m2 = moments[2];
   Type type = getElementTypeOrSelf(m2);

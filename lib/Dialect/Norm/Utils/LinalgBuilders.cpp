@@ -75,6 +75,15 @@ Value norm::buildReduction(ImplicitLocOpBuilder &b,
   return buildGeneric(b, inputs, {init, kept}, body);
 }
 
+Value norm::buildCast(ImplicitLocOpBuilder &b, Value tensor, Type type) {
+  if (cast<ShapedType>(tensor.getType()).getElementType() == type)
+    return tensor;
+  return buildElementwise(b, {tensor}, type,
+                          [&](ImplicitLocOpBuilder &b, ValueRange in) {
+                            return buildConvert(b, in[0], type);
+                          });
+}
+
 Value norm::buildConstant(ImplicitLocOpBuilder &b, Type type, double value) {
   if (isa<FloatType>(type))
     return arith::ConstantOp::create(b, b.getFloatAttr(type, value));

@@ -35,7 +35,8 @@ def Norm_EpsilonModeAttr : Norm_EnumAttr<Norm_EpsilonMode, "epsilon_mode"> {
 }
 
 def Norm_ReductionKind : Norm_Enum<"ReductionKind", "what a collective merges", [
-  I32EnumCase<"Moments", 0, "moments">
+  I32EnumCase<"Moments", 0, "moments">,
+  I32EnumCase<"Sum", 1, "sum">
 ]>;
 
 def Norm_ReductionKindAttr : Norm_EnumAttr<Norm_ReductionKind, "reduction">;

@@ -13,7 +13,7 @@ def Norm_Dialect : Dialect {
   let description = [{
     The dialect has two levels. `batch_norm`, `sync_batch_norm`, `group_norm`,
     `batch_norm_inference` and `update_running` say what a framework means.
-    `--norm-decompose` rewrites them into the primitives `moments` and
+    `--norm-decompose` rewrites them into the primitives `moments`, `sum` and
     `all_reduce`, joined by elementwise `linalg.generic` ops. Activations,
     residuals and casts are no part of the dialect: they are `linalg.generic`
     neighbours.

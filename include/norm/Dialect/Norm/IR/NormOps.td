@@ -359,6 +359,42 @@ def Norm_MomentsOp : Norm_TensorOp<"moments", [Pure]> {
   }];
 }
 
+def Norm_SumOp : Norm_TensorOp<"sum", [Pure, SameTypeOperands]> {
+  let summary = "Adds up values, accurately at any length";
+  let description = [{
+    Sums each of the `inputs` over the `axes`. The results have the shape of the
+    other axes, and the statistics' type. A sum of no values is 0.
+
+    Unlike a linalg reduction, which leaves its order open, the op promises an
+    error of at most 32 units in the last place of the sum of the magnitudes.
+
+    Constraints:
+
+    1. There is at least one input, and all have one type and the same sizes.
+    2. `axes` are axes of the inputs, in increasing order. There may be none.
+
+    Example:
+
+    ```mlir
+    func.func @sums(%a: tensor<?x64x49xf32>, %b: tensor<?x64x49xf32>)
+        -> (tensor<64xf32>, tensor<64xf32>) {
+      %sum:2 = norm.sum %a, %b axes([0, 2]) : tensor<?x64x49xf32>
+      return %sum#0, %sum#1 : tensor<64xf32>, tensor<64xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Norm_Tensor>:$inputs, DenseI64ArrayAttr:$axes);
+  let results = (outs Variadic<Norm_Statistic>:$sums);
+  let assemblyFormat = [{
+    $inputs `axes` `(` $axes `)` attr-dict `:`
+    custom<CommonType>(ref($inputs), type($inputs))
+  }];
+  let extraClassDeclaration = [{
+    /// The axes that are not reduced.
+    ::llvm::SmallVector<int64_t> getKeptAxes();
+  }];
+}
+
 def Norm_AllReduceOp : Norm_Op<"all_reduce", [
     AttrSizedOperandSegments,
     InferTypeOpAdaptor,
@@ -381,6 +417,8 @@ def Norm_AllReduceOp : Norm_Op<"all_reduce", [
     m2    = sum(m2[i] + count[i] * (mean[i] - mean)^2)
     ```
 
+    The kind `sum` adds each input over the workers.
+
     Other workers wait for this op, so it is never erased, merged with another
     or moved past another collective. The scope `lane` involves one thread and
     is pure.
@@ -393,6 +431,7 @@ def Norm_AllReduceOp : Norm_Op<"all_reduce", [
        tensor of `f32` or `f64`.
     4. Within a scope, the mean is an `f32` or `f64`, or a 1-D vector of them.
        The count has the mean's type or its element type.
+    5. `sum` has at least one input. All have one type, which a mean could have.
 
     Example:
 
@@ -426,14 +465,13 @@ def Norm_AllReduceOp : Norm_Op<"all_reduce", [
     (`within` `(` qualified($scope)^ `)`)? attr-dict `:` type($inputs)
   }];
   let builders = [
-    OpBuilder<(ins "::mlir::ValueRange":$inputs,
+    OpBuilder<(ins "ReductionKind":$kind, "::mlir::ValueRange":$inputs,
                    "::mlir::Value":$communicator), [{
-      build($_builder, $_state, inputs, communicator, ReductionKind::Moments,
-            ScopeAttr());
+      build($_builder, $_state, inputs, communicator, kind, ScopeAttr());
     }]>,
-    OpBuilder<(ins "::mlir::ValueRange":$inputs, "ScopeAttr":$scope), [{
-      build($_builder, $_state, inputs, ::mlir::Value(), ReductionKind::Moments,
-            scope);
+    OpBuilder<(ins "ReductionKind":$kind, "::mlir::ValueRange":$inputs,
+                   "ScopeAttr":$scope), [{
+      build($_builder, $_state, inputs, ::mlir::Value(), kind, scope);
     }]>
   ];
   let hasVerifier = 1;

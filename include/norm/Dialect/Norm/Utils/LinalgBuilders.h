@@ -48,6 +48,9 @@ Value buildReduction(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
                      ArrayRef<int64_t> axes, TypedAttr identity,
                      ScalarBody body);
 
+/// Converts each element of `tensor` to `type`, as `buildConvert` does.
+Value buildCast(ImplicitLocOpBuilder &b, Value tensor, Type type);
+
 /// A scalar constant of a float or integer `type`.
 Value buildConstant(ImplicitLocOpBuilder &b, Type type, double value);
 
