@@ -2,6 +2,9 @@
 //
 // Makes what a NormContext points to. Every `Destroy` takes null.
 //
+// These calls are in libNormRuntime, apart from the simulator's two, which are
+// in libNorm.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef NORM_C_CONTEXT_H

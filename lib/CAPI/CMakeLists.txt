@@ -1,4 +1,4 @@
-add_library(NormCAPI SHARED Compiler.cpp Context.cpp)
+add_library(NormCAPI SHARED Compiler.cpp Simulator.cpp)
 norm_configure_target(NormCAPI)
 norm_use_mlir(NormCAPI)
 target_link_libraries(NormCAPI PRIVATE NormCompiler)
@@ -15,6 +15,8 @@ target_link_options(NormCAPI PRIVATE
   LINKER:-z,nodelete)
 
 if(NORM_SELF_CONTAINED)
+  # Nothing in the compiler calls the runtime's part of the C API.
+  set_target_properties(NormCAPI PROPERTIES LINK_LIBRARY_OVERRIDE_NormRuntime WHOLE_ARCHIVE)
   target_link_options(NormCAPI PRIVATE LINKER:--gc-sections,--as-needed,--no-undefined)
   install(TARGETS NormCAPI LIBRARY DESTINATION norm_mlir COMPONENT python)
 endif()

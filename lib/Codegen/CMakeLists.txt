@@ -31,6 +31,6 @@ norm_add_library(NormCodegen
   GPU/LowerKernelsToNVVM.cpp
   GPU/LowerThreadScopes.cpp
   GPU/Threads.cpp
-  LINK NormDialect NormKernelDialect NormToLinalg
+  LINK NormDialect NormKernelDialect NormSupport NormToLinalg
 )
 target_include_directories(NormCodegen PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -10,7 +10,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "norm/Support/MakeError.h"
-#include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
+#include "llvm/Config/Targets.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -32,6 +32,18 @@ void norm::initializeBackends() {
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
     llvm::InitializeNativeTargetAsmParser();
+#if LLVM_HAS_AARCH64_TARGET && !defined(NORM_NATIVE_ONLY)
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+#endif
+#if LLVM_HAS_X86_TARGET && !defined(NORM_NATIVE_ONLY)
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+#endif
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -44,18 +56,11 @@ Backend::Backend(std::unique_ptr<llvm::TargetMachine> machine)
 Backend::Backend(Backend &&) noexcept = default;
 Backend::~Backend() = default;
 
-Expected<Backend> Backend::createForHost() {
-  initializeBackends();
-  auto builder = llvm::orc::JITTargetMachineBuilder::detectHost();
-  if (!builder)
-    return builder.takeError();
-  auto machine = builder->setRelocationModel(llvm::Reloc::PIC_)
-                     .setCodeModel(llvm::CodeModel::Small)
-                     .setCodeGenOptLevel(llvm::CodeGenOptLevel::Default)
-                     .createTargetMachine();
-  if (!machine)
-    return machine.takeError();
-  return Backend(std::move(*machine));
+Backend Backend::createForCPU(const Processor &processor) {
+  return Backend(std::unique_ptr<llvm::TargetMachine>(
+      processor.target->createTargetMachine(
+          processor.triple, processor.name, processor.adjustments,
+          llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small)));
 }
 
 Expected<Backend> Backend::createForGPU(const Chip &chip) {

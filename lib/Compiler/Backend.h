@@ -3,6 +3,7 @@
 #ifndef NORM_LIB_COMPILER_BACKEND_H
 #define NORM_LIB_COMPILER_BACKEND_H
 
+#include "Processor.h"
 #include "norm/Support/Chips.h"
 #include "llvm/Support/Error.h"
 
@@ -24,7 +25,7 @@ namespace mlir::norm {
 /// LLVM, set up for one processor.
 class Backend {
 public:
-  static llvm::Expected<Backend> createForHost();
+  static Backend createForCPU(const Processor &processor);
   static llvm::Expected<Backend> createForGPU(const Chip &chip);
 
   Backend(Backend &&) noexcept;
@@ -45,7 +46,7 @@ private:
   std::unique_ptr<llvm::TargetMachine> machine;
 };
 
-/// Registers LLVM's back ends for the host and for NVPTX, once.
+/// Registers LLVM's back ends for CPUs and for NVPTX, once.
 void initializeBackends();
 
 /// The symbol of a `gpu.module`'s NormModule.

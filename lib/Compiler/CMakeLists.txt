@@ -8,6 +8,7 @@ norm_add_library(NormCompiler
   Diagnostics.cpp
   DiskCache.cpp
   Executable.cpp
+  Processor.cpp
   Program.cpp
   Signature.cpp
 
@@ -19,3 +20,8 @@ norm_add_library(NormCompiler
   NormSimulatorLowering
   NormSupport
 )
+
+# A wheel compiles only for its own machine, and is smaller without other back ends.
+if(NORM_SELF_CONTAINED)
+  set_source_files_properties(Backend.cpp PROPERTIES COMPILE_DEFINITIONS NORM_NATIVE_ONLY)
+endif()

@@ -2,6 +2,7 @@
 
 #include "norm/Compiler/DiskCache.h"
 
+#include "Processor.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "norm/Runtime/ABI.h"
 #include "llvm-c/Core.h"
@@ -101,11 +102,13 @@ std::optional<std::string> norm::getCacheKey(StringRef source,
   if (!host)
     return std::nullopt;
   // A new option stops this from compiling until it is part of the key.
-  const auto &[target, chip, schedule] = options;
+  const auto &[target, chip, schedule, cpu, triple] = options;
+  std::string limit = getCPULimit();
   llvm::BLAKE3 hash;
   // The name is in the code, which identifies layers by their locations.
   for (StringRef part : std::initializer_list<StringRef>{
-           *host, getName(target), chip, schedule, sourceName, source}) {
+           *host, getName(target), chip, schedule, cpu, triple, limit,
+           sourceName, source}) {
     hash.update(std::to_string(part.size()) + ":");
     hash.update(part);
   }

@@ -58,7 +58,7 @@ private:
 } // namespace
 
 static Error lower(ModuleOp module, const CompileOptions &options,
-                   StageObserver observer) {
+                   const Processor &processor, StageObserver observer) {
   PassManager passes(module.getContext());
   if (observer)
     passes.addInstrumentation(
@@ -66,6 +66,10 @@ static Error lower(ModuleOp module, const CompileOptions &options,
   if (options.target == Target::CPU) {
     CPUPipelineOptions pipeline;
     pipeline.schedule = options.schedule;
+    pipeline.features = processor.features;
+    // Code for a named CPU does not depend on the machine that compiles it.
+    if (!processor.isHost)
+      pipeline.cacheBytes = int64_t{32} << 20;
     buildNormToCPUPipeline(passes, pipeline);
   } else {
     GPUPipelineOptions pipeline;
@@ -111,8 +115,14 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
   if (!chip)
     return llvm::createStringError(describeUnknownChip(options.chip));
 
+  Expected<Processor> processor = Processor::get(options.cpu, options.triple);
+  if (!processor)
+    return processor.takeError();
+
   CompiledProgram program;
   program.target = options.target;
+  program.cpu = options.cpu;
+  program.triple = options.triple;
   for (auto function : source.getOps<func::FuncOp>())
     if (function.isPublic())
       if (Error error = Signature::get(function).moveInto(
@@ -121,17 +131,15 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
 
   show(observer, "input", source);
   OwningOpRef<ModuleOp> module = source.clone();
-  if (Error error = lower(*module, options, observer))
+  if (Error error = lower(*module, options, *processor, observer))
     return error;
 
-  Expected<Backend> host = Backend::createForHost();
-  if (!host)
-    return host.takeError();
+  Backend host = Backend::createForCPU(*processor);
   if (auto modules = module->getOps<gpu::GPUModuleOp>(); !modules.empty()) {
     gpu::GPUModuleOp kernels = *modules.begin();
     program.deviceModule = kernels.getName();
     if (Error error =
-            compileKernels(kernels, options.target, *chip, *host, observer)
+            compileKernels(kernels, options.target, *chip, host, observer)
                 .moveInto(program.deviceCode))
       return error;
     kernels.erase();
@@ -139,10 +147,10 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
 
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> hostModule;
-  if (Error error = host->translate(*module, context).moveInto(hostModule))
+  if (Error error = host.translate(*module, context).moveInto(hostModule))
     return error;
   show(observer, "host-llvm", *hostModule);
-  if (Error error = host->emit(*hostModule).moveInto(program.hostCode))
+  if (Error error = host.emit(*hostModule).moveInto(program.hostCode))
     return error;
   return program;
 }

@@ -74,8 +74,11 @@ struct Reader {
 /// Writes or reads a program. A new field stops the bindings from compiling.
 template <typename Stream, typename Program>
 static void transfer(Stream stream, Program &program) {
-  auto &[target, signatures, hostCode, deviceModule, deviceCode] = program;
+  auto &[target, cpu, triple, signatures, hostCode, deviceModule, deviceCode] =
+      program;
   stream.number(target);
+  stream.text(cpu);
+  stream.text(triple);
   stream.length(signatures);
   for (auto &[name, arguments, results] : signatures) {
     stream.text(name);

@@ -138,6 +138,12 @@ Executable::~Executable() {
 
 Expected<std::unique_ptr<Executable>> Executable::load(CompiledProgram program,
                                                        NormDevice *device) {
+  if (!program.cpu.empty() || !program.triple.empty()) {
+    Expected<Processor> processor = Processor::get(program.cpu, program.triple);
+    if (Error error =
+            processor ? processor->checkRunsHere() : processor.takeError())
+      return error;
+  }
   std::unique_ptr<Executable> executable(
       new Executable(std::move(program), device));
   if (Error error = executable->link()) {

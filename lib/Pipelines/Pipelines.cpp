@@ -73,6 +73,7 @@ void buildNormToCPUPipeline(OpPassManager &pm,
                             const CPUPipelineOptions &options) {
   addFusion(pm);
   pm.addPass(createChooseCPUSchedulesPass({.prefer = options.schedule,
+                                           .features = options.features,
                                            .vectorBits = options.vectorBits,
                                            .cacheBytes = options.cacheBytes}));
   addBufferization(pm);
@@ -81,7 +82,7 @@ void buildNormToCPUPipeline(OpPassManager &pm,
   addCleanup(pm);
   pm.addPass(arith::createArithEmulateUnsupportedFloats(
       {.sourceTypeStrs = {"bf16"}, .targetTypeStr = "f32"}));
-  pm.addPass(createLegalizeFloatsPass());
+  pm.addPass(createLegalizeFloatsPass({.features = options.features}));
   addFlattening(pm);
   pm.addPass(createConvertMathToLLVMPass());
   // For the few functions that LLVM has no intrinsic for.
@@ -105,7 +106,8 @@ void buildNormToGPUPipeline(OpPassManager &pm,
 void buildNormToNVVMPipeline(OpPassManager &pm,
                              const GPUPipelineOptions &options) {
   buildNormToGPUPipeline(pm, options);
-  pm.addNestedPass<gpu::GPUModuleOp>(createLegalizeFloatsPass({.gpu = true}));
+  pm.addNestedPass<gpu::GPUModuleOp>(
+      createLegalizeFloatsPass({.gpu = true, .features = ""}));
   addFlattening(pm);
   pm.addPass(createConvertNormToRuntimePass());
   pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());

@@ -11,6 +11,7 @@ add_library(NormRuntime ${kind}
   Collectives/Moments.cpp
   CUDA/CUDADevice.cpp
   CUDA/Driver.cpp
+  Context.cpp
   Error.cpp
   Launch.cpp
   Parallel.cpp

@@ -1,4 +1,5 @@
 add_library(NormSupport STATIC
+  CPUFeatures.cpp
   ElementType.cpp
   HostTensor.cpp
   Npy.cpp

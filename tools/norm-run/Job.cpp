@@ -31,6 +31,7 @@ Error Job::openDevice() {
   if (options.target.value_or(Target::CUDA) == Target::CUDA)
     device = runtime::openCUDADevice();
   chosen.target = options.target.value_or(device ? Target::CUDA : Target::CPU);
+  chosen.cpu = options.cpu;
   chosen.schedule = options.schedule;
   if (chosen.target == Target::CUDA && !device)
     return makeError("cannot run on cuda: {0}; use --target=cpu, or "

@@ -36,6 +36,8 @@ struct Flags {
               "cpu)"};
   Text chip{"chip", "name",
             "sm_75 to sm_120 (default: the GPU present, else sm_90)"};
+  Text cpu{"cpu", "name",
+           "Use only this CPU's instructions, such as x86-64-v3's"};
   Text schedule{"schedule", "kind", "Prefer this kind of schedule"};
   Texts inputs{"input", "file.npy",
                "The next argument; {rank} stands for the rank"};
@@ -131,6 +133,7 @@ llvm::Expected<RunOptions> RunOptions::get(int rank) {
   llvm::append_range(options.outputs, llvm::map_range(flags.outputs, expand));
   options.report = expand(flags.report);
   options.function = flags.function;
+  options.cpu = flags.cpu;
   options.schedule = flags.schedule;
   options.randomInputs = flags.randomInputs;
   options.seed = flags.seed;

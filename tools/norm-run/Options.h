@@ -25,6 +25,7 @@ struct RunOptions {
   std::optional<Target> target;
   /// Null leaves it to the GPU.
   const Chip *chip = nullptr;
+  std::string cpu;
   std::string schedule;
 
   std::vector<std::string> inputs;

@@ -76,7 +76,9 @@ def LegalizeFloatsPass : Pass<"norm-legalize-floats"> {
   let summary = "Replace the float operations that would become library calls";
   let options = [
     Option<"gpu", "gpu", "bool", "false",
-           "Keep bf16 conversions, and refuse what still needs a library">
+           "Keep bf16 conversions, and refuse what still needs a library">,
+    Option<"features", "features", "std::string", "",
+           "The CPU's features, such as +avx2,+fma (default: the host's)">
   ];
   let dependentDialects = [
     "arith::ArithDialect", "math::MathDialect", "vector::VectorDialect"];
@@ -108,8 +110,10 @@ def ChooseCPUSchedulesPass : Pass<"norm-choose-cpu-schedules"> {
   let options = [
     Option<"prefer", "prefer", "std::string", "",
            "Use this kind wherever it can run: cache or split">,
+    Option<"features", "features", "std::string", "",
+           "The CPU's features, such as +avx2,+fma (default: the host's)">,
     Option<"vectorBits", "vector-bits", "int64_t", "0",
-           "The width of a vector register (default: the host's)">,
+           "The width of a vector register (default: by the features)">,
     Option<"cacheBytes", "cache-bytes", "int64_t", "0",
            "The size of the last cache (default: the host's)">
   ];

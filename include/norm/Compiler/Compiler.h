@@ -28,12 +28,20 @@ struct CompileOptions {
   std::string chip{kDefaultChip};
   /// The kind of schedule to prefer. Empty leaves the choice to the compiler.
   std::string schedule;
+  /// LLVM's name for the CPU, such as "x86-64-v3". With a triple, the default
+  /// is that architecture's baseline. Without, it is "native": this machine's,
+  /// but with no more features than the CPU that NORM_CPU names.
+  std::string cpu;
+  /// "x86_64-linux-gnu" or "aarch64-linux-gnu". By default this machine's.
+  std::string triple;
 };
 
-/// All that it takes to run a program on this machine. It is plain data, tied
-/// to no context or address.
+/// All that it takes to run a program. It is plain data, tied to no context or
+/// address.
 struct CompiledProgram {
   Target target = Target::CPU;
+  /// As in the options.
+  std::string cpu, triple;
   /// One for each public function.
   std::vector<Signature> signatures;
   /// An object file for the host.

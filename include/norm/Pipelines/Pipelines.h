@@ -22,9 +22,14 @@ struct CPUPipelineOptions : PassPipelineOptions<CPUPipelineOptions> {
   Option<std::string> schedule{
       *this, "schedule",
       llvm::cl::desc("Prefer this kind of schedule: cache or split")};
+  Option<std::string> features{
+      *this, "features",
+      llvm::cl::desc("The CPU's features, such as +avx2,+fma (default: the "
+                     "host's)")};
   Option<int64_t> vectorBits{
       *this, "vector-bits",
-      llvm::cl::desc("The width of a vector register (default: the host's)"),
+      llvm::cl::desc(
+          "The width of a vector register (default: by the features)"),
       llvm::cl::init(0)};
   Option<int64_t> cacheBytes{
       *this, "cache-bytes",

@@ -7,7 +7,7 @@
 #include "CPU/Workers.h"
 
 #include "norm/Codegen/Passes.h"
-#include "llvm/TargetParser/Host.h"
+#include "norm/Support/CPUFeatures.h"
 
 #include <numeric>
 #include <unistd.h>
@@ -33,13 +33,6 @@ static constexpr int64_t kMinChunkRows = 128;
 static constexpr int64_t kMinRunVectors = 8;
 /// The width of a strip that is read twice, and of one that is streamed.
 static constexpr int64_t kCachedStripBytes = 1024, kStreamedStripBytes = 4096;
-
-static int64_t getHostVectorBits() {
-  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
-  if (features.lookup("avx512f"))
-    return 512;
-  return features.lookup("avx2") ? 256 : 128;
-}
 
 static int64_t getHostCacheBytes() {
   constexpr int64_t kTypical = int64_t{32} << 20;
@@ -161,7 +154,8 @@ void ChooseCPUSchedulesPass::runOnOperation() {
         << prefer << "'; use cache or split";
     return signalPassFailure();
   }
-  int64_t bits = vectorBits ? vectorBits : getHostVectorBits();
+  int64_t bits =
+      vectorBits ? vectorBits : CPUFeatures(features).getVectorBits();
   if (!llvm::is_contained({128, 256, 512}, bits)) {
     emitError(UnknownLoc::get(&getContext()), "vector-bits is ")
         << bits << "; use 128, 256 or 512";

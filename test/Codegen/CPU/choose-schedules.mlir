@@ -1,6 +1,8 @@
 // DEFINE: %{choose} = norm-opt %s --norm-decompose --norm-fuse --norm-choose-cpu-schedules
 // RUN: %{choose}='vector-bits=512 cache-bytes=1000000' | FileCheck %s -DLANES=16
 // RUN: %{choose}='vector-bits=256 cache-bytes=1000000' | FileCheck %s -DLANES=8
+// RUN: %{choose}='features=+avx512bf16 cache-bytes=1000000' | FileCheck %s -DLANES=16
+// RUN: %{choose}='features=+avx512f,-avx512f cache-bytes=1000000' | FileCheck %s -DLANES=8
 // RUN: not %{choose}=prefer=shared 2>&1 | FileCheck %s --check-prefix=KIND
 // RUN: not %{choose}=vector-bits=100 2>&1 | FileCheck %s --check-prefix=BITS
 

@@ -2,34 +2,18 @@
 
 #include "norm-c/Context.h"
 
+#include "Results.h"
 #include "norm/Runtime/CUDA/CUDADevice.h"
 #include "norm/Runtime/Collectives/MPI.h"
 #include "norm/Runtime/Error.h"
-#include "norm/Runtime/Simulator.h"
 #include "norm/Runtime/Trace.h"
 
-#include <initializer_list>
 #include <string>
 
 using namespace mlir::norm;
 using runtime::fail;
-
-/// `object` is null only where the last error has been set.
-template <typename Object>
-static NormStatus handOver(std::unique_ptr<Object> object, Object **result) {
-  *result = object.release();
-  return *result ? NORM_SUCCESS : NORM_FAILURE;
-}
-
-/// `counts` is in the order of the enumeration that `index` is from.
-static NormStatus pickCount(std::initializer_list<int64_t> counts, size_t index,
-                            int64_t *value) {
-  if (index >= counts.size())
-    return fail("there is no count " + std::to_string(index) +
-                "; this library has 0 to " + std::to_string(counts.size() - 1));
-  *value = counts.begin()[index];
-  return NORM_SUCCESS;
-}
+using runtime::handOver;
+using runtime::pickCount;
 
 //===----------------------------------------------------------------------===//
 // Devices
@@ -37,16 +21,6 @@ static NormStatus pickCount(std::initializer_list<int64_t> counts, size_t index,
 
 NormStatus normDeviceCreateCUDA(int ordinal, NormDevice **device) {
   return handOver(runtime::openCUDADevice(ordinal), device);
-}
-
-NormStatus normDeviceCreateSimulator(const char *chip, uint64_t seed,
-                                     NormDevice **device) {
-  *device = nullptr;
-  std::string_view name = chip ? chip : kDefaultChip;
-  const Chip *known = findChip(name);
-  if (!known)
-    return fail(describeUnknownChip(name));
-  return handOver<NormDevice>(sim::Simulator::create(*known, seed), device);
 }
 
 void normDeviceDestroy(NormDevice *device) { delete device; }
@@ -79,18 +53,6 @@ NormStatus normDeviceCopyToHost(NormDevice *device, void *to, const void *from,
 
 NormStatus normDeviceSynchronize(NormDevice *device, void *stream) {
   return device->synchronize(stream);
-}
-
-NormStatus normSimulatorGetCount(const NormDevice *device,
-                                 NormSimulatorCount count, int64_t *value) {
-  const auto *simulator = dynamic_cast<const sim::Simulator *>(device);
-  if (!simulator)
-    return fail("only a simulator counts memory traffic; run on cuda-sim");
-  sim::Counts total = simulator->getTotalCounts();
-  return pickCount({total.bytesRead, total.bytesWritten,
-                    total.parameterBytesRead, total.parameterBytesWritten,
-                    total.bankConflicts},
-                   count, value);
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,0 +1,30 @@
+//===- CPUFeatures.cpp - What a processor can do --------------------------===//
+
+#include "norm/Support/CPUFeatures.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+
+using namespace mlir::norm;
+using llvm::StringRef;
+
+CPUFeatures::CPUFeatures(StringRef list) {
+  if (list.empty()) {
+    features = llvm::sys::getHostCPUFeatures();
+    return;
+  }
+  for (StringRef name : llvm::split(list, ',')) {
+    bool isOn = !name.consume_front("-");
+    name.consume_front("+");
+    features[name] = isOn;
+    // This ignores the names that x86 does not have.
+    llvm::X86::updateImpliedFeatures(name, isOn, features);
+  }
+}
+
+int64_t CPUFeatures::getVectorBits() const {
+  if (has("avx512f"))
+    return 512;
+  return has("avx2") ? 256 : 128;
+}
