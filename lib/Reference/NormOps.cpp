@@ -206,6 +206,8 @@ Tensor NormEvaluator::normalize(OpT op, const Statistics &statistics,
 
 template <typename OpT>
 Expected<Tensors> NormEvaluator::batchNorm(OpT op, AllGather ranks) {
+  if (op.getMask())
+    return refuse(op);
   const Tensor &x = values.at(op.getInput());
   Projection toFeature(x.shape, op.getFeatureAxes());
   Projection toReduced(x.shape,

@@ -8,9 +8,15 @@
 
 // CHECK: norm.all_reduce
 // CHECK: norm.batch_norm %
-// CHECK: norm.batch_norm_inference
-// CHECK: norm.group_norm
+// CHECK: norm.batch_norm_fisher
+// CHECK: norm.batch_norm_grad
+// CHECK: norm.batch_norm_inference %
+// CHECK: norm.batch_norm_inference_grad
+// CHECK: norm.group_norm %
+// CHECK: norm.group_norm_grad
 // CHECK: norm.moments
-// CHECK: norm.sync_batch_norm
+// CHECK: norm.sum
+// CHECK: norm.sync_batch_norm %
+// CHECK: norm.sync_batch_norm_grad
 // CHECK: norm.update_running
 // CHECK: norm.world

@@ -14,9 +14,12 @@ norm_tablegen(${td}/NormOps.td NormOps.cpp.inc -gen-op-defs)
 
 norm_add_library(NormDialect
   AllReduceOp.cpp
+  FisherOp.cpp
   NormDialect.cpp
   NormInterfaces.cpp
   NormOps.cpp
+  Normalizations.cpp
+  Shapes.cpp
 )
 
 # docs/ops.md is committed, so that it can be read without a build. A test

@@ -28,9 +28,13 @@ static std::string describeMismatch(const OperandAxis &actual,
 }
 
 /// {0} is the size.
-static std::string describeRemainder(const SizeRequirement &requirement) {
-  return ("cannot split {0} channels (axis " +
-          Twine(requirement.axes.front().axis) + ") into " +
+static std::string describeGroups(const SizeRequirement &requirement) {
+  const OperandAxis &first = requirement.axes.front();
+  if (requirement.onePerGroup)
+    return (first.name + " has {0} elements on axis " + Twine(first.axis) +
+            ", but there are " + Twine(requirement.groups) + " groups")
+        .str();
+  return ("cannot split {0} channels (axis " + Twine(first.axis) + ") into " +
           Twine(requirement.groups) + " groups; use a divisor of {0}")
       .str();
 }
@@ -44,9 +48,10 @@ LogicalResult norm::detail::verifySizeRequirements(Operation *op) {
     if (known.empty())
       continue;
     int64_t size = getSize(known.front());
-    if (size % requirement.groups != 0)
+    if (requirement.onePerGroup ? size != requirement.groups
+                                : size % requirement.groups != 0)
       return op->emitOpError(
-          llvm::formatv(describeRemainder(requirement).c_str(), size));
+          llvm::formatv(describeGroups(requirement).c_str(), size));
     for (const OperandAxis &axis : known)
       if (getSize(axis) != size)
         return op->emitOpError(
@@ -72,14 +77,19 @@ SizeRequirementsOpInterface::buildSizeChecks(OpBuilder &b) {
   SmallVector<SizeCheck> checks;
   for (const SizeRequirement &requirement : getSizeRequirements()) {
     const OperandAxis &first = requirement.axes.front();
-    if (requirement.groups != 1 && !isStatic(first)) {
+    if ((requirement.groups != 1 || requirement.onePerGroup) &&
+        !isStatic(first)) {
       Value size = buildSize(first);
       Value groups = arith::ConstantIndexOp::create(b, loc, requirement.groups);
-      Value remainder = b.createOrFold<arith::RemUIOp>(loc, size, groups);
-      Value zero = arith::ConstantIndexOp::create(b, loc, 0);
-      checks.push_back({buildEqual(remainder, zero),
-                        prefix + describeRemainder(requirement),
-                        {size}});
+      Value holds;
+      if (requirement.onePerGroup) {
+        holds = buildEqual(size, groups);
+      } else {
+        Value remainder = b.createOrFold<arith::RemUIOp>(loc, size, groups);
+        holds =
+            buildEqual(remainder, arith::ConstantIndexOp::create(b, loc, 0));
+      }
+      checks.push_back({holds, prefix + describeGroups(requirement), {size}});
     }
     for (const OperandAxis &other : llvm::drop_begin(requirement.axes)) {
       if (isStatic(first) && isStatic(other))

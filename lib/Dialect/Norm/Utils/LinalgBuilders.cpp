@@ -12,11 +12,12 @@ using namespace mlir;
 using namespace mlir::norm;
 
 static int64_t getRank(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType()).getRank();
+  auto type = tensor ? dyn_cast<RankedTensorType>(tensor.getType()) : nullptr;
+  return type ? type.getRank() : 0;
 }
 
 LoopOperand::LoopOperand(Value tensor, ArrayRef<int64_t> loops)
-    : tensor(tensor), loops(loops) {}
+    : tensor(tensor), loops(tensor ? loops : ArrayRef<int64_t>()) {}
 
 LoopOperand::LoopOperand(Value tensor)
     : tensor(tensor), loops(llvm::to_vector(llvm::seq(getRank(tensor)))) {}
@@ -30,26 +31,48 @@ Value norm::buildEmpty(ImplicitLocOpBuilder &b, Value tensor,
   return tensor::EmptyOp::create(b, sizes, elementType);
 }
 
+/// The loops that any of the `inputs` runs along, in order.
+static SmallVector<int64_t> getLoops(ArrayRef<LoopOperand> inputs) {
+  SmallVector<int64_t> loops;
+  for (const LoopOperand &input : inputs)
+    llvm::append_range(loops, input.loops);
+  llvm::sort(loops);
+  loops.erase(llvm::unique(loops), loops.end());
+  return loops;
+}
+
 Value norm::buildGeneric(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
                          const LoopOperand &init, ScalarBody body) {
-  int64_t numLoops = getRank(inputs.front().tensor);
-  AffineMap loopNest = b.getMultiDimIdentityMap(numLoops);
-  auto getMap = [&](const LoopOperand &operand) {
-    return loopNest.getSubMap(llvm::to_vector_of<unsigned>(operand.loops));
+  SmallVector<int64_t> loops = getLoops(inputs);
+  auto getPosition = [&](int64_t loop) -> unsigned {
+    return llvm::find(loops, loop) - loops.begin();
   };
-  SmallVector<AffineMap> maps = llvm::map_to_vector(inputs, getMap);
+  auto getMap = [&](const LoopOperand &operand) {
+    return b.getMultiDimIdentityMap(loops.size())
+        .getSubMap(llvm::map_to_vector(operand.loops, getPosition));
+  };
+  SmallVector<Value> tensors;
+  SmallVector<AffineMap> maps;
+  for (const LoopOperand &input : inputs) {
+    if (input.tensor) {
+      tensors.push_back(input.tensor);
+      maps.push_back(getMap(input));
+    }
+  }
   maps.push_back(getMap(init));
 
-  SmallVector<utils::IteratorType> iterators(numLoops,
+  SmallVector<utils::IteratorType> iterators(loops.size(),
                                              utils::IteratorType::reduction);
   for (int64_t loop : init.loops)
-    iterators[loop] = utils::IteratorType::parallel;
+    iterators[getPosition(loop)] = utils::IteratorType::parallel;
 
-  SmallVector<Value> tensors = llvm::map_to_vector(
-      inputs, [](const LoopOperand &input) { return input.tensor; });
   auto generic = linalg::GenericOp::create(
       b, init.tensor.getType(), tensors, init.tensor, maps, iterators,
-      [&](OpBuilder &nested, Location loc, ValueRange elements) {
+      [&](OpBuilder &nested, Location loc, ValueRange arguments) {
+        SmallVector<Value> elements(arguments);
+        for (auto [i, input] : llvm::enumerate(inputs))
+          if (!input.tensor)
+            elements.insert(elements.begin() + i, Value());
         ImplicitLocOpBuilder scalar(loc, nested);
         linalg::YieldOp::create(scalar, body(scalar, elements));
       });
@@ -59,9 +82,19 @@ Value norm::buildGeneric(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
 Value norm::buildElementwise(ImplicitLocOpBuilder &b,
                              ArrayRef<LoopOperand> inputs, Type elementType,
                              ScalarBody body) {
-  const LoopOperand &first = inputs.front();
-  Value empty = buildEmpty(b, first.tensor, first.loops, elementType);
-  return buildGeneric(b, inputs, empty, body);
+  SmallVector<int64_t> loops = getLoops(inputs);
+  SmallVector<OpFoldResult> sizes =
+      llvm::map_to_vector(loops, [&](int64_t loop) {
+        const LoopOperand *input =
+            llvm::find_if(inputs, [&](const LoopOperand &in) {
+              return llvm::is_contained(in.loops, loop);
+            });
+        return tensor::getMixedSize(b, b.getLoc(), input->tensor,
+                                    llvm::find(input->loops, loop) -
+                                        input->loops.begin());
+      });
+  Value empty = tensor::EmptyOp::create(b, sizes, elementType);
+  return buildGeneric(b, inputs, {empty, loops}, body);
 }
 
 Value norm::buildReduction(ImplicitLocOpBuilder &b,
@@ -104,5 +137,7 @@ Value norm::buildExceeds(ImplicitLocOpBuilder &b, Value count, int64_t bound) {
 
 Value norm::buildDivisor(ImplicitLocOpBuilder &b, Value count, Type type) {
   Value one = buildConstant(b, count.getType(), 1);
+  if (isa<FloatType>(count.getType()))
+    return buildConvert(b, arith::MaximumFOp::create(b, count, one), type);
   return buildConvert(b, arith::MaxSIOp::create(b, count, one), type);
 }

@@ -136,9 +136,9 @@ func.func @repeated_clause(%x: tensor<2x4x3xf32>) {
 
 // -----
 
-func.func @mask(%x: tensor<2x4x3xf32>, %k: tensor<2x3xi1>) {
-  // expected-error @below {{does not support a mask; remove it, or take masked statistics with 'norm.moments'}}
-  %0:4 = norm.batch_norm %x mask(%k : tensor<2x3xi1>) : tensor<2x4x3xf32>
+func.func @mask(%x: tensor<2x4x3xf32>, %k: tensor<2x4xi1>) {
+  // expected-error @below {{mask has 4 elements on axis 1, but the input has 3 on axis 2}}
+  %0:4 = norm.batch_norm %x mask(%k : tensor<2x4xi1>) : tensor<2x4x3xf32>
   return
 }
 

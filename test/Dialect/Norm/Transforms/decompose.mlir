@@ -10,10 +10,11 @@
 // CHECK:   arith.addf
 // CHECK:   math.sqrt
 // CHECK:   arith.divf
-// CHECK: %[[Y:.+]] = linalg.generic {{.*}} ins(%[[X]], %[[MEAN]], %[[R]], %[[G]], %[[B]] :
+// CHECK: %[[GAIN:.+]] = linalg.generic {{.*}} ins(%[[R]], %[[G]] :
+// CHECK:   arith.mulf
+// CHECK: %[[Y:.+]] = linalg.generic {{.*}} ins(%[[X]], %[[MEAN]], %[[GAIN]], %[[B]] :
 // CHECK:   %[[D:.+]] = arith.subf
-// CHECK:   %[[XHAT:.+]] = arith.mulf %[[D]], %{{[^ ]+}} : f32
-// CHECK:   %[[SCALED:.+]] = arith.mulf %[[XHAT]], %{{.+}} fastmath<contract> : f32
+// CHECK:   %[[SCALED:.+]] = arith.mulf %[[D]], %{{.+}} fastmath<contract> : f32
 // CHECK:   %[[SHIFTED:.+]] = arith.addf %[[SCALED]], %{{.+}} fastmath<contract> : f32
 // CHECK:   arith.truncf %[[SHIFTED]] : f32 to bf16
 // CHECK: return %[[Y]], %[[MEAN]], %[[VAR]], %[[COUNT]]

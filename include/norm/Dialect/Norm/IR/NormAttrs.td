@@ -34,6 +34,16 @@ def Norm_EpsilonModeAttr : Norm_EnumAttr<Norm_EpsilonMode, "epsilon_mode"> {
   }];
 }
 
+def Norm_Parameters : I32BitEnum<"Parameters", "a layer's parameters", [
+  I32BitEnumCaseBit<"Scale", 0, "scale">,
+  I32BitEnumCaseBit<"Bias", 1, "bias">
+]> {
+  let cppNamespace = Norm_Dialect.cppNamespace;
+  let separator = ", ";
+}
+
+def Norm_ParametersAttr : Norm_EnumAttr<Norm_Parameters, "parameters">;
+
 def Norm_ReductionKind : Norm_Enum<"ReductionKind", "what a collective merges", [
   I32EnumCase<"Moments", 0, "moments">,
   I32EnumCase<"Sum", 1, "sum">

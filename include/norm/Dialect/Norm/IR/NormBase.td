@@ -11,12 +11,11 @@ def Norm_Dialect : Dialect {
   let cppNamespace = "::mlir::norm";
   let summary = "Batch, group and synchronized batch normalization";
   let description = [{
-    The dialect has two levels. `batch_norm`, `sync_batch_norm`, `group_norm`,
-    `batch_norm_inference` and `update_running` say what a framework means.
-    `--norm-decompose` rewrites them into the primitives `moments`, `sum` and
-    `all_reduce`, joined by elementwise `linalg.generic` ops. Activations,
-    residuals and casts are no part of the dialect: they are `linalg.generic`
-    neighbours.
+    The dialect has two levels. The normalizations, their gradients and
+    `update_running` say what a framework means. `--norm-decompose` rewrites
+    them into the primitives `moments`, `sum` and `all_reduce`, joined by
+    elementwise `linalg.generic` ops. Activations, residuals and casts are no
+    part of the dialect: they are `linalg.generic` neighbours.
 
     These rules hold for every op.
 

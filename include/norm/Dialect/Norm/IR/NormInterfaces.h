@@ -6,6 +6,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/OpDefinition.h"
 
+#include <optional>
 #include <string>
 
 namespace mlir::norm {
@@ -22,6 +23,8 @@ struct OperandAxis {
 struct SizeRequirement {
   SmallVector<OperandAxis> axes;
   int64_t groups = 1;
+  /// Whether the size must be `groups` itself.
+  bool onePerGroup = false;
 };
 
 /// A requirement as a program tests it when it runs.
@@ -33,6 +36,36 @@ struct SizeCheck {
   std::string message;
   /// Of index type.
   SmallVector<Value> values;
+};
+
+/// The axes of a normalization's input that its other tensors run along, each
+/// list in increasing order.
+struct AxisRoles {
+  SmallVector<int64_t> statistics;
+  /// Those of the scale and the bias.
+  SmallVector<int64_t> parameters;
+  /// If set, the parameters' one axis is split into this many groups, which are
+  /// the statistics' last axis.
+  std::optional<int64_t> groups = std::nullopt;
+};
+
+enum class EpsilonMode : uint32_t;
+
+/// The operands and attributes of a normalization. What it lacks is null.
+struct Normalization {
+  Value input, outputGrad;
+  /// The statistics, if they are operands.
+  Value mean, variance, count;
+  Value scale, bias;
+  /// Runs along the axes that the statistics do not.
+  Value mask;
+  Value communicator;
+  double epsilon;
+  EpsilonMode epsilonMode;
+  AxisRoles axes;
+
+  /// The axes of the input that are not among `axes.statistics`.
+  SmallVector<int64_t> getReducedAxes() const;
 };
 
 namespace detail {

@@ -29,4 +29,16 @@ def SizeRequirementsOpInterface : OpInterface<"SizeRequirementsOpInterface"> {
   let verifyWithRegions = 1;
 }
 
+def NormalizationOpInterface : OpInterface<"NormalizationOpInterface"> {
+  let cppNamespace = "::mlir::norm";
+  let description = [{
+    A normalization or a derivative of one. All share one formula, and differ
+    in which of its operands they have and which axes those run along.
+  }];
+  let methods = [
+    InterfaceMethod<"Gathers the op's operands and attributes.",
+      "::mlir::norm::Normalization", "getNormalization">
+  ];
+}
+
 #endif // NORM_DIALECT_NORM_IR_NORMINTERFACES_TD

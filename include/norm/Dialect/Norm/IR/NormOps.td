@@ -8,224 +8,15 @@
 #ifndef NORM_DIALECT_NORM_IR_NORMOPS_TD
 #define NORM_DIALECT_NORM_IR_NORMOPS_TD
 
-include "mlir/IR/OpAsmInterface.td"
-include "mlir/Interfaces/InferTypeOpInterface.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
-include "norm/Dialect/Norm/IR/NormAttrs.td"
-include "norm/Dialect/Norm/IR/NormInterfaces.td"
-
-def Norm_CommunicatorResource : Resource<"::mlir::norm::CommunicatorResource">;
-
-class Norm_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Norm_Dialect, mnemonic, traits>;
-
-// An op that computes tensors from tensors. Its results print under their own
-// names.
-class Norm_TensorOp<string mnemonic, list<Trait> traits = []>
-    : Norm_Op<mnemonic, traits # [
-        InferTypeOpAdaptor,
-        DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>,
-        DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
-                                  ["reifyResultShapes"]>,
-        DeclareOpInterfaceMethods<SizeRequirementsOpInterface>]> {
-  let hasVerifier = 1;
-}
-
-// An op that normalizes `input`. `required` and `optional` are the clauses that
-// it adds to those of all such ops.
-class Norm_NormalizeOp<string mnemonic, string required, string optional,
-                       list<Trait> traits>
-    : Norm_TensorOp<mnemonic, traits # [AttrSizedOperandSegments]> {
-  dag affineOperands = (ins
-    Optional<Norm_Tensor>:$scale,
-    Optional<Norm_Tensor>:$bias
-  );
-  dag epsilonAttrs = (ins
-    DefaultValuedAttr<Norm_DoubleAttr, "1.0e-5">:$epsilon,
-    DefaultValuedAttr<Norm_EpsilonModeAttr,
-                      "::mlir::norm::EpsilonMode::Add">:$epsilon_mode
-  );
-  let assemblyFormat = "$input " # required # " oilist(" # optional # [{
-    | `scale` `(` $scale `:` type($scale) `)`
-    | `bias` `(` $bias `:` type($bias) `)`
-    | `epsilon` `(` $epsilon `)`
-    | `epsilon_mode` `(` custom<Keyword>($epsilon_mode) `)`
-    ) attr-dict `:` type($input)
-  }];
-}
-
-defvar Norm_FeatureAxes =
-    (ins DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$feature_axes);
-defvar Norm_FeatureAxesClause = "`feature_axes` `(` $feature_axes `)`";
-
-// Batch normalization by the batch's own statistics. The mask has its place in
-// `operandSegmentSizes` although it is refused, because adding a segment would
-// invalidate all stored IR.
-class Norm_TrainingOp<string mnemonic, dag operands, string required,
-                      list<Trait> traits>
-    : Norm_NormalizeOp<mnemonic, required,
-        Norm_FeatureAxesClause # "| `mask` `(` $mask `:` type($mask) `)`",
-        traits> {
-  let arguments = !con((ins Norm_Tensor:$input), operands, affineOperands,
-                       (ins Optional<Norm_Mask>:$mask), Norm_FeatureAxes,
-                       epsilonAttrs);
-  let results = (outs
-    Norm_Tensor:$output,
-    Norm_Statistic:$mean,
-    Norm_Statistic:$variance,
-    Norm_Count:$count
-  );
-}
+include "norm/Dialect/Norm/IR/BatchNormOps.td"
+include "norm/Dialect/Norm/IR/GroupNormOps.td"
 
 //===----------------------------------------------------------------------===//
-// What frameworks say
+// What frameworks say besides the normalizations
 //===----------------------------------------------------------------------===//
-
-def Norm_BatchNormOp : Norm_TrainingOp<"batch_norm", (ins), "", [Pure]> {
-  let summary = "Normalizes a batch by its own mean and variance";
-  let description = [{
-    There is one statistic for each index of the `feature_axes` (default `[1]`),
-    taken over all other axes. `[1, 2, 3]` normalizes each activation of an
-    image by itself, and `[]` takes one statistic of the whole tensor.
-
-    ```text
-    count    = the number of values behind each statistic
-    mean     = sum(input) / count
-    variance = sum((input - mean)^2) / count
-    output   = (input - mean) * r * scale + bias
-    ```
-
-    `r` follows from `variance`, `epsilon` (default `1.0e-5`) and `epsilon_mode`
-    (default `add`). `scale` defaults to 1 and `bias` to 0.
-
-    Constraints:
-
-    1. `feature_axes` are axes of `input`, in increasing order.
-    2. `scale` and `bias` have the shape of the feature axes.
-    3. `epsilon` is finite and not negative.
-    4. There is no `mask`. The operand is reserved.
-
-    Example:
-
-    ```mlir
-    func.func @train(%x: tensor<?x64x56x56xbf16>, %g: tensor<64xf32>)
-        -> (tensor<?x64x56x56xbf16>, tensor<64xf32>) {
-      %y, %mean, %var, %count = norm.batch_norm %x scale(%g : tensor<64xf32>)
-          : tensor<?x64x56x56xbf16>
-      return %y, %var : tensor<?x64x56x56xbf16>, tensor<64xf32>
-    }
-    ```
-  }];
-}
-
-def Norm_SyncBatchNormOp : Norm_TrainingOp<"sync_batch_norm",
-    (ins Norm_CommunicatorType:$communicator), "`over` $communicator",
-    [MemoryEffects<[MemRead<Norm_CommunicatorResource>,
-                    MemWrite<Norm_CommunicatorResource>]>]> {
-  let summary = "Normalizes a batch that is spread over ranks";
-  let description = [{
-    Gives each rank its part of `norm.batch_norm` of all ranks' inputs, joined.
-    `mean`, `variance` and `count` describe the joined batch. Ranks may hold
-    different numbers of values, or none.
-
-    The other ranks wait for this op, so it is never erased, merged with another
-    or moved past another collective.
-
-    Constraints:
-
-    1. Those of `norm.batch_norm`.
-    2. The feature axes have the same shape on every rank.
-
-    Example:
-
-    ```mlir
-    func.func @train(%x: tensor<?x100x512xf16>, %comm: !norm.communicator)
-        -> tensor<?x100x512xf16> {
-      %y, %mean, %var, %count = norm.sync_batch_norm %x over %comm
-          feature_axes([2]) epsilon_mode(max) : tensor<?x100x512xf16>
-      return %y : tensor<?x100x512xf16>
-    }
-    ```
-  }];
-}
-
-def Norm_GroupNormOp : Norm_NormalizeOp<"group_norm",
-    "`groups` `(` $groups `)`", "`channel_axis` `(` $channel_axis `)`", [Pure]> {
-  let summary = "Normalizes each group of channels of each sample";
-  let description = [{
-    Axis 0 numbers the samples. The `channel_axis` (default 1) is split into
-    `groups` runs of adjacent channels, and there is one statistic for each
-    sample and group, so `mean` and `variance` have the shape samples by groups.
-    The formula is that of `norm.batch_norm`, with `scale` and `bias` given per
-    channel. One group per channel is instance normalization.
-
-    Constraints:
-
-    1. `input` has rank 2 or more.
-    2. `channel_axis` is an axis of `input` other than 0.
-    3. `groups` is positive and divides the number of channels.
-    4. `scale` and `bias` have rank 1 and one element per channel.
-    5. `epsilon` is finite and not negative.
-
-    Example:
-
-    ```mlir
-    func.func @channels_last(%x: tensor<2x64x64x320xf16>, %g: tensor<320xf16>)
-        -> (tensor<2x64x64x320xf16>, tensor<2x32xf32>) {
-      %y, %mean, %var = norm.group_norm %x groups(32) channel_axis(3)
-          scale(%g : tensor<320xf16>) : tensor<2x64x64x320xf16>
-      return %y, %mean : tensor<2x64x64x320xf16>, tensor<2x32xf32>
-    }
-    ```
-  }];
-  let arguments = !con((ins Norm_Tensor:$input), affineOperands, (ins
-    Norm_Int64Attr:$groups,
-    DefaultValuedAttr<Norm_Int64Attr, "1">:$channel_axis
-  ), epsilonAttrs);
-  let results = (outs
-    Norm_Tensor:$output,
-    Norm_Statistic:$mean,
-    Norm_Statistic:$variance
-  );
-}
-
-def Norm_BatchNormInferenceOp : Norm_NormalizeOp<"batch_norm_inference", [{
-      `mean` `(` $mean `:` type($mean) `)`
-      `variance` `(` $variance `:` type($variance) `)`
-    }], Norm_FeatureAxesClause, [Pure]> {
-  let summary = "Normalizes a batch by a given mean and variance";
-  let description = [{
-    ```text
-    output = (input - mean) * r * scale + bias
-    ```
-
-    `r` and the optional clauses are as in `norm.batch_norm`.
-
-    Constraints:
-
-    1. `feature_axes` are axes of `input`, in increasing order.
-    2. `mean`, `variance`, `scale` and `bias` have the shape of the feature axes.
-    3. `epsilon` is finite and not negative.
-
-    Example:
-
-    ```mlir
-    func.func @infer(%x: tensor<1x64x56x56xf32>, %m: tensor<64xf32>,
-                     %v: tensor<64xf32>) -> tensor<1x64x56x56xf32> {
-      %y = norm.batch_norm_inference %x mean(%m : tensor<64xf32>)
-          variance(%v : tensor<64xf32>) epsilon(1.0e-3) : tensor<1x64x56x56xf32>
-      return %y : tensor<1x64x56x56xf32>
-    }
-    ```
-  }];
-  let arguments = !con(
-    (ins Norm_Tensor:$input, Norm_Tensor:$mean, Norm_Tensor:$variance),
-    affineOperands, Norm_FeatureAxes, epsilonAttrs);
-  let results = (outs Norm_Tensor:$output);
-}
 
 def Norm_UpdateRunningOp : Norm_TensorOp<"update_running",
-    [Pure, AllTypesMatch<["mean", "variance"]>]> {
+    ["new_mean", "new_var"], [Pure, AllTypesMatch<["mean", "variance"]>]> {
   let summary = "Moves running statistics towards those of a batch";
   let description = [{
     ```text
@@ -301,7 +92,7 @@ def Norm_WorldOp : Norm_Op<"world", [Pure]> {
 // What is computed
 //===----------------------------------------------------------------------===//
 
-def Norm_MomentsOp : Norm_TensorOp<"moments", [Pure]> {
+def Norm_MomentsOp : Norm_TensorOp<"moments", ["count", "mean", "m2"], [Pure]> {
   let summary = "Counts values and takes their mean and squared deviations";
   let description = [{
     Reduces the `axes` of `input`. `mean` and `m2` have the shape of the other
@@ -359,7 +150,7 @@ def Norm_MomentsOp : Norm_TensorOp<"moments", [Pure]> {
   }];
 }
 
-def Norm_SumOp : Norm_TensorOp<"sum", [Pure, SameTypeOperands]> {
+def Norm_SumOp : Norm_TensorOp<"sum", ["sum"], [Pure, SameTypeOperands]> {
   let summary = "Adds up values, accurately at any length";
   let description = [{
     Sums each of the `inputs` over the `axes`. The results have the shape of the
@@ -389,6 +180,7 @@ def Norm_SumOp : Norm_TensorOp<"sum", [Pure, SameTypeOperands]> {
     $inputs `axes` `(` $axes `)` attr-dict `:`
     custom<CommonType>(ref($inputs), type($inputs))
   }];
+  let hasCanonicalizeMethod = 1;
   let extraClassDeclaration = [{
     /// The axes that are not reduced.
     ::llvm::SmallVector<int64_t> getKeptAxes();

@@ -12,7 +12,8 @@
 
 namespace mlir::norm {
 
-/// A tensor in a loop nest: its axis `i` runs along `loops[i]`.
+/// A tensor in a loop nest: its axis `i` runs along `loops[i]`. It may also be
+/// a scalar, or null for an operand that is absent.
 struct LoopOperand {
   LoopOperand(Value tensor, ArrayRef<int64_t> loops);
   /// Runs along the outermost loops, in order.
@@ -31,13 +32,14 @@ using ScalarBody = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
 Value buildEmpty(ImplicitLocOpBuilder &b, Value tensor, ArrayRef<int64_t> axes,
                  Type elementType);
 
-/// Builds a `linalg.generic` that writes `init`. The first input runs along
-/// all loops in order, and those that `init` leaves out are reductions. `body`
-/// receives the inputs' elements and then that of `init`.
+/// Builds a `linalg.generic` that writes `init`. The loops that `init` leaves
+/// out are reductions. `body` receives the inputs' elements, null for an absent
+/// one, and then that of `init`.
 Value buildGeneric(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
                    const LoopOperand &init, ScalarBody body);
 
-/// Maps the inputs to a new tensor with the shape of the first. `body` is as in
+/// Maps the inputs to a new tensor that runs along all their loops, in order.
+/// Each size is that of the first input to have it. `body` is as in
 /// `buildGeneric`, and must not read its last argument.
 Value buildElementwise(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
                        Type elementType, ScalarBody body);
@@ -61,7 +63,7 @@ Value buildConvert(ImplicitLocOpBuilder &b, Value scalar, Type type);
 Value buildExceeds(ImplicitLocOpBuilder &b, Value count, int64_t bound);
 
 /// `max(count, 1)` in the float `type`: a divisor that turns the empty sum into
-/// 0 instead of NaN.
+/// 0 instead of NaN. `count` is an integer or a float.
 Value buildDivisor(ImplicitLocOpBuilder &b, Value count, Type type);
 
 } // namespace mlir::norm

@@ -1,0 +1,63 @@
+//===- Fisher.cpp - The decomposition of K-FAC's block --------------------===//
+
+#include "Steps.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/PatternMatch.h"
+
+using namespace mlir;
+using namespace mlir::norm;
+using namespace mlir::norm::decompose;
+
+/// Views a tensor as one row per index of its first axis.
+static Value buildRows(ImplicitLocOpBuilder &b, Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getRank() == 2)
+    return tensor;
+  if (type.getRank() == 1)
+    return tensor::ExpandShapeOp::create(
+        b, type.clone({type.getDimSize(0), 1}), tensor,
+        ArrayRef<ReassociationIndices>{{0, 1}});
+  auto rest = llvm::to_vector<2>(llvm::seq<int64_t>(1, type.getRank()));
+  return tensor::CollapseShapeOp::create(
+      b, tensor, ArrayRef<ReassociationIndices>{{0}, rest});
+}
+
+LogicalResult decompose::decomposeFisher(BatchNormFisherOp op,
+                                         PatternRewriter &rewriter) {
+  Steps steps(op, rewriter);
+  ImplicitLocOpBuilder &b = steps.b;
+  steps.takeStatistics();
+  SmallVector<int64_t> perSample = {0};
+  llvm::append_range(perSample, op.getFeatureAxes());
+  SmallVector<LoopOperand> sums =
+      steps.buildGradientSums(steps.buildInvStd(), perSample);
+
+  // The loss scale goes before the products, which it could make overflow.
+  Value samples = b.createOrFold<arith::IndexCastOp>(
+      b.getI64Type(), b.createOrFold<tensor::DimOp>(op.getInput(), 0));
+  SmallVector<Value> halves;
+  for (auto [parameter, sum] :
+       {std::pair(Parameters::Scale, sums[1]), {Parameters::Bias, sums[0]}}) {
+    if (!bitEnumContainsAll(op.getWrt(), parameter))
+      continue;
+    Value half = steps.map({sum, samples, op.getLossScale()},
+                           [](const Arithmetic &m, ValueRange in) {
+                             return m.mul(in[0], m.div(in[1], in[2]));
+                           });
+    halves.push_back(buildRows(b, half));
+  }
+  Value rows = halves.size() == 1
+                   ? halves.front()
+                   : tensor::ConcatOp::create(b, /*dim=*/1, halves);
+
+  Value products = steps.map(
+      {{rows, {0, 1}}, {rows, {0, op.getDiagonal() ? 1 : 2}}},
+      [](const Arithmetic &m, ValueRange in) { return m.mul(in[0], in[1]); });
+  Value total = SumOp::create(b, products, ArrayRef<int64_t>{0}).getResult(0);
+  steps.replaceOp(
+      steps.map({total, samples}, [](const Arithmetic &m, ValueRange in) {
+        return m.average(in[0], in[1]);
+      }));
+  return success();
+}
