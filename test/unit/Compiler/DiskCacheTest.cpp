@@ -28,6 +28,8 @@ static CompiledProgram makeProgram(size_t codeBytes = 1000) {
                    {INT64_MIN, int64_t{1} << 40, 0}};
   ValueType scalar{ValueType::Kind::Scalar, ElementType::I64, {}};
   return {Target::CUDASim,
+          "znver4",
+          "x86_64-linux-gnu",
           {{"f", {tensor, scalar}, {tensor}}, {"g", {}, {}}},
           std::string(codeBytes, '\0'),
           "kernels",
@@ -89,15 +91,18 @@ protected:
 } // namespace
 
 TEST(CacheKey, DependsOnEveryInput) {
-  std::set keys = {getCacheKey("ab", "c", {}),
-                   getCacheKey("aB", "c", {}),
-                   getCacheKey("ab", "C", {}),
-                   getCacheKey("b", "ca", {}),
-                   getCacheKey("ab", "c", {Target::CUDA, "sm_90", ""}),
-                   getCacheKey("ab", "c", {Target::CUDASim, "sm_90", ""}),
-                   getCacheKey("ab", "c", {Target::CUDA, "sm_80", ""}),
-                   getCacheKey("ab", "c", {Target::CUDA, "sm_90", "split"})};
-  EXPECT_EQ(keys.size(), 8U);
+  std::set keys = {
+      getCacheKey("ab", "c", {}),
+      getCacheKey("aB", "c", {}),
+      getCacheKey("ab", "C", {}),
+      getCacheKey("b", "ca", {}),
+      getCacheKey("ab", "c", {Target::CUDA, "sm_90", "", "", ""}),
+      getCacheKey("ab", "c", {Target::CUDASim, "sm_90", "", "", ""}),
+      getCacheKey("ab", "c", {Target::CUDA, "sm_80", "", "", ""}),
+      getCacheKey("ab", "c", {Target::CUDA, "sm_90", "split", "", ""}),
+      getCacheKey("ab", "c", {Target::CUDA, "sm_90", "", "a", ""}),
+      getCacheKey("ab", "c", {Target::CUDA, "sm_90", "", "", "a"})};
+  EXPECT_EQ(keys.size(), 10U);
   EXPECT_TRUE(keys.contains(getCacheKey("ab", "c", {})));
   EXPECT_FALSE(keys.contains(std::nullopt));
 }
@@ -109,7 +114,7 @@ TEST_F(Cache, ReturnsWhatWasStored) {
   const Signature &f = program.signatures[0];
   EXPECT_THAT(cache.load("a"),
               Optional(FieldsAre(
-                  program.target,
+                  program.target, program.cpu, program.triple,
                   ElementsAre(FieldsAre("f", f.arguments, f.results),
                               FieldsAre("g", IsEmpty(), IsEmpty())),
                   program.hostCode, program.deviceModule, program.deviceCode)));
