@@ -14,7 +14,11 @@
 // CHECK: norm.batch_norm_inference_grad
 // CHECK: norm.group_norm %
 // CHECK: norm.group_norm_grad
+// CHECK: norm.layer_norm %
+// CHECK: norm.layer_norm_grad
 // CHECK: norm.moments
+// CHECK: norm.rms_norm %
+// CHECK: norm.rms_norm_grad
 // CHECK: norm.sum
 // CHECK: norm.sync_batch_norm %
 // CHECK: norm.sync_batch_norm_grad

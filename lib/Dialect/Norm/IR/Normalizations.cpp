@@ -14,6 +14,13 @@ SmallVector<int64_t> Normalization::getReducedAxes() const {
   return getOtherAxes(getRank(input), axes.statistics);
 }
 
+AxisRoles TrailingAxes::getRoles() const {
+  AxisRoles roles;
+  for (int64_t axis : llvm::seq(rank))
+    (axis < first ? roles.statistics : roles.parameters).push_back(axis);
+  return roles;
+}
+
 //===----------------------------------------------------------------------===//
 // Constraints
 //===----------------------------------------------------------------------===//
@@ -33,10 +40,22 @@ LogicalResult ChannelGroups::verify(Operation *op) const {
   return success();
 }
 
+LogicalResult TrailingAxes::verify(Operation *op) const {
+  if (rank == 0)
+    return op->emitOpError("the input has rank 0, but needs an axis to "
+                           "normalize; use rank 1 or more");
+  if (first < 0 || first >= rank)
+    return op->emitOpError()
+           << "first_axis is " << first << ", but the input has rank " << rank
+           << "; use an axis from 0 to " << rank - 1;
+  return success();
+}
+
 static ShapeRule getStatisticsRule(const Normalization &n) {
-  return {{"the input", n.input},
-          n.axes.statistics,
-          {{"mean", n.mean}, {"variance", n.variance}}};
+  return {
+      {"the input", n.input},
+      n.axes.statistics,
+      {{"mean", n.mean}, {n.mean ? "variance" : "mean_square", n.variance}}};
 }
 
 static ShapeRule getParameterRule(const Normalization &n) {

@@ -48,6 +48,20 @@ struct ChannelGroups {
   int64_t rank, groups, axis;
 };
 
+/// Parameters run along the axes from `first` on, and statistics along the
+/// rest.
+struct TrailingAxes {
+  template <typename OpT>
+  explicit TrailingAxes(OpT op)
+      : rank(getRank(op.getInput())),
+        first(op.getFirstAxis().value_or(rank - 1)) {}
+
+  AxisRoles getRoles() const;
+  LogicalResult verify(Operation *op) const;
+
+  int64_t rank, first;
+};
+
 //===----------------------------------------------------------------------===//
 // The ops' methods
 //===----------------------------------------------------------------------===//
@@ -66,6 +80,8 @@ Normalization describe(Adaptor op, AxisRoles axes) {
     n.mean = op.getMean();
     n.variance = op.getVariance();
   }
+  if constexpr (requires { op.getMeanSquare(); })
+    n.variance = op.getMeanSquare();
   if constexpr (requires { op.getCount(); })
     n.count = op.getCount();
   if constexpr (requires { op.getScale(); }) {

@@ -27,6 +27,21 @@ static LogicalResult decomposeForward(OpT op, PatternRewriter &rewriter) {
   return success();
 }
 
+static LogicalResult decomposeRMSNorm(RMSNormOp op, PatternRewriter &rewriter) {
+  Steps steps(op, rewriter);
+  Value squares =
+      steps.map({steps.input}, [](const Arithmetic &m, ValueRange in) {
+        return m.mul(in[0], in[0]);
+      });
+  LoopOperand total = steps.sum({squares}, steps.axes.statistics).front();
+  steps.variance = steps.map({total, steps.buildCount()},
+                             [](const Arithmetic &m, ValueRange in) {
+                               return m.average(in[0], in[1]);
+                             });
+  steps.replaceOp({steps.buildOutput(), steps.variance});
+  return success();
+}
+
 template <typename OpT, bool Frozen = false>
 static LogicalResult decomposeGradient(OpT op, PatternRewriter &rewriter) {
   Steps steps(op, rewriter);
@@ -39,10 +54,14 @@ void norm::populateDecomposePatterns(RewritePatternSet &patterns) {
   patterns.add(decomposeForward<SyncBatchNormOp>);
   patterns.add(decomposeForward<BatchNormInferenceOp>);
   patterns.add(decomposeForward<GroupNormOp>);
+  patterns.add(decomposeForward<LayerNormOp>);
+  patterns.add(decomposeRMSNorm);
   patterns.add(decomposeGradient<BatchNormGradOp>);
   patterns.add(decomposeGradient<SyncBatchNormGradOp>);
   patterns.add(decomposeGradient<BatchNormInferenceGradOp, /*Frozen=*/true>);
   patterns.add(decomposeGradient<GroupNormGradOp>);
+  patterns.add(decomposeGradient<LayerNormGradOp>);
+  patterns.add(decomposeGradient<RMSNormGradOp>);
   patterns.add(decomposeFisher);
   patterns.add(decomposeUpdateRunning);
 }

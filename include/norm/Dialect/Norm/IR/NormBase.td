@@ -9,7 +9,7 @@ include "mlir/IR/OpBase.td"
 def Norm_Dialect : Dialect {
   let name = "norm";
   let cppNamespace = "::mlir::norm";
-  let summary = "Batch, group and synchronized batch normalization";
+  let summary = "Normalization layers and their gradients";
   let description = [{
     The dialect has two levels. The normalizations, their gradients and
     `update_running` say what a framework means. `--norm-decompose` rewrites

@@ -54,7 +54,8 @@ enum class EpsilonMode : uint32_t;
 /// The operands and attributes of a normalization. What it lacks is null.
 struct Normalization {
   Value input, outputGrad;
-  /// The statistics, if they are operands.
+  /// The statistics, if they are operands. A variance without a mean is taken
+  /// about 0.
   Value mean, variance, count;
   Value scale, bias;
   /// Runs along the axes that the statistics do not.

@@ -10,6 +10,7 @@
 
 include "norm/Dialect/Norm/IR/BatchNormOps.td"
 include "norm/Dialect/Norm/IR/GroupNormOps.td"
+include "norm/Dialect/Norm/IR/LayerNormOps.td"
 
 //===----------------------------------------------------------------------===//
 // What frameworks say besides the normalizations
