@@ -14,8 +14,8 @@ norm_add_library(NormCodegen
   Common/LegalizeFloats.cpp
   Common/LowerLaneScopes.cpp
   Common/LowerTileMoments.cpp
-  Common/Moments.cpp
   Common/Outline.cpp
+  Common/Partial.cpp
   Common/PlainSchedule.cpp
   Common/PlanMemory.cpp
   Common/Query.cpp
@@ -24,6 +24,7 @@ norm_add_library(NormCodegen
   Common/VectorizeTiles.cpp
   CPU/ChooseSchedules.cpp
   CPU/Distribute.cpp
+  CPU/Loops.cpp
   CPU/Workers.cpp
   GPU/Block.cpp
   GPU/ChooseSchedules.cpp
@@ -31,6 +32,6 @@ norm_add_library(NormCodegen
   GPU/LowerKernelsToNVVM.cpp
   GPU/LowerThreadScopes.cpp
   GPU/Threads.cpp
-  LINK NormDialect NormKernelDialect NormSupport NormToLinalg
+  LINK NormDialect NormKernelDialect NormSupport NormToLinalg NormUtils
 )
 target_include_directories(NormCodegen PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -36,8 +36,6 @@ static void addFusion(OpPassManager &pm) {
   pm.addPass(createLinalgGeneralizeNamedOpsPass());
   addCleanup(pm);
   pm.addPass(createFusePass());
-  // What cannot be fused, such as masked moments, runs on the plain schedule.
-  pm.addPass(createConvertNormToLinalgPass({.checkSizes = false}));
   addCleanup(pm);
 }
 

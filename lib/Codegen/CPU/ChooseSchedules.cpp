@@ -74,7 +74,7 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
   // Arithmetic is in at least f32, whatever the data's type.
   int64_t computeBits = std::max<int64_t>(
       elementBytes * 8,
-      fusion.reducedValue ? fusion.getStatisticsType().getWidth() : 32);
+      fusion.reduces() ? fusion.getReduction().type.getWidth() : 32);
   vector = std::max<int64_t>(vectorBits / computeBits, 1);
   // Half of the registers: AVX-512 has 32, and AVX2 has 16.
   tile = vectorBits >= 512 ? 16 : 8;
@@ -83,21 +83,24 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
 
 Schedule Chooser::getSchedule(ScheduleKind kind) const {
   Schedule schedule{.kind = kind, .vector = vector, .tile = tile};
-  int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
   int64_t span = fusion.getSpan();
 
-  if (span == 1 ||
-      (span > 0 && span < kMinRunVectors * vector && fusion.hasRuns())) {
+  if (span == 1 || (span > 0 && span < kMinRunVectors * vector &&
+                    fusion.hasRuns() && fusion.groupSums.empty())) {
     int64_t wanted =
         kind == ScheduleKind::Cache ? kCachedStripBytes : kStreamedStripBytes;
     int64_t unit = std::lcm(span, vector);
+    if (int64_t group = getGroupColumns(fusion);
+        group > 0 && std::lcm(group, vector) <= kMaxColumns)
+      unit = std::lcm(group, vector);
     int64_t columns =
         std::max<int64_t>(wanted / std::max<int64_t>(elementBytes, 4) / unit,
                           1) *
         unit;
-    columns = min(fusion.getVolume(keptEnd - 1, rank), columns)
-                  .getConstant()
-                  .value_or(columns);
+    columns =
+        min(fusion.getVolume(fusion.getColumnAxis(), fusion.getRank()), columns)
+            .getConstant()
+            .value_or(columns);
     schedule.layout = Layout::Columns;
     schedule.strip =
         std::max<int64_t>(llvm::divideCeilSigned(columns, vector), 1);
@@ -126,15 +129,19 @@ SmallVector<Schedule>
 Chooser::choose(std::optional<ScheduleKind> preferred) const {
   SmallVector<Schedule> list;
   Schedule cache = getSchedule(ScheduleKind::Cache);
-  Predicate hasPanels = kMinPanels <= getApplyTiling(fusion, cache).panels;
-  if (!fusion.reducedValue) {
+  Tiling tiling = getApplyTiling(fusion, cache);
+  Index taskPanels = getTaskPanels(tiling);
+  Predicate hasPanels = kMinPanels <= tiling.panels / taskPanels;
+  if (!fusion.reduces()) {
     list = {getSchedule(ScheduleKind::Stream)};
+  } else if (!holdsWholeGroups(tiling)) {
+    list = {getSchedule(ScheduleKind::Split)};
   } else if (preferred) {
     list = {getSchedule(*preferred)};
   } else if (hasPanels.is(true) || (bytes <= 2 * kTaskBytes).is(true)) {
     list = {cache};
   } else {
-    cache.minPanels = kMinPanels;
+    cache.minPanels = kMinPanels * taskPanels.getConstant().value_or(1);
     if (hasPanels.isUnknown())
       list = {cache};
     list.push_back(getSchedule(ScheduleKind::Split));

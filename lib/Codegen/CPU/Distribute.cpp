@@ -64,7 +64,6 @@ struct DistributeToCPUPass
 
 std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
                                                   const Schedule &schedule) {
-  constexpr int64_t kMaxColumns = 2048;
   if (!llvm::is_contained(
           {ScheduleKind::Cache, ScheduleKind::Split, ScheduleKind::Stream},
           schedule.kind))
@@ -72,8 +71,11 @@ std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
   if (schedule.rowThreads != 1 || schedule.blockPanels != 1)
     return "row_threads and block_panels are for GPUs";
   if (schedule.strip * schedule.vector > kMaxColumns)
-    return "a strip's moments live on the stack, so it has at most " +
+    return "a strip's partial results live on the stack, so it has at most " +
            std::to_string(kMaxColumns) + " columns";
+  if (schedule.kind == ScheduleKind::Cache &&
+      !holdsWholeGroups(Tiling(fusion, schedule)))
+    return "in the columns layout, cache needs strips of whole groups";
   return std::nullopt;
 }
 
@@ -133,33 +135,22 @@ void CPUDistribution::emitTasks(KernelBuilder &b, const Fusion &fusion,
 
 /// A thread's tasks are consecutive, so they follow the order of memory: chunks
 /// within a panel in the rows layout, and strips within a chunk otherwise.
-static CPUWorker getWorker(KernelBuilder &b, const Tiling &tiling,
-                           const Index &task) {
+static std::pair<Index, Index> getPanelAndChunk(const Tiling &tiling,
+                                                const Index &task) {
   Index strip = task % tiling.strips, rest = task / tiling.strips;
-  return {b, rest / tiling.chunks * tiling.strips + strip,
-          rest % tiling.chunks};
+  return {rest / tiling.chunks * tiling.strips + strip, rest % tiling.chunks};
 }
 
 void CPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
                                  const Schedule &schedule,
                                  const Launch &launch) {
-  Tiling reducing = getReduceTiling(fusion, schedule);
-  Tiling applying = getApplyTiling(fusion, schedule);
-  TileEmitter tiles(b, fusion);
-  auto emitTask = [&](Index task) {
-    CPUWorker worker = getWorker(b, applying, task);
-    if (fusion.reducedValue)
-      worker.reduce(reducing, [&](const Position &at, const Moments &moments) {
-        worker.prepare(applying, at, tiles.bind(moments));
-        tiles.store(fusion.statisticOutputs, at, tiles.bind(moments));
-      });
-    else
-      worker.prepare(applying);
-    if (!fusion.dataOutputs.empty())
-      worker.apply(applying, /*prefetchNext=*/!!fusion.reducedValue);
-  };
-  emitTasks(b, fusion, applying.panels * applying.chunks, schedule.streaming,
-            launch, emitTask);
+  Tiling tiling = getApplyTiling(fusion, schedule);
+  Index panels = getTaskPanels(tiling);
+  emitTasks(b, fusion, tiling.panels / panels * tiling.chunks,
+            schedule.streaming, launch, [&](Index task) {
+              auto [panel, chunk] = getPanelAndChunk(tiling, task);
+              emitTask(b, fusion, schedule, panel * panels, chunk);
+            });
 }
 
 Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
@@ -169,13 +160,14 @@ Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
   Tiling tiling = getReduceTiling(fusion, schedule);
   Merge merge = allocateMerge(b, tiling);
   emitForEach(b, tiling.panels * tiling.chunks, launch, [&](Index task) {
-    Index first = task / tiling.strips % tiling.chunks * merge.statistics;
-    getWorker(b, tiling, task)
-        .reduce(tiling, [&](const Position &at, const Moments &moments) {
-          merge.partials.store(
-              b, moments,
-              {first + getOffset(fusion, fusion.getKeptAxes(), at), at.lanes});
-        });
+    auto [panel, chunk] = getPanelAndChunk(tiling, task);
+    Index first = chunk * merge.statistics;
+    emitReduce({b, tiling, panel, chunk}, [&](const Position &at,
+                                              const Partial &partial) {
+      merge.partials.store(
+          b, partial,
+          {first + getOffset(fusion, fusion.getKeptAxes(), at), at.lanes});
+    });
   });
   return merge;
 }
@@ -190,8 +182,7 @@ void CPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
   ArrayRef<int64_t> outer = ArrayRef(kept).drop_back(end - begin);
   Index length = fusion.getVolume(begin, end), vectors = ceilDiv(length, width);
   TileEmitter tiles(b, fusion);
-  auto type = VectorType::get(width, fusion.getStatisticsType());
-  auto emitTask = [&](Index task) {
+  auto mergeVector = [&](Index task) {
     Position at{getPoint(fusion, outer, task / vectors).coordinates,
                 begin,
                 end,
@@ -200,16 +191,16 @@ void CPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
     if (!equal(length % width, 0).is(true))
       at.lanes.count = length - at.inner;
     Index statistic = getOffset(fusion, kept, at);
-    Moments moments =
-        MomentsChain(b, type, type, merge.chunks)
+    Partial partial =
+        Chain(b, fusion.getReduction(), width, merge.chunks)
             .run(merge.chunks, [&](Index chunk) {
               return merge.partials.load(
                   b, {chunk * merge.statistics + statistic, at.lanes});
             });
-    tiles.store(fusion.statisticOutputs, at, tiles.bind(moments));
+    tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
   };
   emitTasks(b, fusion, product(fusion.getSizes(outer)) * vectors,
-            /*streaming=*/false, launch, emitTask);
+            /*streaming=*/false, launch, mergeVector);
 }
 
 } // namespace mlir::norm::codegen

@@ -1,258 +1,222 @@
-//===- Workers.cpp - The loops of a CPU task ------------------------------===//
+//===- Workers.cpp - The work of a CPU task -------------------------------===//
 
 #include "CPU/Workers.h"
-
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::norm::codegen {
 
 /// Applying has no dependent chains to hide, so a short tile is enough.
 static constexpr int64_t kApplyTile = 4;
 
-Tiling getCPUTiling(const Fusion &fusion, const kernel::Schedule &schedule,
-                    ArrayRef<Operand> operands) {
-  int64_t rank = fusion.getRank(), begin = fusion.getKeptEnd();
-  while (begin < rank - 1 && llvm::any_of(
-                                 operands,
-                                 [&](const Operand &each) {
-                                   return getStride(each, begin, rank) ==
-                                          Stride::Other;
-                                 }))
-    ++begin;
-  return {fusion, schedule, begin};
+/// The statistic of a segment, or of a panel in the rows layout.
+static Position getStatistic(const Position &along) {
+  return {along.coordinates};
 }
 
-Tiling getReduceTiling(const Fusion &fusion, const kernel::Schedule &schedule) {
-  return getCPUTiling(fusion, schedule, fusion.getReducedInputs());
-}
-
-Tiling getApplyTiling(const Fusion &fusion, const kernel::Schedule &schedule) {
-  SmallVector<Operand> operands = fusion.getAppliedInputs();
-  llvm::append_range(operands, fusion.dataOutputs);
-  return getCPUTiling(fusion, schedule, operands);
+/// An array with an element for each column of the panel, and room for a
+/// vector that starts at the last.
+static Value allocateColumns(const Loops &loops, Type element) {
+  return allocateOnStack(loops.b, element,
+                         loops.tiling.columns + loops.tiling.schedule.vector);
 }
 
 //===----------------------------------------------------------------------===//
-// Loops
+// Invariants
 //===----------------------------------------------------------------------===//
 
-Value CPUWorker::allocateOnStack(Type element, int64_t size) {
-  constexpr int64_t kCacheLine = 64;
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(&b.getBlock()
-                                  ->getParent()
-                                  ->getParentOfType<FunctionOpInterface>()
-                                  .front());
-  return memref::AllocaOp::create(b, MemRefType::get(size, element),
-                                  b.getI64IntegerAttr(kCacheLine));
+namespace {
+/// The values that some others need and that every row of a panel shares. They
+/// are held in registers in the rows layout, and otherwise on the stack.
+class Invariants {
+public:
+  Invariants(const Loops &loops, ArrayRef<Value> roots);
+
+  /// Computes those of the statistics at `position`, from what is `known`.
+  void prepare(const Position &position, const Index &column,
+               const Bindings &known);
+  /// Computes those of the segment that `along` runs along.
+  void prepareSegment(const Position &along, const Index &column,
+                      const Bindings &known);
+  /// Computes all, from the inputs alone.
+  void prepareAll();
+
+  Bindings get(const Index &column = 0) const;
+
+private:
+  const Loops &loops;
+  Values values;
+  Bindings held;
+};
+} // namespace
+
+Invariants::Invariants(const Loops &loops, ArrayRef<Value> roots)
+    : loops(loops), values(loops.tiling.getInvariants(roots)) {
+  if (loops.tiling.isColumns())
+    for (Value value : values)
+      held[value] = allocateColumns(loops, value.getType());
 }
 
-/// Covers `count` elements with whole vectors, and then one partial vector.
-Values
-CPUWorker::forEachVector(const Index &count, int64_t width, ValueRange state,
-                         function_ref<Values(Index, Lanes, ValueRange)> body) {
-  Index rest = count % width, whole = count - rest;
-  Values next =
-      buildFor(b, 0, whole, width, state, [&](Index offset, ValueRange state) {
-        return body(offset, {width}, state);
-      });
-  return buildFor(b, whole, count, width, next, [&](Index, ValueRange state) {
-    return body(whole, {width, true, rest}, state);
-  });
-}
-
-/// Covers `count` rows with tiles of `tile`, and then shorter ones. No row is
-/// masked.
-Values
-CPUWorker::forEachTile(const Index &count, int64_t tile, ValueRange state,
-                       function_ref<Values(Index, int64_t, ValueRange)> body) {
-  Values next = state;
-  Index done = 0;
-  while (tile > 0) {
-    Index end = count - (count - done) % tile;
-    next = buildFor(b, done, end, tile, next, [&](Index row, ValueRange state) {
-      return body(row, tile, state);
-    });
-    done = end;
-    // A known rest is one tile; an unknown one takes ever shorter tiles.
-    tile = (count - done).getConstant().value_or(tile > 1 ? (tile + 3) / 4 : 0);
+void Invariants::prepare(const Position &position, const Index &column,
+                         const Bindings &known) {
+  Bindings vectors =
+      TileEmitter(loops.b, loops.tiling.fusion).bind(values, position, known);
+  if (!loops.tiling.isColumns()) {
+    held = vectors;
+    held.insert_range(known);
+    return;
   }
-  return next;
+  // What spills past a segment's end, the next segment overwrites.
+  for (Value value : values)
+    store(loops.b, vectors[value], held[value],
+          {column, {position.lanes.width}});
 }
 
-/// Visits the chunk's tiles in the rows layout.
-Values CPUWorker::walkRows(const Tiling &tiling, int64_t tile, ValueRange state,
-                           TileBody body) {
-  int64_t width = tiling.schedule.vector;
-  Position start = tiling.getPanelStart(panel);
-  auto walkRun = [&](const Position &first, const Index &size,
-                     ValueRange state) {
-    Values next = forEachTile(
-        size / width, tile, state,
-        [&](Index row, int64_t rows, ValueRange state) {
-          return body(llvm::map_to_vector(llvm::seq(rows),
-                                          [&](int64_t i) {
-                                            return first.advance(
-                                                (row + i) * width, {width});
-                                          }),
-                      state);
-        });
-    if (tiling.hasWholeVectors().is(true))
-      return next;
-    Index rest = size % width;
-    return buildFor(b, 0, rest, width, next, [&](Index, ValueRange state) {
-      return body(first.advance(size - rest, {width, true, rest}), state);
-    });
-  };
-
-  if (tiling.chunks.is(1))
-    return buildFor(
-        b, 0, tiling.runs, 1, state, [&](Index run, ValueRange state) {
-          return walkRun(tiling.getRun(start, run), tiling.innerSize, state);
-        });
-  // A chunk may begin and end inside a run.
-  auto [begin, end] = tiling.getChunkRows(chunk);
-  return buildFor(b, begin / tiling.runRows, ceilDiv(end, tiling.runRows), 1,
-                  state, [&](Index run, ValueRange state) {
-                    Index runBegin = run * tiling.runRows;
-                    Index from = max(begin - runBegin, 0) * width;
-                    Index to = min((end - runBegin) * width, tiling.innerSize);
-                    return walkRun(
-                        tiling.getRun(start, run).advance(from, start.lanes),
-                        to - from, state);
-                  });
-}
-
-Index CPUWorker::getColumnCount(const Tiling &tiling, const Position &start) {
-  if (equal(tiling.innerSize % tiling.columns, 0).is(true))
-    return tiling.columns;
-  return min(tiling.innerSize - start.inner, tiling.columns);
-}
-
-/// Visits the chunk's tiles in the columns layout, each with its first column.
-void CPUWorker::walkColumns(
-    const Tiling &tiling, int64_t tile,
-    function_ref<void(ArrayRef<Position>, Index)> body) {
-  int64_t width = tiling.schedule.vector;
-  Position start = tiling.getPanelStart(panel);
-  Index columns = getColumnCount(tiling, start);
-  auto [begin, end] = tiling.getChunkRows(chunk);
-  auto walkTile = [&](Index row, int64_t rows, ValueRange) {
-    SmallVector<Position> starts =
-        llvm::map_to_vector(llvm::seq(rows), [&](int64_t i) {
-          return tiling.getRow(start, begin + row + i);
-        });
-    auto visit = [&](Index column, Lanes lanes, ValueRange) {
-      body(llvm::map_to_vector(starts,
-                               [&](const Position &each) {
-                                 return each.advance(column, lanes);
-                               }),
-           column);
-      return Values();
-    };
-    if (!tiling.hasWholeVectors().is(true))
-      return forEachVector(columns, width, {}, visit);
-    return buildFor(b, 0, columns, width, {}, [&](Index column, ValueRange) {
-      return visit(column, {width}, {});
-    });
-  };
-  forEachTile(end - begin, tile, {}, walkTile);
-}
-
-/// Visits the panel's statistics, each with its first column: a vector of them
-/// at a time if they are adjacent, else one by one.
-void CPUWorker::forEachStatistic(
-    const Tiling &tiling, function_ref<void(const Position &, Index)> body) {
-  Position start = tiling.getPanelStart(panel);
-  if (!tiling.isColumns())
-    return body(start.getFirstLane(tiling.fusion), 0);
-  Index columns = getColumnCount(tiling, start);
-  if (tiling.span > 1)
-    return buildFor(b, 0, columns, tiling.span, [&](Index column) {
-      Position point = start.advance(column, {}).getFirstLane(tiling.fusion);
-      std::fill(point.coordinates.begin() + tiling.innerBegin + 1,
-                point.coordinates.end(), 0);
-      body(point, column);
-    });
-  forEachVector(columns, tiling.schedule.vector, {},
-                [&](Index column, Lanes lanes, ValueRange) {
-                  body(start.advance(column, lanes), column);
-                  return Values();
+void Invariants::prepareSegment(const Position &along, const Index &column,
+                                const Bindings &known) {
+  forEachVector(loops.b, loops.getSegmentSize(), loops.tiling.schedule.vector,
+                [&](Index offset, Lanes lanes) {
+                  prepare(along.advance(offset, lanes), column + offset, known);
                 });
+}
+
+void Invariants::prepareAll() {
+  if (values.empty())
+    return;
+  if (!loops.tiling.isColumns())
+    prepare(getStatistic(loops.start), 0, Bindings());
+  else if (loops.getSegmentSize())
+    loops.forEachSegment([&](const Position &along, Index column) {
+      prepareSegment(along, column, Bindings());
+    });
+  else
+    loops.forEachColumnVector([&](const Position &at, Index column) {
+      prepare(at, column, Bindings());
+    });
+}
+
+Bindings Invariants::get(const Index &column) const {
+  if (!loops.tiling.isColumns())
+    return held;
+  Bindings vectors;
+  for (Value value : values)
+    vectors[value] =
+        load(loops.b, held.at(value),
+             {column, {loops.tiling.schedule.vector}, /*aligned=*/true});
+  return vectors;
 }
 
 //===----------------------------------------------------------------------===//
 // Reducing
 //===----------------------------------------------------------------------===//
 
-void CPUWorker::reduce(const Tiling &tiling, Sink sink) {
-  if (tiling.isColumns())
-    return reduceColumns(tiling, sink);
+static Partial reduceRows(const Loops &loops) {
+  const Tiling &tiling = loops.tiling;
   const kernel::Schedule &schedule = tiling.schedule;
-  TileEmitter tiles(b, tiling.fusion);
-  auto type =
-      VectorType::get(schedule.vector, tiling.fusion.getStatisticsType());
+  TileEmitter tiles(loops.b, tiling.fusion);
+  Invariants invariants(loops, tiling.fusion.getReducedValues());
+  invariants.prepareAll();
   // A partial vector leaves the lanes with different counts.
-  Type countType =
-      tiling.hasWholeVectors().is(true) ? type.getElementType() : type;
+  bool even = tiling.hasWholeVectors().is(true) && !tiling.fusion.mask;
   // Each run ends in a few short tiles.
-  MomentsChain chain(b, type, countType,
-                     tiling.rows / schedule.tile + tiling.runs * 2);
+  Chain chain(loops.b, tiling.fusion.getReduction(), schedule.vector,
+              tiling.rows / schedule.tile + tiling.runs * 2,
+              even ? Chain::Counts::Shared : Chain::Counts::PerLane);
   Values state =
-      walkRows(tiling, schedule.tile, chain.getEmpty(),
-               [&](ArrayRef<Position> rows, ValueRange state) {
-                 Bindings bindings;
-                 return chain.add(state, tiles.reduce(rows, bindings));
-               });
-  Moments moments = mergeLanes(b, MomentsChain::finish(state));
-  forEachStatistic(tiling,
-                   [&](const Position &point, Index) { sink(point, moments); });
+      loops.walkRows(schedule.tile, chain.getEmpty(),
+                     [&](ArrayRef<Position> rows, ValueRange state) {
+                       Bindings bindings = invariants.get();
+                       return chain.add(state, tiles.reduce(rows, bindings));
+                     });
+  return mergeLanes(loops.b, chain.finish(state));
 }
 
-void CPUWorker::reduceColumns(const Tiling &tiling, Sink sink) {
-  const Fusion &fusion = tiling.fusion;
-  int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
-  TileEmitter tiles(b, fusion);
-  auto type = VectorType::get(width, fusion.getStatisticsType());
-  MomentsChain chain(b, type, type, ceilDiv(tiling.chunkRows, tile));
+namespace {
+/// Reduces each column of a chunk alone. Their chains wait on the stack between
+/// tiles, and stay there.
+class ReducedColumns {
+public:
+  explicit ReducedColumns(const Loops &loops);
 
-  // The chain of each column waits on the stack between tiles.
-  Values empty = chain.getEmpty();
-  Values arrays = llvm::map_to_vector(empty, [&](Value) {
-    return allocateOnStack(type.getElementType(), tiling.columns);
-  });
-  auto loadState = [&](const Access &access) {
+  Partial get(const Index &column, const Lanes &lanes) const {
+    return chain.finish(loadState({column, lanes}));
+  }
+  /// Merges the columns of the segment that starts at `column`, or what
+  /// `getTerms` makes of a vector of them at some offset.
+  Partial
+  mergeSegment(const Index &column, const Reduction &reduction,
+               function_ref<Partial(Index, Lanes, Partial)> getTerms) const;
+
+private:
+  Values loadState(const Access &access) const {
     return llvm::map_to_vector(
-        arrays, [&](Value array) { return load(b, array, access); });
-  };
+        arrays, [&](Value array) { return load(loops.b, array, access); });
+  }
+
+  const Loops &loops;
+  Chain chain;
+  Values arrays;
+};
+} // namespace
+
+ReducedColumns::ReducedColumns(const Loops &loops)
+    : loops(loops),
+      chain(loops.b, loops.tiling.fusion.getReduction(),
+            loops.tiling.schedule.vector,
+            ceilDiv(loops.tiling.chunkRows, loops.tiling.schedule.tile)) {
+  KernelBuilder &b = loops.b;
+  const Tiling &tiling = loops.tiling;
+  int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
+  TileEmitter tiles(b, tiling.fusion);
+  Invariants invariants(loops, tiling.fusion.getReducedValues());
+  invariants.prepareAll();
+
+  Values empty = chain.getEmpty();
+  arrays = llvm::map_to_vector(empty, [&](Value value) {
+    return allocateColumns(loops, getElementTypeOrSelf(value));
+  });
   auto storeState = [&](ValueRange state, const Index &column) {
     for (auto [value, array] : llvm::zip(state, arrays))
       store(b, value, array, {column, {width}, /*aligned=*/true});
   };
   buildFor(b, 0, tiling.columns, width,
            [&](Index column) { storeState(empty, column); });
-  walkColumns(tiling, tile, [&](ArrayRef<Position> rows, Index column) {
+  loops.walkColumns(tile, [&](ArrayRef<Position> rows, Index column) {
     // A tile crosses its rows, a pattern that hardware prefetchers miss.
     if (!tiling.runAxes.empty() && std::ssize(rows) == tile)
       tiles.prefetch(rows, tiling.runAxes.back(), tile);
-    Bindings bindings;
-    Moments moments = tiles.reduce(rows, bindings);
+    Bindings bindings = invariants.get(column);
+    Partial partial = tiles.reduce(rows, bindings);
     storeState(
-        chain.add(loadState({column, {width}, /*aligned=*/true}), moments),
+        chain.add(loadState({column, {width}, /*aligned=*/true}), partial),
         column);
   });
+}
 
-  forEachStatistic(tiling, [&](const Position &position, Index column) {
-    if (tiling.span == 1)
-      return sink(position, MomentsChain::finish(loadState({column, {width}})));
-    Index vectors = ceilDiv(tiling.span, width);
-    MomentsChain across(b, type, type, vectors);
-    sink(position, mergeLanes(b, across.run(vectors, [&](Index vector) {
-           Index offset = vector * width;
-           return MomentsChain::finish(loadState(
-               {column + offset, {width, true, tiling.span - offset}}));
-         })));
+Partial ReducedColumns::mergeSegment(
+    const Index &column, const Reduction &reduction,
+    function_ref<Partial(Index, Lanes, Partial)> getTerms) const {
+  int64_t width = loops.tiling.schedule.vector, size = loops.getSegmentSize();
+  Chain across(loops.b, reduction, width, ceilDiv(size, width));
+  Values state = forEachVector(
+      loops.b, size, width, across.getEmpty(),
+      [&](Index offset, Lanes lanes, ValueRange state) {
+        Partial partial = get(column + offset, lanes);
+        return across.add(state, getTerms ? getTerms(offset, lanes, partial)
+                                          : partial);
+      });
+  return mergeLanes(loops.b, across.finish(state));
+}
+
+void emitReduce(const Loops &loops, Sink sink) {
+  if (!loops.tiling.isColumns())
+    return sink(getStatistic(loops.start), reduceRows(loops));
+  ReducedColumns columns(loops);
+  if (loops.tiling.span == 1)
+    return loops.forEachColumnVector([&](const Position &at, Index column) {
+      sink(at, columns.get(column, {at.lanes.width}));
+    });
+  loops.forEachSegment([&](const Position &along, Index column) {
+    sink(getStatistic(along),
+         columns.mergeSegment(column, loops.tiling.fusion.getReduction(), {}));
   });
 }
 
@@ -260,65 +224,117 @@ void CPUWorker::reduceColumns(const Tiling &tiling, Sink sink) {
 // Applying
 //===----------------------------------------------------------------------===//
 
-void CPUWorker::prepare(const Tiling &tiling, const Position &position,
-                        const Bindings &moments) {
+/// Stores the data outputs. With `prefetchNext`, fetches the input that many
+/// panels on meanwhile, so that reads and writes overlap as they do in a copy.
+static void apply(const Loops &loops, const Invariants &invariants,
+                  const Index &prefetchNext) {
+  const Tiling &tiling = loops.tiling;
   const Fusion &fusion = tiling.fusion;
-  TileEmitter tiles(b, fusion);
-  Values values = tiling.getInvariants();
-  if (!tiling.isColumns()) {
-    invariants = tiles.bind(values, position, moments);
+  if (fusion.dataOutputs.empty())
     return;
-  }
-
-  for (Value value : values)
-    if (!invariants.contains(value))
-      invariants[value] = allocateOnStack(value.getType(), tiling.columns);
-  auto spill = [&](const Position &at, const Index &column) {
-    Bindings vectors = tiles.bind(values, at, moments);
-    for (Value value : values)
-      store(b, vectors[value], invariants[value], {column, at.lanes});
-  };
-  Index stripStart = tiling.getPanelStart(panel).inner;
-  if (tiling.span == 1)
-    return spill(position, position.inner - stripStart);
-  Index first =
-      position.coordinates[tiling.innerBegin] * tiling.span - stripStart;
-  Position along{position.coordinates, tiling.innerBegin + 1, fusion.getRank()};
-  forEachVector(tiling.span, tiling.schedule.vector, {},
-                [&](Index offset, Lanes lanes, ValueRange) {
-                  spill(along.advance(offset, lanes), first + offset);
-                  return Values();
-                });
-}
-
-void CPUWorker::prepare(const Tiling &tiling) {
-  forEachStatistic(tiling, [&](const Position &position, Index) {
-    prepare(tiling, position, Bindings());
-  });
-}
-
-void CPUWorker::apply(const Tiling &tiling, bool prefetchNext) {
-  const Fusion &fusion = tiling.fusion;
-  TileEmitter tiles(b, fusion,
+  TileEmitter tiles(loops.b, fusion,
                     tiling.schedule.streaming ? TileEmitter::Data::Streamed
                                               : TileEmitter::Data::Unaligned);
   int64_t tile = std::min(tiling.schedule.tile, kApplyTile);
   if (tiling.isColumns())
-    return walkColumns(
-        tiling, tile, [&](ArrayRef<Position> rows, Index column) {
-          Bindings bindings;
-          for (Value value : tiling.getInvariants())
-            bindings[value] =
-                load(b, invariants[value], {column, rows.front().lanes});
-          tiles.store(fusion.dataOutputs, rows, bindings);
-        });
-
-  walkRows(tiling, tile, {}, [&](ArrayRef<Position> rows, ValueRange) {
-    if (prefetchNext && !tiling.panelAxes.empty())
-      tiles.prefetch(rows, tiling.panelAxes.back(), 1);
-    tiles.store(fusion.dataOutputs, rows, invariants);
+    return loops.walkColumns(tile, [&](ArrayRef<Position> rows, Index column) {
+      tiles.store(fusion.dataOutputs, rows, invariants.get(column));
+    });
+  loops.walkRows(tile, {}, [&](ArrayRef<Position> rows, ValueRange) {
+    if (!prefetchNext.is(0) && !tiling.panelAxes.empty())
+      tiles.prefetch(rows, tiling.panelAxes.back(), prefetchNext);
+    tiles.store(fusion.dataOutputs, rows, invariants.get());
     return Values();
   });
+}
+
+//===----------------------------------------------------------------------===//
+// Tasks
+//===----------------------------------------------------------------------===//
+
+Index getTaskPanels(const Tiling &tiling) {
+  const Fusion &fusion = tiling.fusion;
+  bool grouped = fusion.reduces() && !fusion.groupSums.empty();
+  return grouped && !tiling.isColumns() ? fusion.sizes[fusion.getKeptEnd() - 1]
+                                        : 1;
+}
+
+/// In the rows layout, each statistic of a group is a panel.
+static void emitGroupOfPanels(KernelBuilder &b, const Tiling &reducing,
+                              const Tiling &applying, const Index &first) {
+  const Fusion &fusion = reducing.fusion;
+  TileEmitter tiles(b, fusion);
+  Index size = getTaskPanels(reducing);
+  Partial sums =
+      Chain(b, fusion.getGroupReduction(), /*lanes=*/1, size)
+          .run(size, [&](Index member) {
+            Loops loops(b, reducing, first + member, /*chunk=*/0);
+            Position at = getStatistic(loops.start);
+            Partial partial = reduceRows(loops);
+            Partial terms = tiles.getGroupTerms(at, partial);
+            tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
+            return terms;
+          });
+  buildFor(b, 0, size, 1, [&](Index member) {
+    Loops loops(b, applying, first + member, /*chunk=*/0);
+    Invariants invariants(loops, getScalars(fusion.dataOutputs));
+    invariants.prepare(getStatistic(loops.start), 0, tiles.bindGroup(sums));
+    apply(loops, invariants, /*prefetchNext=*/size);
+  });
+}
+
+/// Stores the statistics of the columns, and prepares to apply them.
+static void finishColumns(const Loops &loops, Invariants &invariants) {
+  const Fusion &fusion = loops.tiling.fusion;
+  TileEmitter tiles(loops.b, fusion);
+  ReducedColumns columns(loops);
+  if (!loops.getSegmentSize())
+    return loops.forEachColumnVector([&](const Position &at, Index column) {
+      Bindings results = tiles.bind(columns.get(column, {at.lanes.width}));
+      invariants.prepare(at, column, results);
+      tiles.store(fusion.statisticOutputs, at, results);
+    });
+  loops.forEachSegment([&](const Position &along, Index column) {
+    if (fusion.groupSums.empty()) {
+      Bindings results =
+          tiles.bind(columns.mergeSegment(column, fusion.getReduction(), {}));
+      invariants.prepareSegment(along, column, results);
+      tiles.store(fusion.statisticOutputs, getStatistic(along), results);
+      return;
+    }
+    Partial sums = columns.mergeSegment(
+        column, fusion.getGroupReduction(),
+        [&](Index offset, Lanes lanes, const Partial &partial) {
+          Position at = along.advance(offset, lanes);
+          Partial terms = tiles.getGroupTerms(at, partial);
+          tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
+          return terms;
+        });
+    invariants.prepareSegment(along, column, tiles.bindGroup(sums));
+  });
+}
+
+void emitTask(KernelBuilder &b, const Fusion &fusion,
+              const kernel::Schedule &schedule, const Index &panel,
+              const Index &chunk) {
+  Tiling reducing = getReduceTiling(fusion, schedule);
+  Tiling applying = getApplyTiling(fusion, schedule);
+  if (fusion.reduces() && !fusion.groupSums.empty() && !applying.isColumns())
+    return emitGroupOfPanels(b, reducing, applying, panel);
+
+  Loops loops(b, applying, panel, chunk);
+  Invariants invariants(loops, getScalars(fusion.dataOutputs));
+  if (!fusion.reduces()) {
+    invariants.prepareAll();
+  } else if (applying.isColumns()) {
+    finishColumns(loops, invariants);
+  } else {
+    TileEmitter tiles(b, fusion);
+    Bindings results = tiles.bind(reduceRows({b, reducing, panel, chunk}));
+    invariants.prepare(getStatistic(loops.start), 0, results);
+    tiles.store(fusion.statisticOutputs, getStatistic(loops.start), results);
+  }
+  apply(loops, invariants, /*prefetchNext=*/fusion.reduces() ? 1 : 0);
 }
 
 } // namespace mlir::norm::codegen

@@ -49,6 +49,14 @@ Value buildMask(KernelBuilder &b, const Lanes &lanes) {
       b, type, select(lanes.valid, min(*lanes.count, lanes.width), 0).get(b));
 }
 
+Value keepLanes(KernelBuilder &b, Value vector, const Lanes &lanes) {
+  if (isWhole(lanes))
+    return vector;
+  Value mask = buildMask(b, lanes);
+  return arith::SelectOp::create(b, mask, vector,
+                                 buildZero(b, vector.getType()));
+}
+
 static llvm::Align getAlignment(Type element, const Access &access) {
   // Streaming needs all of it, and nothing else gains from more than 16.
   uint64_t most = access.streaming ? 64 : 16;

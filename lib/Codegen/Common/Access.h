@@ -29,6 +29,9 @@ void store(KernelBuilder &b, Value vector, Value memref, const Access &access);
 /// A vector of i1 that is true in the lanes that count.
 Value buildMask(KernelBuilder &b, const Lanes &lanes);
 
+/// `vector`, with zeros in the lanes that do not count.
+Value keepLanes(KernelBuilder &b, Value vector, const Lanes &lanes);
+
 /// Spreads a scalar, or a vector of one lane, over `type`.
 Value broadcast(KernelBuilder &b, Value value, Type type);
 Value buildZero(KernelBuilder &b, Type type);

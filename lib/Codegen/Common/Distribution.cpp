@@ -63,6 +63,11 @@ void Distribution::emitFirstThatApplies(KernelBuilder &b, const Fusion &fusion,
       [&] { emitFirstThatApplies(b, fusion, schedules.drop_front()); });
 }
 
+static Values getBuffers(ArrayRef<Operand> operands) {
+  return llvm::map_to_vector(operands,
+                             [](const Operand &each) { return each.buffer; });
+}
+
 static Value allocate(KernelBuilder &b, Type element, const Index &size) {
   return memref::AllocOp::create(b, ArrayRef(getAsOpFoldResult(size.get(b))),
                                  element);
@@ -73,38 +78,78 @@ Distribution::Merge Distribution::allocateMerge(KernelBuilder &b,
   const Fusion &fusion = tiling.fusion;
   Index statistics = product(fusion.getSizes(fusion.getKeptAxes()));
   Index size = tiling.chunks * statistics;
-  return {MomentsBuffer::create(
-              [&] { return allocate(b, fusion.getStatisticsType(), size); }),
+  Reduction reduction = fusion.getReduction();
+  return {PartialBuffer::create(
+              reduction, [&] { return allocate(b, reduction.type, size); }),
           tiling.chunks, statistics};
 }
 
 void Distribution::emit(KernelBuilder &b, const Fusion &fusion,
                         kernel::ScheduleAttr attribute) {
   kernel::Schedule schedule = attribute.getFields();
-  Values data = llvm::map_to_vector(
-      fusion.getData(), [](const Operand &operand) { return operand.buffer; });
-  if (schedule.kind != ScheduleKind::Split)
-    return emitPanels(b, fusion, schedule,
-                      {stringifyEnum(schedule.kind), attribute, data});
+  Values data = getBuffers(fusion.getData());
+  if (schedule.kind == ScheduleKind::Split)
+    return emitSplit(b, fusion, attribute, data);
+  emitPanels(b, fusion, schedule,
+             {stringifyEnum(schedule.kind), attribute, data});
+}
 
+/// Room for each of `values` at each point of `axes`.
+static SmallVector<Operand> allocateEach(KernelBuilder &b, const Fusion &fusion,
+                                         ArrayRef<Value> values,
+                                         const SmallVector<int64_t> &axes) {
+  Index size = product(fusion.getSizes(axes));
+  return llvm::map_to_vector(values, [&](Value value) {
+    return Operand{allocate(b, value.getType(), size), axes, value};
+  });
+}
+
+void Distribution::emitSplit(KernelBuilder &b, const Fusion &fusion,
+                             kernel::ScheduleAttr attribute,
+                             const Values &data) {
+  kernel::Schedule schedule = attribute.getFields();
   Merge merge = emitPartials(b, fusion, schedule, {"partial", attribute, data});
   if (fusion.dataOutputs.empty())
     return emitMerge(b, fusion, schedule, merge, {"merge", attribute, data});
 
-  // The merged moments are two more outputs of the merge, and two more inputs
-  // of a fusion that has no reduction left.
+  // What the data needs of the merge is some more outputs of that, and some
+  // more inputs of a fusion that has no reduction left.
+  bool grouped = !fusion.groupSums.empty();
+  SmallVector<Operand> stored =
+      allocateEach(b, fusion, grouped ? fusion.groupTerms : fusion.results,
+                   fusion.getKeptAxes());
   Fusion merging = fusion, applying = fusion;
-  for (Value moment : {fusion.mean, fusion.m2}) {
-    Operand stored{allocate(b, moment.getType(), merge.statistics),
-                   fusion.getKeptAxes(), moment};
-    merging.statisticOutputs.push_back(stored);
-    applying.inputs.push_back(stored);
-  }
-  applying.reducedValue = {};
+  merging.statisticOutputs.append(stored);
+  emitMerge(b, merging, schedule, merge, {"merge", attribute, data});
+  if (grouped)
+    stored = emitGroupSums(b, fusion, stored, {"groups", attribute, data});
+  applying.inputs.append(stored);
+  applying.terms.clear();
+  applying.mask = {};
   applying.statisticOutputs.clear();
   applying.sideOutputs.clear();
-  emitMerge(b, merging, schedule, merge, {"merge", attribute, data});
   emitPanels(b, applying, schedule, {"apply", attribute, data});
+}
+
+SmallVector<Operand> Distribution::emitGroupSums(KernelBuilder &b,
+                                                 const Fusion &fusion,
+                                                 ArrayRef<Operand> terms,
+                                                 const Launch &launch) {
+  SmallVector<int64_t> axes = fusion.getKeptAxes();
+  Index size = fusion.sizes[axes.pop_back_val()];
+  SmallVector<Operand> sums = allocateEach(b, fusion, fusion.groupSums, axes);
+  PartialBuffer from{ReductionKind::Sum, getBuffers(terms)};
+  PartialBuffer to{ReductionKind::Sum, getBuffers(sums)};
+  emitForEach(b, product(fusion.getSizes(axes)), launch, [&](Index group) {
+    Chain chain(b, fusion.getGroupReduction(), /*lanes=*/1, size);
+    to.store(b,
+             chain.run(size,
+                       [&](Index member) {
+                         return from.load(b, {group * size + member});
+                       }),
+             {group});
+  });
+  return sums;
 }
 
 Predicate Distribution::isAligned(KernelBuilder &b, ArrayRef<Operand> operands,

@@ -29,8 +29,8 @@ protected:
 
   /// The merge stage of the split schedule.
   struct Merge {
-    /// The moments of each chunk and statistic, in that order.
-    MomentsBuffer partials;
+    /// Of each chunk and statistic, in that order.
+    PartialBuffer partials;
     Index chunks, statistics;
   };
 
@@ -73,6 +73,11 @@ private:
                             ArrayRef<Attribute> schedules);
   void emit(KernelBuilder &b, const Fusion &fusion,
             kernel::ScheduleAttr attribute);
+  void emitSplit(KernelBuilder &b, const Fusion &fusion,
+                 kernel::ScheduleAttr attribute, const Values &data);
+  SmallVector<Operand> emitGroupSums(KernelBuilder &b, const Fusion &fusion,
+                                     ArrayRef<Operand> terms,
+                                     const Launch &launch);
   void distributePlainly(linalg::LinalgOp op);
 
   llvm::StringSet<> kernelNames;

@@ -55,8 +55,9 @@ static bool readsBeforeWriting(kernel::FusionOp op, Value argument,
       if (&other < outputs.begin() || &other >= outputs.end() ||
           (other.axes != output->axes && !fusion.isData(other)))
         others.push_back(other.scalar);
-    if (fusion.reducedValue && !fusion.isData(*output))
-      others.push_back(fusion.reducedValue);
+    if (!fusion.isData(*output))
+      others.append(fusion.getReducedValues());
+    others.append(fusion.groupTerms);
     Slice elsewhere = fusion.getSlice(others);
     return llvm::all_of(fusion.inputs, [&](const Operand &input) {
       Value source = stripReshapes(input.buffer);

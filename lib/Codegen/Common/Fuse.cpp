@@ -9,6 +9,7 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "norm/Codegen/Passes.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 namespace mlir::norm::codegen {
 
@@ -53,18 +54,47 @@ static bool allUsers(Value value, function_ref<bool(Operation *)> predicate) {
   });
 }
 
+/// Whether all that `op` computes ends in `isReplaced` ops or in sums.
+static bool isOnlySummed(Operation *op,
+                         function_ref<bool(Operation *)> isReplaced) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (isReplaced(op) || !generic || !isElementwise(generic))
+    return isReplaced(op) || isa<SumOp>(op);
+  return llvm::all_of(op->getResults(), [&](Value result) {
+    return allUsers(result, [&](Operation *user) {
+      return isOnlySummed(user, isReplaced);
+    });
+  });
+}
+
 /// Chooses what the fusion stores: the members' results that others use, and
-/// producers' results where that spares them a launch.
+/// producers' results where that spares them a launch. Large terms of other
+/// sums are never stored, since those can compute them again.
 static SmallVector<FusionBuilder::Element>
 chooseOutputs(const FusionBuilder &builder, const Followers &followers) {
   Operation *last = builder.getMembers().back();
   DenseSet<Operation *> replaced(llvm::from_range, builder.getMembers());
   auto isReplaced = [&](Operation *op) { return replaced.contains(op); };
+  auto isLargeTerm = [&](const FusionBuilder::Element &element) {
+    Operation *op = element.tensor.getDefiningOp();
+    return builder.isFull(element) && isa<linalg::GenericOp>(op) &&
+           op->getNumResults() == 1 &&
+           allUsers(element.tensor, [&](Operation *user) {
+             return isOnlySummed(user, isReplaced);
+           });
+  };
   SmallVector<FusionBuilder::Element> outputs;
-  for (const FusionBuilder::Element &element : builder.getComputed())
-    if (builder.isMember(element.tensor.getDefiningOp()) &&
-        !allUsers(element.tensor, isReplaced))
+  for (const FusionBuilder::Element &element :
+       llvm::reverse(builder.getComputed())) {
+    Operation *op = element.tensor.getDefiningOp();
+    if (!builder.isMember(op) || allUsers(element.tensor, isReplaced))
+      continue;
+    if (isLargeTerm(element))
+      replaced.erase(op);
+    else
       outputs.push_back(element);
+  }
+  std::ranges::reverse(outputs);
 
   // A fusion that only reduces leaves a large producer to be recomputed by its
   // next consumer, which moves less data than storing it would.
@@ -82,14 +112,14 @@ chooseOutputs(const FusionBuilder &builder, const Followers &followers) {
     auto isSame = [&](const FusionBuilder::Element &other) {
       return other.tensor.getDefiningOp() == op;
     };
-    if (isReplaced(op) || op->getBlock() != last->getBlock() ||
-        builder.isInput(element.tensor) ||
+    if (builder.isMember(op) || isReplaced(op) ||
+        op->getBlock() != last->getBlock() || builder.isInput(element.tensor) ||
         llvm::count_if(builder.getComputed(), isSame) != 1)
       continue;
     if (allUsers(element.tensor, isReplaced)) {
       replaced.insert(op);
     } else if ((storesData || !builder.isFull(element)) &&
-               allUsers(element.tensor, canWait)) {
+               !isLargeTerm(element) && allUsers(element.tensor, canWait)) {
       outputs.push_back(element);
       replaced.insert(op);
     }
@@ -104,7 +134,8 @@ static void eraseDeadOps(Block &block) {
 }
 
 /// Grows a fusion from its seed to the end of the block, and puts it in place.
-static void fuse(FusionBuilder builder) {
+/// Fails, and replaces nothing, if it cannot store what its group sums give.
+static LogicalResult fuse(FusionBuilder builder, bool allowGroups = false) {
   Operation *seed = builder.getMembers().front();
   Block &block = *seed->getBlock();
   Followers followers;
@@ -114,7 +145,9 @@ static void fuse(FusionBuilder builder) {
   };
   for (Operation *op = seed->getNextNode(); op; op = op->getNextNode()) {
     auto generic = dyn_cast<linalg::GenericOp>(op);
-    if (generic && builder.absorb(generic, isAvailable))
+    auto sum = dyn_cast<SumOp>(op);
+    if ((generic && builder.absorb(generic, isAvailable)) ||
+        (sum && builder.absorb(sum, allowGroups)))
       followers.add(op);
     else
       followers.visit(op);
@@ -122,6 +155,8 @@ static void fuse(FusionBuilder builder) {
 
   SmallVector<FusionBuilder::Element> outputs =
       chooseOutputs(builder, followers);
+  if (!builder.canStore(outputs))
+    return failure();
   OpBuilder b(seed->getContext());
   b.setInsertionPointAfter(builder.getMembers().back());
   Operation *fusion = builder.createFusion(b, outputs);
@@ -137,16 +172,35 @@ static void fuse(FusionBuilder builder) {
     if (users.visit(&op))
       op.moveBefore(behind);
   eraseDeadOps(block);
+  return success();
+}
+
+/// Counts a mask by a sum of its own, in f64, which is exact at any size.
+static void countMaskApart(MomentsOp op) {
+  if (!op.getMask() || op.getCount().use_empty())
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  LoopOperand mask(op.getMask());
+  Value ones = buildElementwise(
+      b, mask, b.getF64Type(),
+      [](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
+        return arith::UIToFPOp::create(b, b.getF64Type(), in[0]);
+      });
+  Value count = SumOp::create(b, ones, mask.loops).getResult(0);
+  op.getCount().replaceAllUsesWith(buildCast(b, count, b.getI64Type()));
 }
 
 static void fuseBlock(Block &block) {
   eraseDeadOps(block);
   for (;;) {
-    auto moments = llvm::make_filter_range(
-        block.getOps<MomentsOp>(), [](MomentsOp op) { return !op.getMask(); });
-    if (moments.empty())
+    auto seed = llvm::find_if(block, llvm::IsaPred<MomentsOp, SumOp>);
+    if (seed == block.end())
       break;
-    fuse(FusionBuilder(*moments.begin()));
+    if (auto moments = dyn_cast<MomentsOp>(*seed))
+      (void)fuse(FusionBuilder(moments));
+    else if (failed(
+                 fuse(FusionBuilder(cast<SumOp>(*seed)), /*allowGroups=*/true)))
+      (void)fuse(FusionBuilder(cast<SumOp>(*seed)));
   }
   // The op with the most axes has room for the others.
   auto countAxes = [](linalg::GenericOp op) {
@@ -159,13 +213,14 @@ static void fuseBlock(Block &block) {
         seed = op;
     if (!seed)
       break;
-    fuse(FusionBuilder(seed));
+    (void)fuse(FusionBuilder(seed));
   }
 }
 
 namespace {
 struct FusePass : impl::FusePassBase<FusePass> {
   void runOnOperation() override {
+    getOperation()->walk(countMaskApart);
     // A `tensor.dim` of an intermediate would force it to be stored.
     RewritePatternSet patterns(&getContext());
     memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
@@ -175,8 +230,8 @@ struct FusePass : impl::FusePassBase<FusePass> {
 
     // Inner blocks first, so that they can recompute outer producers.
     getOperation()->walk([](Block *block) {
-      if (!block->getOps<MomentsOp>().empty() ||
-          !block->getOps<linalg::GenericOp>().empty())
+      if (llvm::any_of(*block,
+                       llvm::IsaPred<MomentsOp, SumOp, linalg::GenericOp>))
         fuseBlock(*block);
     });
   }

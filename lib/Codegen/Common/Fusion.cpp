@@ -32,21 +32,29 @@ Fusion::Fusion(kernel::FusionOp op, const Index &dynamicSize)
   for (int64_t axis : op.getReduced())
     reduced.set(axis);
   for (auto moments : body->getOps<kernel::MomentsOp>()) {
-    reducedValue = moments.getValue();
-    mean = moments.getMean();
-    m2 = moments.getM2();
+    terms = {moments.getValue()};
+    results = moments.getResults();
+    mask = moments.getMask();
+  }
+  for (auto sum : body->getOps<kernel::SumOp>()) {
+    terms.push_back(sum.getValue());
+    results.push_back(sum);
+  }
+  for (auto sum : body->getOps<kernel::GroupSumOp>()) {
+    groupTerms.push_back(sum.getValue());
+    groupSums.push_back(sum);
   }
 
   unsigned index = 0;
   for (auto [buffer, scalar] : llvm::zip(op.getInputs(), body->getArguments()))
     inputs.push_back({buffer, op.getOperandAxes(index++), scalar});
-  DenseSet<Value> dependents = op.getMomentDependents();
+  kernel::Dependents dependents(*body);
   for (auto [buffer, scalar] :
        llvm::zip(op.getOutputs(), body->getTerminator()->getOperands())) {
     Operand output{buffer, op.getOperandAxes(index++), scalar};
     if (isData(output))
       dataOutputs.push_back(output);
-    else if (dependents.contains(scalar))
+    else if (dependents.ofStatistics.contains(scalar))
       statisticOutputs.push_back(output);
     else
       sideOutputs.push_back(output);
@@ -92,6 +100,13 @@ bool Fusion::hasRuns() const {
   return reduced.any() && reduced.find_first() < getKeptEnd();
 }
 
+int64_t Fusion::getColumnAxis() const {
+  int64_t last = getKeptEnd() - 1;
+  bool inGroups = !groupSums.empty() && last == getRank() - 1 && last > 0 &&
+                  !reduced.test(last - 1);
+  return inGroups ? last - 1 : last;
+}
+
 int64_t Fusion::countData(ArrayRef<Operand> operands) const {
   return llvm::count_if(operands,
                         [&](const Operand &each) { return isData(each); });
@@ -118,7 +133,8 @@ Slice Fusion::getSlice(ArrayRef<Value> values,
     Value value = pending.pop_back_val();
     if (value.getParentBlock() != body)
       continue;
-    if (isa<BlockArgument>(value) || value == mean || value == m2 ||
+    if (isa<BlockArgument>(value) ||
+        kernel::isReduction(value.getDefiningOp()) ||
         (isKnown && isKnown(value)))
       slice.leaves.insert(value);
     else if (needed.insert(value.getDefiningOp()).second)
@@ -139,7 +155,7 @@ SmallVector<Operand> Fusion::getInputsOf(ArrayRef<Value> values) const {
 }
 
 SmallVector<Operand> Fusion::getReducedInputs() const {
-  return reducedValue ? getInputsOf(reducedValue) : SmallVector<Operand>();
+  return getInputsOf(getReducedValues());
 }
 
 SmallVector<Operand> Fusion::getAppliedInputs() const {
@@ -154,8 +170,22 @@ SmallVector<Operand> Fusion::getHeldInputs() const {
   });
 }
 
-FloatType Fusion::getStatisticsType() const {
-  return cast<FloatType>(mean.getType());
+Values Fusion::getReducedValues() const {
+  Values values = terms;
+  if (mask)
+    values.push_back(mask);
+  return values;
+}
+
+Reduction Fusion::getReduction() const {
+  auto type = cast<FloatType>(results.front().getType());
+  if (results.front().getDefiningOp<kernel::MomentsOp>())
+    return {ReductionKind::Moments, 3, type};
+  return {ReductionKind::Sum, std::ssize(results), type};
+}
+
+Reduction Fusion::getGroupReduction() const {
+  return {ReductionKind::Sum, std::ssize(groupSums), getReduction().type};
 }
 
 } // namespace mlir::norm::codegen

@@ -5,6 +5,7 @@
 
 #include "Common/Index.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
 #include "llvm/ADT/SmallBitVector.h"
 
 namespace mlir::norm::codegen {
@@ -29,8 +30,16 @@ bool packsLikeArray(Type type);
 struct Slice {
   /// In the body's order.
   SmallVector<Operation *> ops;
-  /// Where it starts: inputs, moments, and what the caller already has.
+  /// Where it starts: inputs, reductions, and what the caller already has.
   SetVector<Value> leaves;
+};
+
+/// What workers merge: a count, a mean and m2, or some sums.
+struct Reduction {
+  ReductionKind kind;
+  /// The number of values.
+  int64_t size;
+  FloatType type;
 };
 
 class Fusion {
@@ -52,6 +61,9 @@ public:
   int64_t getSpan() const;
   /// Whether a statistic has several such spans.
   bool hasRuns() const;
+  /// The first axis that the columns layout runs along: the last kept one, or
+  /// the one that numbers its groups.
+  int64_t getColumnAxis() const;
   bool isData(const Operand &operand) const {
     return std::ssize(operand.axes) == getRank();
   }
@@ -67,20 +79,27 @@ public:
   SmallVector<Operand> getAppliedInputs() const;
   /// The data that both read, which is worth keeping on the chip.
   SmallVector<Operand> getHeldInputs() const;
-  /// The type that the moments are computed in.
-  FloatType getStatisticsType() const;
+  bool reduces() const { return !terms.empty(); }
+  /// The terms, and then the mask if there is one.
+  Values getReducedValues() const;
+  Reduction getReduction() const;
+  Reduction getGroupReduction() const;
 
   SmallVector<Index> sizes;
   llvm::SmallBitVector reduced;
   SmallVector<Operand> inputs;
   /// Outputs with every axis.
   SmallVector<Operand> dataOutputs;
-  /// Smaller outputs that need the moments.
+  /// Smaller outputs that need the reduction.
   SmallVector<Operand> statisticOutputs;
   /// Smaller outputs that do not, and so can be computed at any time.
   SmallVector<Operand> sideOutputs;
-  /// The value that is reduced and its moments; null without a reduction.
-  Value reducedValue, mean, m2;
+  /// What is reduced, and what comes of it: a mean and m2, or each term's sum.
+  Values terms, results;
+  /// Null unless moments have one.
+  Value mask;
+  /// The same for the sums over each group of statistics.
+  Values groupTerms, groupSums;
 
 private:
   SmallVector<Operand> getInputsOf(ArrayRef<Value> values) const;

@@ -83,6 +83,10 @@ static Axes flatten(ArrayRef<Axes> shape) {
   return flat;
 }
 
+static SmallVector<Axes> pick(ArrayRef<Axes> shape, ArrayRef<int64_t> dims) {
+  return llvm::map_to_vector(dims, [&](int64_t dim) { return shape[dim]; });
+}
+
 static SmallVector<Axes> merge(ArrayRef<Axes> shape,
                                ArrayRef<ReassociationIndices> groups) {
   return llvm::map_to_vector(groups, [&](ReassociationIndicesRef group) {
@@ -118,6 +122,19 @@ FusionBuilder::Shape FusionBuilder::addAxes(ArrayRef<OpFoldResult> newSizes) {
     axes.push_back(std::ssize(sizes));
     sizes.push_back(size);
   }
+  return shape;
+}
+
+/// Makes the space that of `tensor`, with its `axes` reduced.
+FusionBuilder::Shape FusionBuilder::addReducedSpace(Value tensor,
+                                                    ArrayRef<int64_t> axes) {
+  OpBuilder b(members.front());
+  Shape shape = addAxes(llvm::map_to_vector(
+      llvm::seq(cast<ShapedType>(tensor.getType()).getRank()),
+      [&](int64_t dim) { return getSize(b, loc, tensor, dim); }));
+  reduced.emplace(sizes.size());
+  for (int64_t axis : flatten(pick(shape, axes)))
+    reduced->set(axis);
   return shape;
 }
 
@@ -216,11 +233,14 @@ FusionBuilder::inferLoops(linalg::GenericOp op) const {
       taken.set(axis);
     }
   }
-  // What needs the moments is stored per element or per statistic.
-  bool needsMoments = llvm::any_of(getReadOperands(op), [&](OpOperand &use) {
-    return needMoments.contains(stripViews(use.get()));
-  });
-  if (needsMoments && !taken.all() && taken.flip() != reduced)
+  // What needs the statistics is stored per element or per statistic.
+  auto readsAny = [&](const DenseSet<Value> &tensors) {
+    return llvm::any_of(getReadOperands(op), [&](OpOperand &use) {
+      return tensors.contains(stripViews(use.get()));
+    });
+  };
+  if (readsAny(needStatistics) && !readsAny(needGroups) && !taken.all() &&
+      taken.flip() != reduced)
     return std::nullopt;
   return result;
 }
@@ -295,6 +315,13 @@ Value FusionBuilder::getElement(Value tensor, const Shape &shape) {
   return scalar;
 }
 
+/// An element of `tensor` in the type of its statistics.
+Value FusionBuilder::getTerm(Value tensor, const Shape &shape) {
+  return convertScalarToDtype(inBody, loc, getElement(tensor, shape),
+                              getStatisticsType(getElementTypeOrSelf(tensor)),
+                              /*isUnsignedCast=*/false);
+}
+
 FusionBuilder::FusionBuilder(Operation *seed)
     : loc(seed->getLoc()), inBody(seed->getContext()) {
   inBody.setInsertionPointToStart(body.get());
@@ -303,35 +330,39 @@ FusionBuilder::FusionBuilder(Operation *seed)
 
 FusionBuilder::FusionBuilder(MomentsOp seed)
     : FusionBuilder(seed.getOperation()) {
-  OpBuilder b(seed);
-  Value input = seed.getInput();
-  Shape shape = addAxes(llvm::map_to_vector(
-      llvm::seq(cast<ShapedType>(input.getType()).getRank()),
-      [&](int64_t dim) { return getSize(b, loc, input, dim); }));
-  reduced.emplace(sizes.size());
-  Shape kept;
-  SmallVector<OpFoldResult> reducedSizes;
-  for (auto [dim, axes] : llvm::enumerate(shape)) {
-    if (!llvm::is_contained(seed.getAxes(), static_cast<int64_t>(dim))) {
-      kept.push_back(axes);
-    } else if (!axes.empty()) {
-      reduced->set(axes.front());
-      reducedSizes.push_back(sizes[axes.front()]);
-    }
+  Shape shape = addReducedSpace(seed.getInput(), seed.getAxes());
+  Shape along = pick(shape, seed.getAxes());
+  Value value = getTerm(seed.getInput(), shape), mask;
+  if (seed.getMask()) {
+    assert(seed.getCount().use_empty() && "a mask is counted apart");
+    mask = getElement(seed.getMask(), along);
+  } else {
+    OpBuilder b(seed);
+    OpFoldResult count =
+        multiply(b, loc, llvm::map_to_vector(flatten(along), [&](int64_t axis) {
+                   return sizes[axis];
+                 }));
+    record(seed.getCount(), {},
+           b.createOrFold<arith::IndexCastOp>(
+               loc, b.getI64Type(),
+               getValueOrCreateConstantIndexOp(b, loc, count)));
   }
-
-  Value count = b.createOrFold<arith::IndexCastOp>(
-      loc, b.getI64Type(),
-      getValueOrCreateConstantIndexOp(b, loc, multiply(b, loc, reducedSizes)));
-  Value value = convertScalarToDtype(inBody, loc, getElement(input, shape),
-                                     getElementTypeOrSelf(seed.getMean()),
-                                     /*isUnsignedCast=*/false);
   auto moments = kernel::MomentsOp::create(inBody, loc, value.getType(),
-                                           value.getType(), value);
-  record(seed.getCount(), {}, count);
+                                           value.getType(), value, mask);
+  Shape kept = pick(shape, seed.getKeptAxes());
   record(seed.getMean(), kept, moments.getMean());
   record(seed.getM2(), kept, moments.getM2());
-  needMoments = {seed.getMean(), seed.getM2()};
+  needStatistics = {seed.getMean(), seed.getM2()};
+}
+
+FusionBuilder::FusionBuilder(SumOp seed) : FusionBuilder(seed.getOperation()) {
+  Shape shape = addReducedSpace(seed.getInputs().front(), seed.getAxes());
+  for (auto [input, result] : llvm::zip(seed.getInputs(), seed.getResults())) {
+    Value term = getTerm(input, shape);
+    record(result, pick(shape, seed.getKeptAxes()),
+           kernel::SumOp::create(inBody, loc, term.getType(), term));
+    needStatistics.insert(result);
+  }
 }
 
 FusionBuilder::FusionBuilder(linalg::GenericOp seed)
@@ -365,9 +396,49 @@ bool FusionBuilder::absorb(linalg::GenericOp op,
     return false;
   inlineBody(op, *loops);
   members.insert(op);
-  if (llvm::any_of(used, [&](Value v) { return needMoments.contains(v); }))
-    needMoments.insert_range(op->getResults());
+  for (DenseSet<Value> *need : {&needStatistics, &needGroups})
+    if (llvm::any_of(used, [&](Value v) { return need->contains(v); }))
+      need->insert_range(op->getResults());
   return true;
+}
+
+bool FusionBuilder::absorb(SumOp op, bool allowGroups) {
+  std::optional<Shape> shape = getShape(op.getInputs().front());
+  if (!shape || !llvm::all_of(op.getInputs(), [&](Value input) {
+        Value source = stripViews(input);
+        return needStatistics.contains(source) &&
+               !needGroups.contains(source) && getShape(input) == shape;
+      }))
+    return false;
+  Axes summed = flatten(pick(*shape, op.getAxes()));
+  if (!summed.empty()) {
+    auto seed = dyn_cast<SumOp>(members.front());
+    llvm::SmallBitVector kept = ~*reduced;
+    if (!allowGroups || !seed || flatten(*shape).size() != kept.count() ||
+        summed != Axes{kept.find_last()} ||
+        getElementTypeOrSelf(op.getResult(0)) !=
+            getElementTypeOrSelf(seed.getResult(0)))
+      return false;
+  }
+  for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults())) {
+    Value sum = getTerm(input, *shape);
+    if (!summed.empty())
+      sum = kernel::GroupSumOp::create(inBody, loc, sum.getType(), sum);
+    record(result, pick(*shape, op.getKeptAxes()), sum);
+    (summed.empty() ? needStatistics : needGroups).insert(result);
+  }
+  members.insert(op);
+  return true;
+}
+
+bool FusionBuilder::canStore(ArrayRef<Element> outputs) const {
+  kernel::Dependents dependents(*body);
+  return dependents.ofGroups.empty() ||
+         llvm::none_of(outputs, [&](const Element &output) {
+           return (isFull(output) ? dependents.ofStatistics
+                                  : dependents.ofGroups)
+               .contains(output.scalar);
+         });
 }
 
 bool FusionBuilder::isInput(Value tensor) const {
@@ -414,12 +485,13 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
           isReduced.reset(axis);
 
   // Merge the neighbouring axes that nothing tells apart.
+  int64_t groupAxis = needGroups.empty() ? -1 : (~isReduced).find_last();
   SmallVector<OpFoldResult> mergedSizes;
   SmallVector<int64_t> mergedReduced;
   DenseMap<int64_t, int64_t> mergedAxisStartingAt;
   for (int64_t axis : llvm::seq(std::ssize(sizes))) {
     if (axis > 0 && isReduced.test(axis) == isReduced.test(axis - 1) &&
-        continues(axis, operands)) {
+        axis != groupAxis && continues(axis, operands)) {
       mergedSizes.back() = multiply(b, loc, {mergedSizes.back(), sizes[axis]});
       continue;
     }

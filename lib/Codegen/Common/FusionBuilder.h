@@ -36,11 +36,19 @@ public:
   };
 
   explicit FusionBuilder(MomentsOp seed);
+  explicit FusionBuilder(SumOp seed);
   explicit FusionBuilder(linalg::GenericOp seed);
 
   /// Makes `op` a member if it runs over axes of this space. `isAvailable`
   /// tells which other values can be computed before the fusion.
   bool absorb(linalg::GenericOp op, function_ref<bool(Value)> isAvailable);
+
+  /// Makes `op` a member if it sums members' results over no axis of this space
+  /// or, with `allowGroups`, over groups of statistics.
+  bool absorb(SumOp op, bool allowGroups);
+
+  /// Whether a fusion with this body could have these outputs.
+  bool canStore(ArrayRef<Element> outputs) const;
 
   bool isMember(Operation *op) const { return members.contains(op); }
   bool isInput(Value tensor) const;
@@ -62,11 +70,13 @@ private:
 
   explicit FusionBuilder(Operation *seed);
   Shape addAxes(ArrayRef<OpFoldResult> newSizes);
+  Shape addReducedSpace(Value tensor, ArrayRef<int64_t> axes);
   std::optional<Shape> getShape(Value tensor) const;
   std::optional<Shape> split(const Shape &shape, ShapedType into,
                              ArrayRef<ReassociationIndices> groups) const;
   std::optional<Shape> inferLoops(linalg::GenericOp op) const;
   Value getElement(Value tensor, const Shape &shape);
+  Value getTerm(Value tensor, const Shape &shape);
   void inlineBody(linalg::GenericOp op, const Shape &loops);
   void record(Value tensor, const Shape &shape, Value scalar);
 
@@ -78,7 +88,8 @@ private:
   std::optional<llvm::SmallBitVector> reduced;
   SetVector<Operation *> members;
   DenseMap<Value, Shape> shapes;
-  DenseSet<Value> needMoments;
+  /// The tensors that depend on the seed's reduction, and on group sums.
+  DenseSet<Value> needStatistics, needGroups;
   SmallVector<Element> inputs;
   SmallVector<Element> computed;
 };

@@ -1,6 +1,6 @@
 //===- LowerLaneScopes.cpp - Merges among the lanes of a vector -----------===//
 
-#include "Common/Moments.h"
+#include "Common/Partial.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -34,7 +34,7 @@ static Value sumLanes(KernelBuilder &b, Value vector) {
 
 /// Lanes of equal counts are like the rows of a tile: two passes about the
 /// first do it, with no division.
-static Moments mergeEqualLanes(KernelBuilder &b, const Moments &moments) {
+static Partial mergeEqualLanes(KernelBuilder &b, const Partial &moments) {
   VectorType type = moments.getType();
   auto scale = [&](Value scalar, double factor) {
     return arith::MulFOp::create(
@@ -42,28 +42,29 @@ static Moments mergeEqualLanes(KernelBuilder &b, const Moments &moments) {
         arith::ConstantOp::create(b, b.getFloatAttr(scalar.getType(), factor)));
   };
   auto lanes = static_cast<double>(type.getNumElements());
-  Value first = extract(b, moments.mean, 0);
+  Value first = extract(b, moments.getMean(), 0);
   Value delta =
-      arith::SubFOp::create(b, moments.mean, broadcast(b, first, type));
+      arith::SubFOp::create(b, moments.getMean(), broadcast(b, first, type));
   Value shift = scale(sumLanes(b, delta), 1 / lanes);
   delta = arith::SubFOp::create(b, delta, broadcast(b, shift, type));
   Value weighted =
-      arith::MulFOp::create(b, delta, broadcast(b, moments.count, type));
-  return {scale(moments.count, lanes), arith::AddFOp::create(b, first, shift),
-          sumLanes(b, math::FmaOp::create(b, weighted, delta, moments.m2))};
+      arith::MulFOp::create(b, delta, broadcast(b, moments.getCount(), type));
+  return Partial::getMoments(
+      scale(moments.getCount(), lanes), arith::AddFOp::create(b, first, shift),
+      sumLanes(b, math::FmaOp::create(b, weighted, delta, moments.getM2())));
 }
 
-static Moments mergeHalves(KernelBuilder &b, Moments moments) {
-  if (!isa<VectorType>(moments.count.getType()))
-    return mergeEqualLanes(b, moments);
-  while (getLanes(moments.mean) > 1) {
-    Moments lower =
-        moments.map([&](Value v) { return getHalf(b, v, /*upper=*/false); });
-    moments = merge(b, lower, moments.map([&](Value v) {
+static Partial mergeHalves(KernelBuilder &b, Partial partial) {
+  if (!isa<VectorType>(partial.values.front().getType()))
+    return mergeEqualLanes(b, partial);
+  while (partial.getType().getNumElements() > 1) {
+    Partial lower =
+        partial.map([&](Value v) { return getHalf(b, v, /*upper=*/false); });
+    partial = merge(b, lower, partial.map([&](Value v) {
       return getHalf(b, v, /*upper=*/true);
     }));
   }
-  return moments;
+  return partial;
 }
 
 namespace {
@@ -74,15 +75,15 @@ struct LowerLaneScopesPass
       ScopeAttr scope = op.getScopeAttr();
       if (!scope || scope.getKind() != ScopeKind::Lane)
         return;
-      Moments moments = Moments::get(op.getInputs());
-      auto type = dyn_cast<VectorType>(moments.mean.getType());
+      Partial partial{op.getKind(), op.getInputs()};
+      auto type = dyn_cast<VectorType>(partial.values.back().getType());
       if (!type || !llvm::isPowerOf2_64(type.getNumElements())) {
         op.emitOpError("needs vectors of a power of two of lanes");
         return signalPassFailure();
       }
       KernelBuilder b(op);
-      for (auto [result, merged] :
-           llvm::zip(op.getResults(), mergeHalves(b, moments).getValues()))
+      partial = mergeHalves(b, partial);
+      for (auto [result, merged] : llvm::zip(op.getResults(), partial.values))
         result.replaceAllUsesWith(broadcast(b, merged, result.getType()));
       op.erase();
     });

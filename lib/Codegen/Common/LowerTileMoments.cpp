@@ -18,6 +18,7 @@ struct LowerTileMomentsPass
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
     populateTileMomentsToLinalgPatterns(patterns);
+    populateTileSumToLinalgPatterns(patterns);
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }
 };

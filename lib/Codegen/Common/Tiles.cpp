@@ -83,7 +83,7 @@ void TileEmitter::store(const Operand &output, const Position &position,
 }
 
 void TileEmitter::prefetch(ArrayRef<Position> rows, int64_t axis,
-                           int64_t distance) {
+                           const Index &distance) {
   constexpr uint32_t kSecondLevelCache = 2;
   for (Position ahead : rows) {
     ahead.coordinates[axis] = ahead.coordinates[axis] + distance;
@@ -139,9 +139,72 @@ Values TileEmitter::evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
                              [&](Value result) { return toVector(b, result); });
 }
 
-Moments TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
-  Value matrix = evaluate(fusion.reducedValue, rows, bindings).front();
-  FloatType type = fusion.getStatisticsType();
+//===----------------------------------------------------------------------===//
+// Reducing
+//===----------------------------------------------------------------------===//
+
+Partial TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
+  Values matrices = evaluate(fusion.getReducedValues(), rows, bindings);
+  if (fusion.getReduction().kind == ReductionKind::Sum)
+    return sum(matrices, rows);
+  return fusion.mask ? takeMaskedMoments(matrices[0], matrices[1], rows)
+                     : takeMoments(matrices[0], rows);
+}
+
+Partial TileEmitter::sum(ArrayRef<Value> matrices, ArrayRef<Position> rows) {
+  Partial sums{ReductionKind::Sum, {}};
+  for (Value matrix : matrices) {
+    Values terms;
+    for (auto [index, row] : llvm::enumerate(rows))
+      terms.push_back(keepLanes(
+          b, extract(b, matrix, static_cast<int64_t>(index)), row.lanes));
+    sums.values.push_back(terms.size() == 1 ? terms.front()
+                                            : toTensor(b, stackRows(b, terms)));
+  }
+  if (rows.size() == 1)
+    return sums;
+  sums.values =
+      SumOp::create(b, sums.values, ArrayRef<int64_t>{0}).getResults();
+  return sums.map([&](Value tensor) { return toVector(b, tensor); });
+}
+
+/// As `takeMoments`, but each lane has its own first value and its own count.
+Partial TileEmitter::takeMaskedMoments(Value matrix, Value mask,
+                                       ArrayRef<Position> rows) {
+  Values values, masks;
+  for (auto [index, row] : llvm::enumerate(rows)) {
+    values.push_back(extract(b, matrix, static_cast<int64_t>(index)));
+    masks.push_back(
+        keepLanes(b, extract(b, mask, static_cast<int64_t>(index)), row.lanes));
+  }
+  Type type = values.front().getType();
+  Value zero = buildZero(b, type);
+  Value one = arith::ConstantOp::create(b, b.getOneAttr(type));
+  auto sumKept = [&](function_ref<Value(Value)> getTerm) {
+    Value total = zero;
+    for (auto [value, keep] : llvm::zip(values, masks))
+      total = arith::AddFOp::create(
+          b, total, arith::SelectOp::create(b, keep, getTerm(value), zero));
+    return total;
+  };
+
+  Value first = zero;
+  for (auto [value, keep] : llvm::reverse(llvm::zip_equal(values, masks)))
+    first = arith::SelectOp::create(b, keep, value, first);
+  for (Value &value : values)
+    value = arith::SubFOp::create(b, value, first);
+  Value count = sumKept([&](Value) { return one; });
+  Value shift = arith::DivFOp::create(b, sumKept([](Value d) { return d; }),
+                                      arith::MaxNumFOp::create(b, count, one));
+  Value m2 = sumKept([&](Value d) -> Value {
+    d = arith::SubFOp::create(b, d, shift);
+    return arith::MulFOp::create(b, d, d);
+  });
+  return Partial::getMoments(count, arith::AddFOp::create(b, first, shift), m2);
+}
+
+Partial TileEmitter::takeMoments(Value matrix, ArrayRef<Position> rows) {
+  FloatType type = fusion.getReduction().type;
   auto constant = [&](double value) -> Value {
     return arith::ConstantOp::create(b, b.getFloatAttr(type, value));
   };
@@ -158,7 +221,8 @@ Moments TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
                             mask, broadcast(b, one, row.getType()), zero)
                       : b.createOrFold<arith::SelectOp>(lanes.valid.get(b), one,
                                                         constant(0));
-    return {count, mean, arith::SubFOp::create(b, mean, mean)};
+    return Partial::getMoments(count, mean,
+                               arith::SubFOp::create(b, mean, mean));
   }
 
   Value mask;
@@ -176,8 +240,19 @@ Moments TileEmitter::reduce(ArrayRef<Position> rows, Bindings &bindings) {
     count = arith::SIToFPOp::create(
         b, type, arith::TruncIOp::create(b, b.getI32Type(), wide));
   }
-  return {count, toVector(b, moments.getMean()), toVector(b, moments.getM2())};
+  return Partial::getMoments(count, toVector(b, moments.getMean()),
+                             toVector(b, moments.getM2()));
 }
+
+Partial TileEmitter::getGroupTerms(const Position &position,
+                                   const Partial &statistics) {
+  Bindings bindings = bind(statistics);
+  return sum(evaluate(fusion.groupTerms, position, bindings), position);
+}
+
+//===----------------------------------------------------------------------===//
+// Applying
+//===----------------------------------------------------------------------===//
 
 void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
                         Bindings bindings) {
@@ -196,8 +271,21 @@ Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,
   return bound;
 }
 
-Bindings TileEmitter::bind(const Moments &moments) {
-  return {{fusion.mean, moments.mean}, {fusion.m2, moments.m2}};
+/// The count of moments is no result.
+static Bindings bindResults(ArrayRef<Value> results, const Partial &partial) {
+  Bindings bindings;
+  for (auto [result, value] : llvm::zip_equal(
+           results, ArrayRef(partial.values).take_back(results.size())))
+    bindings[result] = value;
+  return bindings;
+}
+
+Bindings TileEmitter::bind(const Partial &partial) {
+  return bindResults(fusion.results, partial);
+}
+
+Bindings TileEmitter::bindGroup(const Partial &partial) {
+  return bindResults(fusion.groupSums, partial);
 }
 
 void TileEmitter::storeSideOutputs(const Index &worker, const Index &workers) {

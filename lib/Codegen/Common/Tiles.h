@@ -9,7 +9,7 @@
 #ifndef NORM_CODEGEN_COMMON_TILES_H
 #define NORM_CODEGEN_COMMON_TILES_H
 
-#include "Common/Moments.h"
+#include "Common/Partial.h"
 
 namespace mlir::norm::codegen {
 
@@ -36,8 +36,8 @@ public:
   Values evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
                   Bindings &bindings);
 
-  /// The moments of each lane. The valid rows must come first.
-  Moments reduce(ArrayRef<Position> rows, Bindings &bindings);
+  /// Reduces the rows of each lane. The valid rows must come first.
+  Partial reduce(ArrayRef<Position> rows, Bindings &bindings);
 
   /// Computes and stores `outputs`. All loads precede all stores, so an output
   /// may share its buffer with an input.
@@ -47,11 +47,16 @@ public:
   /// Computes a vector of each of `values`.
   Bindings bind(ArrayRef<Value> values, const Position &position,
                 Bindings bindings = Bindings());
-  Bindings bind(const Moments &moments);
+  /// The results of the reduction, or of the group sums.
+  Bindings bind(const Partial &partial);
+  Bindings bindGroup(const Partial &partial);
+
+  /// The terms of the group sums, for the statistics at `position`.
+  Partial getGroupTerms(const Position &position, const Partial &statistics);
 
   /// Asks for the data that is reduced, `distance` past `rows` along `axis`, to
   /// be cached.
-  void prefetch(ArrayRef<Position> rows, int64_t axis, int64_t distance);
+  void prefetch(ArrayRef<Position> rows, int64_t axis, const Index &distance);
 
   /// Stores every `workers`th element of the side outputs, from number
   /// `worker`.
@@ -59,6 +64,9 @@ public:
 
 private:
   Stride getStride(const Operand &operand, const Position &position) const;
+  Partial sum(ArrayRef<Value> matrices, ArrayRef<Position> rows);
+  Partial takeMoments(Value matrix, ArrayRef<Position> rows);
+  Partial takeMaskedMoments(Value matrix, Value mask, ArrayRef<Position> rows);
   Value load(const Operand &input, const Position &position);
   void store(const Operand &output, const Position &position, Value vector);
 

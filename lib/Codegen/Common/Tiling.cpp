@@ -73,7 +73,7 @@ static int64_t getFewestInnerAxes(const Fusion &fusion, int64_t vector) {
 
 std::optional<std::string> Tiling::check(const Fusion &fusion,
                                          const kernel::Schedule &schedule) {
-  if ((schedule.kind == kernel::ScheduleKind::Stream) == !!fusion.reducedValue)
+  if ((schedule.kind == kernel::ScheduleKind::Stream) == fusion.reduces())
     return "stream is the kind for fusions without a reduction, and only those";
   if (schedule.tasks > 1 && schedule.kind != kernel::ScheduleKind::Split &&
       schedule.kind != kernel::ScheduleKind::Stream)
@@ -81,14 +81,14 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
   if (schedule.layout == kernel::Layout::Rows)
     return std::nullopt;
 
-  int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
   int64_t span = fusion.getSpan();
   if (span == 0)
     return "the columns layout needs an axis that is not reduced, with static "
            "sizes after it";
   int64_t columns = schedule.strip * schedule.vector;
   if (columns % span != 0 &&
-      !(fusion.getVolume(keptEnd - 1, rank) <= columns).is(true))
+      !(fusion.getVolume(fusion.getColumnAxis(), fusion.getRank()) <= columns)
+           .is(true))
     return llvm::formatv("a strip of {0} columns cuts through a statistic of "
                          "{1}; use a multiple",
                          columns, span);
@@ -98,7 +98,7 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
 Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
                std::optional<int64_t> firstInner)
     : fusion(fusion), schedule(schedule),
-      innerBegin(isColumns() ? fusion.getKeptEnd() - 1
+      innerBegin(isColumns() ? fusion.getColumnAxis()
                              : firstInner.value_or(getFewestInnerAxes(
                                    fusion, schedule.vector))),
       innerSize(fusion.getVolume(innerBegin, fusion.getRank())),
@@ -169,7 +169,7 @@ std::pair<Index, Index> Tiling::getChunkRows(const Index &chunk) const {
   return {begin, min(begin + chunkRows, rows)};
 }
 
-Values Tiling::getInvariants() const {
+Values Tiling::getInvariants(ArrayRef<Value> roots) const {
   auto varies = [&](Value leaf) {
     const Operand *input = fusion.findInput(leaf);
     return input && (fusion.isData(*input) ||
@@ -183,9 +183,8 @@ Values Tiling::getInvariants() const {
     return packsLikeArray(value.getType()) && !leaves.empty() &&
            llvm::none_of(leaves, varies);
   };
-  return llvm::filter_to_vector(
-      fusion.getSlice(getScalars(fusion.dataOutputs), isInvariant).leaves,
-      isInvariant);
+  return llvm::filter_to_vector(fusion.getSlice(roots, isInvariant).leaves,
+                                isInvariant);
 }
 
 } // namespace mlir::norm::codegen

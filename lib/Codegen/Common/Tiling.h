@@ -79,8 +79,8 @@ public:
   Position getRow(const Position &position, const Index &row) const;
   /// The first row of a chunk, and the end of its rows.
   std::pair<Index, Index> getChunkRows(const Index &chunk) const;
-  /// The values that the data outputs need and that are the same in every row.
-  Values getInvariants() const;
+  /// The values that `roots` need and that are the same in every row.
+  Values getInvariants(ArrayRef<Value> roots) const;
 
   const Fusion &fusion;
   const kernel::Schedule schedule;

@@ -27,12 +27,16 @@ int64_t ThreadMerge::getSharedRows() const {
   return shufflesFirst() ? rows * columns / kWarpSize : rows;
 }
 
-int64_t ThreadMerge::getSharedBytes(int64_t elementBytes) const {
-  // Three arrays of partial moments and three of results, each aligned.
-  constexpr int64_t kArrays = 6;
+int64_t ThreadMerge::getSharedBytes(const Reduction &reduction,
+                                    bool masked) const {
+  int64_t perThread = reduction.size * lanes;
+  if (reduction.kind == ReductionKind::Moments && !masked)
+    perThread -= lanes - 1;
   int64_t elements =
-      getSharedRows() * columns * (1 + 2 * lanes) + 3 * getStatistics();
-  return elements * elementBytes + (kArrays + 1) * kAccessBytes;
+      getSharedRows() * columns * perThread + reduction.size * getStatistics();
+  // Each value has an aligned array of partial results, and one of results.
+  return elements * reduction.type.getIntOrFloatBitWidth() / 8 +
+         (2 * reduction.size + 1) * kAccessBytes;
 }
 
 int64_t getBlockThreads(const kernel::Schedule &schedule) {
@@ -50,9 +54,10 @@ Index getHeldBytes(const Tiling &tiling, const Operand &operand,
 
 int64_t getMergeBytes(const Tiling &tiling) {
   ThreadMerge merge = ThreadMerge::get(tiling);
-  if (!tiling.fusion.reducedValue || merge.fitsSubgroup())
+  if (!tiling.fusion.reduces() || merge.fitsSubgroup())
     return 0;
-  return merge.getSharedBytes(tiling.fusion.getStatisticsType().getWidth() / 8);
+  return merge.getSharedBytes(tiling.fusion.getReduction(),
+                              static_cast<bool>(tiling.fusion.mask));
 }
 
 } // namespace mlir::norm::codegen

@@ -32,8 +32,8 @@ struct ThreadMerge {
   /// The rows that are then left.
   int64_t getSharedRows() const;
   int64_t getStatistics() const { return columns * lanes / span; }
-  /// With a count per thread rather than per lane.
-  int64_t getSharedBytes(int64_t elementBytes) const;
+  /// Moments have a count per thread, unless they are `masked`.
+  int64_t getSharedBytes(const Reduction &reduction, bool masked) const;
 };
 
 int64_t getBlockThreads(const kernel::Schedule &schedule);
@@ -42,7 +42,7 @@ int64_t getBlockThreads(const kernel::Schedule &schedule);
 Index getHeldBytes(const Tiling &tiling, const Operand &operand,
                    const Index &rows);
 
-/// The shared memory that merges the panel's moments.
+/// The shared memory that merges the panel's partial results.
 int64_t getMergeBytes(const Tiling &tiling);
 
 } // namespace mlir::norm::codegen

@@ -110,11 +110,10 @@ Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector)
 /// The fewest adjacent statistics that make whole sectors, and `minBytes`.
 std::optional<Schedule> Chooser::getColumns(int64_t maxVector,
                                             int64_t minBytes) const {
-  int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
   int64_t span = fusion.getSpan();
   if (span == 0)
     return std::nullopt;
-  Index width = fusion.getVolume(keptEnd - 1, rank);
+  Index width = fusion.getVolume(fusion.getColumnAxis(), fusion.getRank());
   int64_t vector = getVectorDividing(width, maxVector);
   int64_t unit = std::lcm(span, kSectorBytes / narrowest);
   int64_t columns = llvm::divideCeilSigned(minBytes / narrowest, unit) * unit;
@@ -163,7 +162,7 @@ int64_t Chooser::getLoopTile(const Schedule &schedule) const {
 /// Panels that need no barrier share blocks, while there are blocks to spare.
 void Chooser::packPanels(Schedule &schedule) const {
   Tiling tiling(fusion, schedule);
-  if (fusion.reducedValue && !ThreadMerge::get(tiling).fitsSubgroup())
+  if (fusion.reduces() && !ThreadMerge::get(tiling).fitsSubgroup())
     return;
   int64_t threads = schedule.rowThreads * schedule.strip;
   int64_t most = std::max<int64_t>(kThreads / 2 / threads, 1);
@@ -238,8 +237,7 @@ Schedule Chooser::getChunked() const {
   // Nothing need fit, so strips can be whole cache lines.
   if (base.layout == Layout::Columns)
     schedule = getColumns(base.vector, kLineBytes).value_or(base);
-  schedule.kind =
-      fusion.reducedValue ? ScheduleKind::Split : ScheduleKind::Stream;
+  schedule.kind = fusion.reduces() ? ScheduleKind::Split : ScheduleKind::Stream;
   schedule.rowThreads = getRowThreads(schedule, kThreads);
   if (getMergeBytes(Tiling(fusion, schedule)) > kMaxStaticSharedBytes)
     schedule = {.kind = schedule.kind, .rowThreads = kThreads, .indexBits = 32};
@@ -260,7 +258,8 @@ Schedule Chooser::getChunked() const {
 static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
                                     std::optional<ScheduleKind> preferred) {
   SmallVector<Schedule> list;
-  bool reduces = !op.getOps<kernel::MomentsOp>().empty();
+  Fusion fusion(op);
+  bool reduces = fusion.reduces() && fusion.groupSums.empty();
   // Returns whether the list now covers every size.
   auto addOnChip = [&](const Chooser &chooser, ArrayRef<ScheduleKind> kinds) {
     return reduces && llvm::any_of(kinds, [&](ScheduleKind kind) {

@@ -80,8 +80,10 @@ std::optional<std::string> GPUDistribution::check(const Fusion &fusion,
   for (const Operand &operand : fusion.getData())
     if (schedule.vector * operand.getElementBytes() > kAccessBytes)
       return llvm::formatv("a vector has at most {0} bytes", kAccessBytes);
-  if (!fusion.reducedValue)
+  if (!fusion.reduces())
     return std::nullopt;
+  if (!fusion.groupSums.empty() && schedule.kind != ScheduleKind::Split)
+    return "only split can take group sums";
 
   Tiling tiling(fusion, schedule);
   if (tiling.columns % tiling.span != 0)
@@ -182,11 +184,11 @@ void GPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
     bool reverse = schedule.kind == ScheduleKind::Split;
     GPUThread worker(b, tiling, reverse ? grid.blocks - 1 - block : block,
                      thread);
-    if (fusion.reducedValue) {
-      Moments moments = worker.reduce();
-      worker.apply(tiles.bind(moments));
+    if (fusion.reduces()) {
+      Partial partial = worker.reduce();
+      worker.apply(tiles.bind(partial));
       worker.forOwnStatistics(
-          moments, [&](const Position &at, const Moments &own) {
+          partial, [&](const Position &at, const Partial &own) {
             tiles.store(fusion.statisticOutputs, at, tiles.bind(own));
           });
     } else {
@@ -208,8 +210,8 @@ Distribution::Merge GPUDistribution::emitPartials(KernelBuilder &b,
   emitKernel(b, getGrid(tiling), launch, [&](Index block, Index thread) {
     GPUThread worker(b, tiling, block, thread);
     worker.forOwnStatistics(
-        worker.reduce(), [&](const Position &at, const Moments &moments) {
-          merge.partials.store(b, moments,
+        worker.reduce(), [&](const Position &at, const Partial &partial) {
+          merge.partials.store(b, partial,
                                {worker.getChunk() * merge.statistics +
                                     getOffset(fusion, fusion.getKeptAxes(), at),
                                 at.lanes, /*aligned=*/true});
@@ -231,26 +233,26 @@ void GPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
       std::max(atMost(merge.statistics, kThreads / rows), kWarpSize / rows);
   Grid grid{max(ceilDiv(merge.statistics, columns), 1), rows * columns};
   TileEmitter tiles(b, fusion);
-  auto type = VectorType::get(1, fusion.getStatisticsType());
   Index length = ceilDiv(merge.chunks, rows);
 
   emitKernel(b, grid, launch, [&](Index block, Index thread) {
     Index row = thread / columns,
           statistic = block * columns + thread % columns;
     Predicate active = statistic < merge.statistics;
-    Moments moments =
-        MomentsChain(b, type, type, length).run(length, [&](Index step) {
-          Index chunk = step * rows + row;
-          return merge.partials.load(
-              b, {chunk * merge.statistics + statistic,
-                  {.valid = active & (chunk < merge.chunks)}});
-        });
+    Partial partial =
+        Chain(b, fusion.getReduction(), /*lanes=*/1, length)
+            .run(length, [&](Index step) {
+              Index chunk = step * rows + row;
+              return merge.partials.load(
+                  b, {chunk * merge.statistics + statistic,
+                      {.valid = active & (chunk < merge.chunks)}});
+            });
     if (rows > 1)
-      moments = allReduce(b, moments, ScopeKind::Workgroup, rows, columns);
+      partial = allReduce(b, partial, ScopeKind::Workgroup, rows, columns);
     buildIf(b, active & equal(row, 0), [&] {
       tiles.store(fusion.statisticOutputs,
                   getPoint(fusion, fusion.getKeptAxes(), statistic),
-                  tiles.bind(moments));
+                  tiles.bind(partial));
     });
     tiles.storeSideOutputs(block * grid.threads + thread,
                            grid.blocks * grid.threads);

@@ -21,7 +21,7 @@ namespace mlir::norm::codegen {
 #define GEN_PASS_DEF_LOWERTHREADSCOPESPASS
 #include "norm/Codegen/Passes.h.inc"
 
-static Moments shuffle(KernelBuilder &b, const Moments &moments,
+static Partial shuffle(KernelBuilder &b, const Partial &partial,
                        const Index &offset, gpu::ShuffleMode mode) {
   auto toI32 = [&](const Index &index) {
     return b.createOrFold<arith::IndexCastOp>(b.getI32Type(), index.get(b));
@@ -31,7 +31,7 @@ static Moments shuffle(KernelBuilder &b, const Moments &moments,
     return gpu::ShuffleOp::create(b, scalar, by, width, mode)
         .getShuffleResult();
   };
-  return moments.map([&](Value value) -> Value {
+  return partial.map([&](Value value) -> Value {
     auto type = dyn_cast<VectorType>(value.getType());
     if (!type)
       return shuffleScalar(value);
@@ -45,58 +45,58 @@ static Moments shuffle(KernelBuilder &b, const Moments &moments,
 }
 
 /// Merges `count` threads of a warp, `stride` apart, into the first of them.
-static Moments mergeInWarp(KernelBuilder &b, Moments moments, int64_t count,
+static Partial mergeInWarp(KernelBuilder &b, Partial partial, int64_t count,
                            int64_t stride) {
   for (int64_t distance = 1; distance < count; distance *= 2)
-    moments =
-        merge(b, moments,
-              shuffle(b, moments, distance * stride, gpu::ShuffleMode::XOR));
-  return moments;
+    partial =
+        merge(b, partial,
+              shuffle(b, partial, distance * stride, gpu::ShuffleMode::XOR));
+  return partial;
 }
 
-static Moments mergeSubgroup(KernelBuilder &b, Moments moments,
+static Partial mergeSubgroup(KernelBuilder &b, Partial partial,
                              const ThreadMerge &grid, const Index &thread) {
   if (grid.rows * grid.span == 1)
-    return moments;
-  moments = mergeInWarp(b, moments, grid.rows, grid.columns);
-  moments = mergeInWarp(b, moments, grid.span, 1);
+    return partial;
+  partial = mergeInWarp(b, partial, grid.rows, grid.columns);
+  partial = mergeInWarp(b, partial, grid.span, 1);
   Index lane = thread % kWarpSize;
   Index first = lane - lane % (grid.rows * grid.columns) + lane % grid.columns -
                 lane % grid.span;
-  return shuffle(b, Moments::get(moments.getValues()), first,
+  return shuffle(b, {partial.kind, partial.values}, first,
                  gpu::ShuffleMode::IDX);
 }
 
 namespace {
-/// Threads leave their moments in shared memory. A team per statistic merges
-/// them there, and every thread reads back its own.
+/// Threads leave their partial results in shared memory. A team per statistic
+/// merges them there, and every thread reads back its own.
 class WorkgroupMerge {
 public:
   WorkgroupMerge(KernelBuilder &b, const ThreadMerge &grid, const Index &thread,
                  int64_t threads)
       : b(b), grid(grid), thread(thread), threads(threads) {}
 
-  Moments run(const Moments &moments) {
-    publish(moments);
+  Partial run(const Partial &partial) {
+    publish(partial);
     gpu::BarrierOp::create(b);
     mergePublished();
     gpu::BarrierOp::create(b);
-    return fetch(moments);
+    return fetch(partial);
   }
 
 private:
-  void publish(Moments moments);
+  void publish(Partial partial);
   void mergePublished();
-  Moments fetch(const Moments &like);
+  Partial fetch(const Partial &like);
 
   KernelBuilder &b;
   ThreadMerge grid;
   Index thread;
   int64_t threads;
-  Type element;
-  /// The lanes that share a count.
-  int64_t lanesPerCount = 1;
-  MomentsBuffer partials, results;
+  Reduction reduction = {};
+  /// The lanes of each value, which are 1 for a count that lanes share.
+  SmallVector<int64_t> lanes;
+  PartialBuffer partials = {}, results = {};
 };
 
 struct LowerThreadScopesPass
@@ -105,30 +105,27 @@ struct LowerThreadScopesPass
 };
 } // namespace
 
-void WorkgroupMerge::publish(Moments moments) {
-  element = moments.getType().getElementType();
-  if (!isa<VectorType>(moments.count.getType()))
-    lanesPerCount = grid.lanes;
-  int64_t size = grid.getSharedRows() * grid.columns * grid.lanes;
-  partials = {allocateShared(b, element, size / lanesPerCount),
-              allocateShared(b, element, size),
-              allocateShared(b, element, size)};
+void WorkgroupMerge::publish(Partial partial) {
+  reduction = partial.getReduction();
+  partials.kind = partial.kind;
+  for (Value value : partial.values) {
+    lanes.push_back(isa<VectorType>(value.getType()) ? grid.lanes : 1);
+    partials.arrays.push_back(allocateShared(
+        b, reduction.type, grid.getSharedRows() * grid.columns * lanes.back()));
+  }
 
   Index slot = thread;
   Predicate writes = thread < grid.rows * grid.columns;
   if (grid.shufflesFirst()) {
-    moments = mergeInWarp(b, moments, kWarpSize / grid.columns, grid.columns);
+    partial = mergeInWarp(b, partial, kWarpSize / grid.columns, grid.columns);
     Index lane = thread % kWarpSize;
     slot = thread / kWarpSize * grid.columns + lane;
     writes = writes & (lane < grid.columns);
   }
   buildIf(b, writes, [&] {
-    auto put = [&](Value value, Value array, int64_t lanes) {
-      store(b, value, array, {slot * lanes, {lanes}, /*aligned=*/true});
-    };
-    put(moments.count, partials.count, grid.lanes / lanesPerCount);
-    put(moments.mean, partials.mean, grid.lanes);
-    put(moments.m2, partials.m2, grid.lanes);
+    for (auto [value, array, width] :
+         llvm::zip(partial.values, partials.arrays, lanes))
+      store(b, value, array, {slot * width, {width}, /*aligned=*/true});
   });
 }
 
@@ -138,32 +135,32 @@ void WorkgroupMerge::mergePublished() {
   int64_t team = 1;
   while (team < kWarpSize && team < pieces && team * 2 * statistics <= threads)
     team *= 2;
-  results = MomentsBuffer::create(
-      [&] { return allocateShared(b, element, statistics); });
-
-  auto type = VectorType::get(1, element);
+  results = PartialBuffer::create(
+      reduction, [&] { return allocateShared(b, reduction.type, statistics); });
   int64_t steps = llvm::divideCeilSigned(pieces, team);
   Index member = thread % team;
   // Every thread takes every turn, because a shuffle needs its whole warp.
   buildFor(b, 0, statistics, threads / team, [&](Index firstStatistic) {
     Index statistic = firstStatistic + thread / team;
     Predicate active = statistic < statistics;
-    Moments moments =
-        MomentsChain(b, type, type, steps).run(steps, [&](Index step) {
+    Partial partial =
+        Chain(b, reduction, /*lanes=*/1, steps).run(steps, [&](Index step) {
           Index piece = step * team + member;
           Index lane = piece / grid.span * (grid.columns * grid.lanes) +
                        statistic * grid.span + piece % grid.span;
           Lanes one{.valid = active & (piece < pieces)};
-          return Moments{load(b, partials.count, {lane / lanesPerCount, one}),
-                         load(b, partials.mean, {lane, one}),
-                         load(b, partials.m2, {lane, one})};
+          Partial loaded{reduction.kind, {}};
+          for (auto [array, width] : llvm::zip(partials.arrays, lanes))
+            loaded.values.push_back(
+                load(b, array, {lane / (grid.lanes / width), one}));
+          return loaded;
         });
-    results.store(b, mergeInWarp(b, moments, team, 1),
+    results.store(b, mergeInWarp(b, partial, team, 1),
                   {statistic, {.valid = active & equal(member, 0)}});
   });
 }
 
-Moments WorkgroupMerge::fetch(const Moments &like) {
+Partial WorkgroupMerge::fetch(const Partial &like) {
   Index firstLane = thread % grid.columns * grid.lanes;
   auto gather = [&](Value array, Type type) -> Value {
     auto get = [&](int64_t lane) {
@@ -176,23 +173,24 @@ Moments WorkgroupMerge::fetch(const Moments &like) {
     return vector::FromElementsOp::create(
         b, type, llvm::map_to_vector(llvm::seq(grid.lanes), get));
   };
-  return {gather(results.count, like.count.getType()),
-          gather(results.mean, like.getType()),
-          gather(results.m2, like.getType())};
+  Partial own{like.kind, {}};
+  for (auto [array, value] : llvm::zip(results.arrays, like.values))
+    own.values.push_back(gather(array, value.getType()));
+  return own;
 }
 
 static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {
   ScopeAttr scope = op.getScopeAttr();
   if (!scope || scope.getKind() == ScopeKind::Lane)
     return success();
-  Moments moments = Moments::get(op.getInputs());
+  Partial partial{op.getKind(), op.getInputs()};
   std::optional<ArrayRef<int32_t>> block = kernel.getKnownBlockSize();
   if (!block || block->front() % kWarpSize != 0 ||
-      !isa<VectorType>(moments.mean.getType()))
+      !isa<VectorType>(partial.values.back().getType()))
     return op.emitOpError("needs vectors, in a kernel whose known_block_size "
                           "is whole warps");
   ThreadMerge grid{scope.getRows(), scope.getColumns(), scope.getSpan(),
-                   moments.getType().getNumElements()};
+                   partial.getType().getNumElements()};
   bool subgroup = scope.getKind() == ScopeKind::Subgroup;
   if (subgroup ? !grid.fitsSubgroup()
                : grid.rows * grid.columns > block->front() ||
@@ -203,9 +201,9 @@ static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {
   b.narrowDivisions = true;
   Index thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x));
   op->replaceAllUsesWith(
-      (subgroup ? mergeSubgroup(b, moments, grid, thread)
-                : WorkgroupMerge(b, grid, thread, block->front()).run(moments))
-          .getValues());
+      (subgroup ? mergeSubgroup(b, partial, grid, thread)
+                : WorkgroupMerge(b, grid, thread, block->front()).run(partial))
+          .values);
   op.erase();
   return success();
 }

@@ -68,6 +68,11 @@ bool GPUThread::holdsInRegisters() const {
          schedule.kind == ScheduleKind::Registers;
 }
 
+/// Where the values that are the same in every row are computed.
+Position GPUThread::getOwnStatistics() const {
+  return tiling.isColumns() ? start : start.getFirstLane(fusion);
+}
+
 Index GPUThread::getTiles() const {
   if (holdsInRegisters())
     return 1;
@@ -110,10 +115,9 @@ Access GPUThread::getHeldAccess(const Index &tile, int64_t row,
 // Reducing
 //===----------------------------------------------------------------------===//
 
-Moments GPUThread::reduceTile(const Index &tile) {
+Partial GPUThread::reduceTile(const Index &tile, Bindings loaded) {
   SmallVector<Position> rows = getTile(tile);
-  Bindings loaded;
-  Moments moments = tiles.reduce(rows, loaded);
+  Partial partial = tiles.reduce(rows, loaded);
   for (const Operand &held : fusion.getHeldInputs()) {
     Value matrix = loaded[held.scalar];
     if (holdsInRegisters())
@@ -123,10 +127,10 @@ Moments GPUThread::reduceTile(const Index &tile) {
         store(b, extract(b, matrix, i), array,
               getHeldAccess(tile, i, rows[i].lanes));
   }
-  return ThreadMerge::get(tiling).lanes == 1 ? mergeLanes(b, moments) : moments;
+  return ThreadMerge::get(tiling).lanes == 1 ? mergeLanes(b, partial) : partial;
 }
 
-Moments GPUThread::reduce() {
+Partial GPUThread::reduce() {
   if (schedule.kind == ScheduleKind::Shared) {
     Index offset = 0;
     for (const Operand &held : fusion.getHeldInputs()) {
@@ -141,17 +145,19 @@ Moments GPUThread::reduce() {
   }
 
   ThreadMerge merge = ThreadMerge::get(tiling);
-  FloatType type = fusion.getStatisticsType();
+  Bindings invariants = tiles.bind(
+      tiling.getInvariants(fusion.getReducedValues()), getOwnStatistics());
   Index longest = ceilDiv(schedule.maxRows && !tiling.chunkRows.getConstant()
                               ? schedule.maxRows
                               : tiling.chunkRows,
                           schedule.tile * schedule.rowThreads);
-  Moments own =
+  Partial own =
       holdsInRegisters()
-          ? reduceTile(0)
-          : MomentsChain(b, VectorType::get(merge.lanes, type), type, longest)
+          ? reduceTile(0, invariants)
+          : Chain(b, fusion.getReduction(), merge.lanes, longest,
+                  fusion.mask ? Chain::Counts::PerLane : Chain::Counts::Shared)
                 .run(select(active, getTiles(), 0),
-                     [&](Index tile) { return reduceTile(tile); });
+                     [&](Index tile) { return reduceTile(tile, invariants); });
   return allReduce(
       b, own, merge.fitsSubgroup() ? ScopeKind::Subgroup : ScopeKind::Workgroup,
       merge.rows, merge.columns, merge.span);
@@ -170,21 +176,21 @@ static Value selectLane(KernelBuilder &b, Value vector, const Index &lane) {
 }
 
 void GPUThread::forOwnStatistics(
-    const Moments &moments,
-    function_ref<void(const Position &, const Moments &)> sink) {
+    const Partial &partial,
+    function_ref<void(const Position &, const Partial &)> sink) {
   buildIf(b, active & equal(rowThread, 0), [&] {
     Position position = start;
     position.lanes.valid = true;
     if (!tiling.isColumns())
-      return sink(position.getFirstLane(fusion), moments);
+      return sink(position.getFirstLane(fusion), partial);
     if (tiling.span == 1)
-      return sink(position, moments);
+      return sink(position, partial);
     // The thread with a statistic's first column owns it.
     buildFor(
         b, roundUp(start.inner, tiling.span) - start.inner, schedule.vector,
         tiling.span, [&](Index lane) {
           sink(position.advance(lane, {}).getFirstLane(fusion),
-               moments.map([&](Value v) { return selectLane(b, v, lane); }));
+               partial.map([&](Value v) { return selectLane(b, v, lane); }));
         });
   });
 }
@@ -196,7 +202,7 @@ void GPUThread::forOwnStatistics(
 /// Computes each column's invariants once in the block, not once in each row of
 /// threads.
 Bindings GPUThread::shareInvariants() {
-  Values values = tiling.getInvariants();
+  Values values = tiling.getInvariants(getScalars(fusion.dataOutputs));
   Bindings arrays;
   for (Value value : values)
     arrays[value] = allocateShared(b, value.getType(), tiling.columns);
@@ -217,24 +223,20 @@ Bindings GPUThread::shareInvariants() {
   return invariants;
 }
 
-void GPUThread::apply(const Bindings &moments) {
+void GPUThread::apply(const Bindings &results) {
   if (fusion.dataOutputs.empty())
     return;
-  Values values = tiling.getInvariants();
+  Values values = tiling.getInvariants(getScalars(fusion.dataOutputs));
   int64_t bytes = 0;
   for (Value value : values)
     bytes += tiling.columns * value.getType().getIntOrFloatBitWidth() / 8;
-  bool share = moments.empty() && tiling.isColumns() &&
+  bool share = results.empty() && tiling.isColumns() &&
                schedule.blockPanels == 1 && bytes > 0 &&
                bytes <= kMaxStaticSharedBytes / 2;
-  Bindings invariants =
-      share
-          ? shareInvariants()
-          : tiles.bind(values,
-                       tiling.isColumns() ? start : start.getFirstLane(fusion),
-                       moments);
-  // An i1 is no invariant, and may need the moments again.
-  invariants.insert_range(moments);
+  Bindings invariants = share ? shareInvariants()
+                              : tiles.bind(values, getOwnStatistics(), results);
+  // An i1 is no invariant, and may need the results again.
+  invariants.insert_range(results);
   invariants.insert_range(registers);
 
   Index count = getTiles();

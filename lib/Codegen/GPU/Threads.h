@@ -17,17 +17,17 @@ public:
   GPUThread(KernelBuilder &b, const Tiling &tiling, const Index &block,
             const Index &thread);
 
-  /// Gives every lane the moments of its statistic over the chunk. Keeps the
+  /// Gives every lane the reduction of its statistic over the chunk. Keeps the
   /// data where the schedule's kind says.
-  Moments reduce();
+  Partial reduce();
 
   /// Calls `sink` once per statistic among all the panel's threads.
   void
-  forOwnStatistics(const Moments &moments,
-                   function_ref<void(const Position &, const Moments &)> sink);
+  forOwnStatistics(const Partial &partial,
+                   function_ref<void(const Position &, const Partial &)> sink);
 
-  /// Stores the data outputs. `moments` is empty without a reduction.
-  void apply(const Bindings &moments);
+  /// Stores the data outputs. `results` is empty without a reduction.
+  void apply(const Bindings &results);
 
   const Index &getChunk() const { return chunk; }
 
@@ -38,7 +38,8 @@ private:
   SmallVector<Position> getTile(const Index &tile) const;
   Access getHeldAccess(const Index &tile, int64_t row,
                        const Lanes &lanes) const;
-  Moments reduceTile(const Index &tile);
+  Position getOwnStatistics() const;
+  Partial reduceTile(const Index &tile, Bindings loaded);
   Bindings shareInvariants();
 
   KernelBuilder &b;

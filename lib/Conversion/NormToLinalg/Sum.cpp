@@ -9,21 +9,26 @@
 using namespace mlir;
 using namespace mlir::norm;
 
+/// One plain reduction in `type`.
+static Value buildChain(ImplicitLocOpBuilder &b, Value input,
+                        ArrayRef<int64_t> axes, Type type) {
+  return buildReduction(b, {input}, axes, b.getZeroAttr(type),
+                        [&](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
+                          return arith::AddFOp::create(
+                              b, in[1], buildConvert(b, in[0], type));
+                        });
+}
+
 /// Accumulates in `sumType`, and rounds to `type`.
 static Value buildSum(ImplicitLocOpBuilder &b, Value input,
                       ArrayRef<int64_t> axes, Type sumType, Type type) {
-  auto buildTerm = [&](ImplicitLocOpBuilder &b, ValueRange in) {
-    return buildConvert(b, in[0], sumType);
-  };
-  if (sumType == type &&
-      needsPairwiseSum(cast<ShapedType>(input.getType()), axes))
-    return buildPairwiseSum(b, {input}, axes, type, buildTerm);
-  Value sum =
-      buildReduction(b, {input}, axes, b.getZeroAttr(sumType),
-                     [&](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
-                       return arith::AddFOp::create(b, in[1], buildTerm(b, in));
-                     });
-  return buildCast(b, sum, type);
+  if (sumType != type ||
+      !needsPairwiseSum(cast<ShapedType>(input.getType()), axes))
+    return buildCast(b, buildChain(b, input, axes, sumType), type);
+  return buildPairwiseSum(b, {input}, axes, type,
+                          [&](ImplicitLocOpBuilder &b, ValueRange in) {
+                            return buildConvert(b, in[0], type);
+                          });
 }
 
 namespace {
@@ -47,6 +52,23 @@ private:
   bool accumulateInF64;
 };
 } // namespace
+
+static LogicalResult lowerTileSum(SumOp op, PatternRewriter &rewriter) {
+  auto tile = cast<ShapedType>(op.getInputs().front().getType());
+  if (!tile.hasStaticShape() || op.getAxes() != ArrayRef<int64_t>{0} ||
+      !hasAtMost(tile, op.getAxes(), kMaxTileRows))
+    return rewriter.notifyMatchFailure(op, "does not reduce a tile's rows");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Type type = getElementTypeOrSelf(op.getResult(0));
+  rewriter.replaceOp(op, llvm::map_to_vector(op.getInputs(), [&](Value in) {
+                       return buildChain(b, in, op.getAxes(), type);
+                     }));
+  return success();
+}
+
+void norm::populateTileSumToLinalgPatterns(RewritePatternSet &patterns) {
+  patterns.add(lowerTileSum);
+}
 
 void norm::populateSumToLinalgPatterns(RewritePatternSet &patterns,
                                        bool accumulateInF64) {

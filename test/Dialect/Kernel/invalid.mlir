@@ -86,7 +86,7 @@ func.func @f(%value: f32) {
 // -----
 
 func.func @f(%value: f32, %out: memref<2xf32>) {
-  // expected-error @+1 {{output 0 depends on the moments, so it needs every axis or just those not reduced}}
+  // expected-error @+1 {{output 0 depends on a reduction, so it needs every axis or just those not reduced}}
   norm_kernel.fusion sizes [2, 3] reduced [0] outs(%out : memref<2xf32>) axes [[0]] {
     %mean, %m2 = norm_kernel.moments %value : f32
     norm_kernel.yield %mean : f32
@@ -127,3 +127,74 @@ func.func @f(%n: i32) {
 
 // expected-error @+1 {{cannot have "norm_kernel.query_of" = @nothing}}
 func.func private @f() attributes {norm_kernel.query_of = @nothing}
+
+// -----
+
+func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
+  // expected-error @+1 {{needs all its sums in one type}}
+  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
+      outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
+  ^bb0(%e: f32):
+    %s = norm_kernel.sum %e : f32
+    %w = arith.extf %e : f32 to f64
+    %t = norm_kernel.sum %w : f64
+    norm_kernel.yield %s : f32
+  }
+  return
+}
+
+// -----
+
+func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
+  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
+      outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
+  ^bb0(%e: f32):
+    %s = norm_kernel.sum %e : f32
+    // expected-error @+1 {{cannot depend on another reduction of its kind}}
+    %t = norm_kernel.sum %s : f32
+    norm_kernel.yield %t : f32
+  }
+  return
+}
+
+// -----
+
+func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8x2xf32>) {
+  norm_kernel.fusion sizes [4, 8, 2] reduced [0, 1, 2] ins(%x : memref<4x8x2xf32>)
+      outs(%y : memref<4x8x2xf32>) axes [[0, 1, 2], [0, 1, 2]] {
+  ^bb0(%e: f32):
+    %s = norm_kernel.sum %e : f32
+    // expected-error @+1 {{needs sums, and an axis that they keep}}
+    %t = norm_kernel.group_sum %s : f32
+    norm_kernel.yield %t : f32
+  }
+  return
+}
+
+// -----
+
+func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
+  // expected-error @+1 {{output 0 has not every axis, so it can use no group sums}}
+  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
+      outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
+  ^bb0(%e: f32):
+    %s = norm_kernel.sum %e : f32
+    %t = norm_kernel.group_sum %s : f32
+    norm_kernel.yield %t : f32
+  }
+  return
+}
+
+// -----
+
+func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8x2xf32>) {
+  // expected-error @+1 {{output 0 has every axis, so it can use only group sums}}
+  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
+      outs(%y : memref<4x8x2xf32>) axes [[0, 1, 2], [0, 1, 2]] {
+  ^bb0(%e: f32):
+    %s = norm_kernel.sum %e : f32
+    %t = norm_kernel.group_sum %s : f32
+    norm_kernel.yield %s : f32
+  }
+  return
+}

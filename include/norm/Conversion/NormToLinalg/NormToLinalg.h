@@ -35,6 +35,9 @@ inline constexpr int64_t kMaxTileRows = 64;
 /// slice of row 0, it emits only ops that `linalg::vectorize` accepts.
 void populateTileMomentsToLinalgPatterns(RewritePatternSet &patterns);
 
+/// The same for `norm.sum`.
+void populateTileSumToLinalgPatterns(RewritePatternSet &patterns);
+
 } // namespace mlir::norm
 
 #endif // NORM_CONVERSION_NORMTOLINALG_NORMTOLINALG_H

@@ -23,6 +23,24 @@ bool mlir::norm::kernel::isLanewise(Operation *op) {
           OpTrait::hasElementwiseMappableTraits(op));
 }
 
+bool mlir::norm::kernel::isReduction(Operation *op) {
+  return isa_and_present<MomentsOp, SumOp, GroupSumOp>(op);
+}
+
+static bool usesAny(Operation &op, const DenseSet<Value> &values) {
+  return llvm::any_of(op.getOperands(),
+                      [&](Value value) { return values.contains(value); });
+}
+
+Dependents::Dependents(Block &body) {
+  for (Operation &op : body) {
+    if (isa<GroupSumOp>(op) || usesAny(op, ofGroups))
+      ofGroups.insert_range(op.getResults());
+    if (!isa<GroupSumOp>(op) && (isReduction(&op) || usesAny(op, ofStatistics)))
+      ofStatistics.insert_range(op.getResults());
+  }
+}
+
 using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 
 static void getBufferEffects(DestinationStyleOpInterface op, Effects &effects) {
@@ -60,16 +78,6 @@ void FusionOp::setSchedules(ArrayRef<Schedule> schedules) {
       llvm::map_to_vector(schedules, [&](const Schedule &each) -> Attribute {
         return ScheduleAttr::get(getContext(), each);
       })));
-}
-
-DenseSet<Value> FusionOp::getMomentDependents() {
-  DenseSet<Value> dependents;
-  for (Operation &op : *getBody())
-    if (isa<MomentsOp>(op) || llvm::any_of(op.getOperands(), [&](Value value) {
-          return dependents.contains(value);
-        }))
-      dependents.insert_range(op.getResults());
-  return dependents;
 }
 
 void FusionOp::getEffects(Effects &effects) {
@@ -123,6 +131,29 @@ LogicalResult FusionOp::verify() {
   return verifyContiguous(*this);
 }
 
+static LogicalResult verifyReductions(FusionOp op,
+                                      const Dependents &dependents) {
+  auto reductions = llvm::filter_to_vector(
+      llvm::make_pointer_range(*op.getBody()), isReduction);
+  if (reductions.size() > 1 &&
+      llvm::any_of(reductions, llvm::IsaPred<MomentsOp>))
+    return op.emitOpError("can hold only one reduction, unless all are sums");
+  for (Operation *each : reductions) {
+    if (each->getResult(0).getType() != reductions[0]->getResult(0).getType())
+      return op.emitOpError("needs all its sums in one type");
+    bool isGroup = isa<GroupSumOp>(each);
+    if (usesAny(*each,
+                isGroup ? dependents.ofGroups : dependents.ofStatistics) ||
+        usesAny(*each, dependents.ofGroups))
+      return each->emitOpError(
+          "cannot depend on another reduction of its kind");
+    if (isGroup && (op.getOps<SumOp>().empty() ||
+                    op.getReduced().size() == op.getStaticSizes().size()))
+      return each->emitOpError("needs sums, and an axis that they keep");
+  }
+  return success();
+}
+
 LogicalResult FusionOp::verifyRegions() {
   auto elementTypes = [](ValueRange values) {
     return llvm::map_to_vector(
@@ -135,24 +166,31 @@ LogicalResult FusionOp::verifyRegions() {
       !llvm::equal(yield.getOperandTypes(), elementTypes(getOutputs())))
     return emitOpError("needs a body that takes an element of each input and "
                        "yields one of each output");
-  if (llvm::range_size(getBody()->getOps<MomentsOp>()) > 1)
-    return emitOpError("can hold only one reduction");
   for (Operation &op : getBody()->without_terminator())
-    if (!isa<MomentsOp>(op) && !isLanewise(&op))
+    if (!isReduction(&op) && !isLanewise(&op))
       return op.emitOpError(
           "cannot be in a fusion, which needs pure elementwise ops on scalars");
+  Dependents dependents(*getBody());
+  if (failed(verifyReductions(*this, dependents)))
+    return failure();
 
   int64_t rank = std::ssize(getStaticSizes());
   std::optional<llvm::SmallBitVector> reduced = getAxisSet(getReduced(), rank);
-  DenseSet<Value> dependents = getMomentDependents();
   for (auto [index, value] : llvm::enumerate(yield.getValues())) {
     SmallVector<int64_t> axes = getOperandAxes(getInputs().size() + index);
-    if (dependents.contains(value) && std::ssize(axes) != rank &&
+    bool isData = std::ssize(axes) == rank;
+    if (dependents.ofStatistics.contains(value) && !isData &&
         getAxisSet(axes, rank)->flip() != reduced)
       return emitOpError("output ")
              << index
-             << " depends on the moments, so it needs every axis or just those "
+             << " depends on a reduction, so it needs every axis or just those "
                 "not reduced";
+    if (!dependents.ofGroups.empty() &&
+        (isData ? dependents.ofStatistics : dependents.ofGroups)
+            .contains(value))
+      return emitOpError("output ")
+             << index << " has " << (isData ? "every axis" : "not every axis")
+             << ", so it can use " << (isData ? "only" : "no") << " group sums";
   }
   return success();
 }

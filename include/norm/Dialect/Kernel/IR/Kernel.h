@@ -48,6 +48,17 @@ struct Schedule {
 /// vectors, and cannot trap in the lanes past a tensor's end.
 bool isLanewise(Operation *op);
 
+/// Whether `op` is one of the reductions of a fusion's body.
+bool isReduction(Operation *op);
+
+/// The values of a fusion's body that are computed from its reductions, their
+/// results included. What has gone into a group sum counts only as that.
+struct Dependents {
+  explicit Dependents(Block &body);
+
+  DenseSet<Value> ofStatistics, ofGroups;
+};
+
 } // namespace mlir::norm::kernel
 
 #define GET_ATTRDEF_CLASSES

@@ -43,8 +43,12 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     input and then each output, the axes that its elements run over in row-major
     order. The operand's own shape does not matter, so reshapes vanish.
 
-    A `norm_kernel.moments` in the body merges over the `reduced` axes. An
-    output that depends on it has either every axis, or just those not reduced.
+    The body may have one `norm_kernel.moments`, or any number of independent
+    `norm_kernel.sum`, which merge over the `reduced` axes. An output that
+    depends on them has either every axis, or just those not reduced.
+
+    Sums may go on into `norm_kernel.group_sum`. Only outputs with every axis
+    can then depend on the group sums, and those can use no other sums.
 
     The first of the `schedules` whose conditions hold at run time is used.
   }];
@@ -69,18 +73,34 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     /// The axes of an input or an output, counting the inputs first.
     ::llvm::SmallVector<int64_t> getOperandAxes(unsigned index);
     void setSchedules(::llvm::ArrayRef<Schedule> schedules);
-    /// The body's values that are computed from its moments, these included.
-    ::llvm::DenseSet<::mlir::Value> getMomentDependents();
-  }];
+    }];
   let hasRegionVerifier = 1;
 }
 
 def Kernel_MomentsOp : Kernel_Op<"moments", [
     Pure, HasParent<"FusionOp">, AllTypesMatch<["value", "mean", "m2"]>]> {
   let summary = "The moments of a value over its fusion's reduced axes";
-  let arguments = (ins AnyTypeOf<[F32, F64]>:$value);
+  let arguments = (ins AnyTypeOf<[F32, F64]>:$value, Optional<I1>:$mask);
   let results = (outs AnyFloat:$mean, AnyFloat:$m2);
+  let assemblyFormat = "$value (`mask` $mask^)? attr-dict `:` type($value)";
+}
+
+class Kernel_SumOpBase<string mnemonic> : Kernel_Op<mnemonic, [
+    Pure, HasParent<"FusionOp">, AllTypesMatch<["value", "sum"]>]> {
+  let arguments = (ins AnyTypeOf<[F32, F64]>:$value);
+  let results = (outs AnyFloat:$sum);
   let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Kernel_SumOp : Kernel_SumOpBase<"sum"> {
+  let summary = "The sum of a value over its fusion's reduced axes";
+}
+
+def Kernel_GroupSumOp : Kernel_SumOpBase<"group_sum"> {
+  let summary = "The sum of a value per statistic over a group of statistics";
+  let description = [{
+    A *group* is the statistics along the last axis that is not reduced.
+  }];
 }
 
 def Kernel_YieldOp : Kernel_Op<"yield", [
