@@ -3,6 +3,7 @@ norm_add_library(NormReference
   Interpreter.cpp
   Moments.cpp
   NormOps.cpp
+  Normalizations.cpp
   Reference.cpp
   ScalarOps.cpp
   StructuredOps.cpp

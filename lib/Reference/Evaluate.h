@@ -5,6 +5,7 @@
 
 #include "Tensor.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
+#include "norm/Dialect/Norm/IR/NormInterfaces.h"
 #include "norm/Reference/Reference.h"
 
 namespace mlir::norm::reference {
@@ -23,6 +24,10 @@ Estimate extract(const Tensor &tensor, ArrayRef<Estimate> indices);
 
 llvm::Expected<Tensors> evaluateStructuredOp(linalg::LinalgOp op,
                                              const Environment &values);
+
+llvm::Expected<Tensors> evaluateNormalization(NormalizationOpInterface op,
+                                              const Environment &values,
+                                              AllGather allGather);
 
 llvm::Expected<Tensors> evaluateNormOp(Operation *op, const Environment &values,
                                        AllGather allGather);

@@ -1,12 +1,11 @@
-//===- Moments.cpp - Counts, means and squared deviations -----------------===//
+//===- Moments.cpp - Counts, sums, means and squared deviations -----------===//
 
 #include "Moments.h"
-
-#include <cstring>
 
 using namespace mlir;
 using namespace mlir::norm;
 using namespace mlir::norm::reference;
+using llvm::Expected;
 
 Projection::Projection(ArrayRef<int64_t> from, ArrayRef<int64_t> axes) {
   for (auto [position, axis] : llvm::enumerate(axes)) {
@@ -60,21 +59,6 @@ void Moments::merge(const Moments &other) {
   squaredDrift += other.squaredDrift;
 }
 
-namespace {
-/// Kahan's summation. A plain long double is too short for long sums of f64.
-struct Sum {
-  void add(long double term) {
-    term -= excess;
-    long double next = value + term;
-    excess = (next - value) - term;
-    value = next;
-  }
-
-  long double value = 0;
-  long double excess = 0;
-};
-} // namespace
-
 std::vector<Moments>
 reference::computeMoments(const Tensor &x, const Projection &toStatistic,
                           function_ref<bool(int64_t)> isCounted) {
@@ -82,7 +66,7 @@ reference::computeMoments(const Tensor &x, const Projection &toStatistic,
   std::vector<Sum> sums(all.size());
   auto forEachValue = [&](auto visit) {
     for (int64_t i = 0, end = x.getNumElements(); i < end; ++i) {
-      if (isCounted && !isCounted(i))
+      if (!isCounted(i))
         continue;
       int64_t statistic = toStatistic(i);
       visit(x.at(i), all[statistic], sums[statistic]);
@@ -115,18 +99,48 @@ reference::computeMoments(const Tensor &x, const Projection &toStatistic,
   return all;
 }
 
-llvm::Error reference::mergeOverRanks(MutableArrayRef<Moments> moments,
-                                      AllGather allGather) {
-  llvm::Expected<std::string> gathered =
-      allGather({reinterpret_cast<const char *>(moments.data()),
-                 moments.size() * sizeof(Moments)});
-  if (!gathered)
-    return gathered.takeError();
-  llvm::fill(moments, Moments());
-  for (size_t i = 0; i < gathered->size() / sizeof(Moments); ++i) {
-    Moments part;
-    std::memcpy(&part, gathered->data() + i * sizeof part, sizeof part);
-    moments[i % moments.size()].merge(part);
+Expected<int64_t> reference::sumOverRanks(int64_t count, AllGather allGather) {
+  Moments total{count};
+  if (llvm::Error error = mergeOverRanks<Moments>(total, allGather))
+    return error;
+  return total.count;
+}
+
+void Total::add(const Estimate &term) {
+  sum.add(term.value);
+  allowance += term.allowance;
+  magnitude += term.getMagnitude();
+}
+
+void Total::merge(const Total &other) {
+  sum.add(other.sum.value);
+  allowance += other.allowance;
+  magnitude += other.magnitude;
+}
+
+Estimate Total::get(double error, FloatFormat format) const {
+  if (std::isinf(allowance))
+    return Estimate::getUnbounded();
+  if (!std::isfinite(sum.value))
+    return {NAN};
+  // In some order, the partial sums would overflow.
+  if (magnitude >= std::ldexp(1.0L, format.maxExponent))
+    return Estimate::getUnbounded();
+  return {sum.value, static_cast<double>(allowance + error * magnitude)};
+}
+
+Expected<Mask> Mask::get(Operation *op, Value mask, const Environment &values,
+                         ArrayRef<int64_t> shape, ArrayRef<int64_t> axes) {
+  Projection toMask(shape, axes);
+  int64_t size = llvm::product_of(toMask.getShape());
+  if (!mask)
+    return Mask{size, [](int64_t) { return true; }};
+  Tensor flags = values.at(mask);
+  int64_t count = 0;
+  for (int64_t i : llvm::seq(size)) {
+    if (!flags.at(i).isExact())
+      return refuse(op, "its mask depends on how values are rounded");
+    count += flags.at(i).value != 0;
   }
-  return llvm::Error::success();
+  return Mask{count, [=](int64_t i) { return flags.at(toMask(i)).value != 0; }};
 }

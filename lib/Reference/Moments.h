@@ -1,4 +1,4 @@
-//===- Moments.h - Counts, means and squared deviations ---------*- C++ -*-===//
+//===- Moments.h - Counts, sums, means and squared deviations ---*- C++ -*-===//
 
 #ifndef NORM_LIB_REFERENCE_MOMENTS_H
 #define NORM_LIB_REFERENCE_MOMENTS_H
@@ -6,6 +6,7 @@
 #include "Tensor.h"
 #include "norm/Reference/Reference.h"
 
+#include <cstring>
 #include <vector>
 
 namespace mlir::norm::reference {
@@ -32,6 +33,47 @@ private:
   SmallVector<std::pair<int64_t, int64_t>, 2> runs;
 };
 
+/// The elements of a tensor that take part in its statistics.
+struct Mask {
+  /// `mask`, which may be null, runs along the `axes` of a tensor of `shape`.
+  static llvm::Expected<Mask> get(Operation *op, Value mask,
+                                  const Environment &values,
+                                  ArrayRef<int64_t> shape,
+                                  ArrayRef<int64_t> axes);
+
+  /// How many there are along those axes.
+  int64_t count;
+  /// Takes a row-major index into the tensor.
+  std::function<bool(int64_t)> contains;
+};
+
+/// Kahan's summation. A plain long double is too short for long sums of f64.
+struct Sum {
+  void add(long double term) {
+    term -= excess;
+    long double next = value + term;
+    excess = (next - value) - term;
+    value = next;
+  }
+
+  long double value = 0;
+  long double excess = 0;
+};
+
+/// A sum of estimates.
+struct Total {
+  void add(const Estimate &term);
+  void merge(const Total &other);
+
+  /// The sum as computed in `format`, with an `error` that is relative to the
+  /// sum of the magnitudes.
+  Estimate get(double error, FloatFormat format) const;
+
+  Sum sum;
+  long double allowance = 0;
+  long double magnitude = 0;
+};
+
 /// The exact moments of some estimates. The allowances of the mean and the
 /// variance cover only what the estimates' own allowances can do to them.
 struct Moments {
@@ -49,14 +91,30 @@ struct Moments {
   long double squaredDrift = 0;
 };
 
-/// `isCounted`, if given, says which indices take part.
+/// `isCounted` says which indices take part.
 std::vector<Moments> computeMoments(const Tensor &x,
                                     const Projection &toStatistic,
-                                    function_ref<bool(int64_t)> isCounted = {});
+                                    function_ref<bool(int64_t)> isCounted);
 
-/// Replaces `moments` with those of all ranks.
-llvm::Error mergeOverRanks(MutableArrayRef<Moments> moments,
-                           AllGather allGather);
+/// Replaces each of `parts` with its merge over all ranks.
+template <typename Part>
+llvm::Error mergeOverRanks(MutableArrayRef<Part> parts, AllGather allGather) {
+  llvm::Expected<std::string> gathered =
+      allGather({reinterpret_cast<const char *>(parts.data()),
+                 parts.size() * sizeof(Part)});
+  if (!gathered)
+    return gathered.takeError();
+  llvm::fill(parts, Part());
+  for (size_t i = 0; i < gathered->size() / sizeof(Part); ++i) {
+    Part part;
+    std::memcpy(&part, gathered->data() + i * sizeof part, sizeof part);
+    parts[i % parts.size()].merge(part);
+  }
+  return llvm::Error::success();
+}
+
+/// Apart from the moments, because there is a count even without a statistic.
+llvm::Expected<int64_t> sumOverRanks(int64_t count, AllGather allGather);
 
 } // namespace mlir::norm::reference
 

@@ -44,7 +44,43 @@ static std::vector<Shape> guessShapes(std::vector<Shape> shapes, size_t rank,
   return shapes;
 }
 
-// Rather than know each op's constraints, this offers the compiled function's
+/// Corrects the `guess` where a norm op relates the sizes of the function's own
+/// arguments. Only sizes that are open in `shapes` change.
+static void meetRequirements(func::FuncOp function, ArrayRef<Shape> shapes,
+                             std::vector<Shape> &guess) {
+  auto findSize = [&](const OperandAxis &axis) -> std::pair<int64_t *, bool> {
+    auto argument = dyn_cast<BlockArgument>(axis.tensor);
+    if (!argument || argument.getOwner() != &function.front())
+      return {nullptr, false};
+    unsigned position = argument.getArgNumber();
+    return {&guess[position][axis.axis],
+            ShapedType::isDynamic(shapes[position][axis.axis])};
+  };
+  function.walk([&](SizeRequirementsOpInterface op) {
+    for (const SizeRequirement &requirement : op.getSizeRequirements()) {
+      std::optional<int64_t> wanted;
+      SmallVector<int64_t *> open;
+      for (const OperandAxis &axis : requirement.axes) {
+        auto [size, isOpen] = findSize(axis);
+        if (isOpen)
+          open.push_back(size);
+        else if (size)
+          wanted = *size;
+      }
+      if (open.empty())
+        continue;
+      int64_t groups = requirement.groups;
+      int64_t first =
+          requirement.onePerGroup
+              ? groups
+              : llvm::divideCeilSigned(*open.front(), groups) * groups;
+      for (int64_t *size : open)
+        *size = wanted.value_or(first);
+    }
+  });
+}
+
+// Rather than know every op's constraints, this offers the compiled function's
 // own query a few guesses: that one axis must have a size that occurs elsewhere
 // in the program, and that the others are free.
 Error norm::chooseDynamicSizes(func::FuncOp function,
@@ -71,6 +107,7 @@ Error norm::chooseDynamicSizes(func::FuncOp function,
   for (int64_t size : sizes) {
     for (size_t axis = 0; axis < rank; ++axis) {
       std::vector<Shape> guess = guessShapes(shapes, rank, axis, size);
+      meetRequirements(function, shapes, guess);
       if (!llvm::errorToBool(
               queryLayout(compiled, guess, scalars).takeError())) {
         shapes = std::move(guess);
@@ -97,10 +134,16 @@ enum class Role { Data, Parameter, Variance, Factor, Count };
 static Role getRoleInNormOp(OpOperand &use) {
   Value value = use.get();
   return llvm::TypeSwitch<Operation *, Role>(use.getOwner())
-      .Case([&](BatchNormInferenceOp op) {
-        return value == op.getVariance() ? Role::Variance
-               : value == op.getInput()  ? Role::Data
-                                         : Role::Parameter;
+      .Case([&](BatchNormFisherOp op) {
+        return value == op.getLossScale() ? Role::Variance : Role::Data;
+      })
+      .Case([&](NormalizationOpInterface op) {
+        Normalization n = op.getNormalization();
+        if (llvm::is_contained({n.input, n.outputGrad, n.mask}, value))
+          return Role::Data;
+        return value == n.variance ? Role::Variance
+               : value == n.count  ? Role::Count
+                                   : Role::Parameter;
       })
       .Case([&](UpdateRunningOp op) {
         if (value == op.getVariance() || value == op.getRunningVariance())
@@ -110,14 +153,13 @@ static Role getRoleInNormOp(OpOperand &use) {
                                          : Role::Parameter;
       })
       .Case([&](AllReduceOp op) {
+        if (op.getKind() == ReductionKind::Sum)
+          return Role::Data;
         return value == op.getInputs().front()  ? Role::Count
                : value == op.getInputs().back() ? Role::Variance
                                                 : Role::Data;
       })
-      .Case([](MomentsOp) { return Role::Data; })
-      .Default([&](Operation *) {
-        return use.getOperandNumber() == 0 ? Role::Data : Role::Parameter;
-      });
+      .Default(Role::Data);
 }
 
 /// Follows `argument` through calls, reshapes and elementwise ops.
