@@ -12,12 +12,17 @@ With u = 2**-23 (2**-52 for f64 data) and t = u * (64 + 4 * |mean| * r):
 - equal values give exactly that mean, a variance of 0 and y = bias;
 - a NaN or an infinity spoils its own statistic and no other.
 
+A gradient takes its mean and variance as exact. With g = scale * dy:
+
+- dx is within 64u * r * (|g| + mean|g| + |xhat| * mean|g * xhat|);
+- dscale is within 64u * sum|dy * xhat|, and dbias within 64u * sum|dy|.
+
 Each result may also be off by half a unit in its type's last place, and a subnormal
 may be 0.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -78,6 +83,10 @@ class Expected:
             )
         return worst
 
+    def map(self, move: Callable[[Array], Array]) -> "Expected":
+        """The same expectation, with its elements rearranged."""
+        return replace(self, value=move(self.value), allowance=move(self.allowance))
+
 
 def check(expected: Sequence[Expected], actual: Sequence[Array]) -> float:
     """Checks all results of an op, and returns the worst error over its allowance."""
@@ -92,8 +101,20 @@ def batch_norm(
     feature_axes: Sequence[int] = (1,),
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
+    mask: Array | None = None,
 ) -> list[Expected]:
     """y, mean, variance and count."""
+    if mask is not None:
+        places = _Places(mask, feature_axes)
+        y, *statistics = batch_norm(
+            places.gather(x),
+            scale,
+            bias,
+            feature_axes=places.feature_axes,
+            epsilon=epsilon,
+            epsilon_mode=epsilon_mode,
+        )
+        return [y.map(places.scatter), *statistics]
     count = math.prod(n for axis, n in enumerate(x.shape) if axis not in feature_axes)
     results = _train(x, scale, bias, feature_axes, feature_axes, epsilon, epsilon_mode)
     return [
@@ -111,8 +132,12 @@ def sync_batch_norm(
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
     shard_axis: int = 0,
+    mask: Array | None = None,
 ) -> list[list[Expected]]:
-    """y, mean, variance and count for each rank. Shards join along `shard_axis`."""
+    """y, mean, variance and count for each rank. Shards join along `shard_axis`.
+
+    The `mask` is that of the joined batch.
+    """
     y, *statistics = batch_norm(
         np.concatenate(shards, shard_axis),
         scale,
@@ -120,12 +145,9 @@ def sync_batch_norm(
         feature_axes=feature_axes,
         epsilon=epsilon,
         epsilon_mode=epsilon_mode,
+        mask=mask,
     )
-    ends = np.cumsum([shard.shape[shard_axis] for shard in shards])[:-1]
-    parts = zip(
-        *(np.split(a, ends, shard_axis) for a in (y.value, y.allowance)), strict=True
-    )
-    return [[replace(y, value=v, allowance=a), *statistics] for v, a in parts]
+    return [[part, *statistics] for part in _split(y, shards, shard_axis)]
 
 
 def group_norm(
@@ -140,14 +162,11 @@ def group_norm(
 ) -> list[Expected]:
     """y, mean and variance."""
     c = channel_axis
-    grouped = x.reshape(*x.shape[:c], groups, x.shape[c] // groups, *x.shape[c + 1 :])
+    grouped = _group(x, groups, c)
     y, *statistics = _train(
         grouped, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode
     )
-    y = replace(
-        y, value=y.value.reshape(x.shape), allowance=y.allowance.reshape(x.shape)
-    )
-    return [y, *statistics]
+    return [y.map(lambda a: a.reshape(x.shape)), *statistics]
 
 
 def batch_norm_inference(
@@ -166,6 +185,210 @@ def batch_norm_inference(
     r = _inverse_std(_spread(variance, x, feature_axes), epsilon, epsilon_mode)
     exact = _widen(x, x.dtype) == mean
     return [_normalize(x, mean, r, exact, scale, bias, feature_axes)]
+
+
+def layer_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """y, mean and variance."""
+    return _train(x, scale, bias, *_trailing(x, first_axis), epsilon, epsilon_mode)
+
+
+def rms_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """y and the mean square."""
+    outer, inner = _trailing(x, first_axis)
+    with np.errstate(all="ignore"):
+        square = _average(_widen(x, x.dtype) ** 2, outer)
+        r = _inverse_std(square, epsilon, epsilon_mode)
+        allowance = 64 * _unit(x.dtype) / r**2
+    y = _normalize(x, np.zeros_like(square), r, square == 0, scale, bias, inner)
+    statistic = Expected("variance", statistics_type(x.dtype), square, allowance)
+    return [y, statistic.map(lambda a: a.reshape(x.shape[: len(outer)]))]
+
+
+def batch_norm_grad(
+    dy: Array,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    feature_axes: Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+    mask: Array | None = None,
+) -> list[Expected]:
+    """dx, dscale and dbias."""
+    if mask is None:
+        return _backward(
+            dy,
+            x,
+            mean,
+            variance,
+            scale,
+            feature_axes,
+            feature_axes,
+            epsilon,
+            epsilon_mode,
+        )
+    places = _Places(mask, feature_axes)
+    dy, x, axes = places.gather(dy), places.gather(x), places.feature_axes
+    dx, *sums = _backward(
+        dy, x, mean, variance, scale, axes, axes, epsilon, epsilon_mode
+    )
+    return [dx.map(places.scatter), *sums]
+
+
+def sync_batch_norm_grad(
+    dys: Sequence[Array],
+    shards: Sequence[Array],
+    *,
+    mask: Array | None = None,
+    **clauses: Any,
+) -> list[list[Expected]]:
+    """dx, dscale and dbias for each rank. Shards and the `mask` join along axis 0."""
+    joined = np.concatenate(dys), np.concatenate(shards)
+    dx, _, _ = batch_norm_grad(*joined, mask=mask, **clauses)
+    ends = np.cumsum([len(shard) for shard in shards])[:-1]
+    masks = [None] * len(shards) if mask is None else np.split(mask, ends)
+    return [
+        [part, *batch_norm_grad(dy, x, mask=keep, **clauses)[1:]]
+        for part, dy, x, keep in zip(
+            _split(dx, shards, 0), dys, shards, masks, strict=True
+        )
+    ]
+
+
+def batch_norm_inference_grad(
+    dy: Array,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    feature_axes: Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """dx, dscale and dbias."""
+    axes = feature_axes
+    return _backward(
+        dy, x, mean, variance, scale, axes, axes, epsilon, epsilon_mode, frozen=True
+    )
+
+
+def group_norm_grad(
+    dy: Array,
+    x: Array,
+    groups: int,
+    mean: Array,
+    variance: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    channel_axis: int = 1,
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """dx, dscale and dbias."""
+    c = channel_axis
+    data = _group(dy, groups, c), _group(x, groups, c)
+    dx, *sums = _backward(
+        *data, mean, variance, scale, (0, c), (c, c + 1), epsilon, epsilon_mode
+    )
+    return [dx.map(lambda a: a.reshape(x.shape)), *(s.map(np.ravel) for s in sums)]
+
+
+def layer_norm_grad(
+    dy: Array,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """dx, dscale and dbias."""
+    axes = _trailing(x, first_axis)
+    return _backward(dy, x, mean, variance, scale, *axes, epsilon, epsilon_mode)
+
+
+def rms_norm_grad(
+    dy: Array,
+    x: Array,
+    mean_square: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """dx, dscale and dbias."""
+    axes = _trailing(x, first_axis)
+    return _backward(dy, x, None, mean_square, scale, *axes, epsilon, epsilon_mode)
+
+
+def batch_norm_fisher(
+    dy: Array,
+    x: Array,
+    *,
+    loss_scale: Array | None = None,
+    diagonal: bool = False,
+    wrt: Sequence[str] = ("scale", "bias"),
+    feature_axes: Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    epsilon_mode: EpsilonMode = "add",
+) -> list[Expected]:
+    """The block. xhat has the bound of y, and every sum that of dscale."""
+    axes, n = feature_axes, len(x)
+    xhat, _, _ = _train(x, None, None, axes, axes, epsilon, epsilon_mode)
+    dy, slack = _widen(dy, x.dtype), 64 * _unit(x.dtype)
+    factor = n / (1 if loss_scale is None else _widen(loss_scale, x.dtype))
+
+    def rows(**terms: Array) -> Array:
+        shape = n, math.prod(x.shape[axis] for axis in axes)
+        halves = [
+            _total(a, (0, *axes)).reshape(shape)
+            for name, a in terms.items()
+            if name in wrt
+        ]
+        return np.asarray(factor * np.hstack(halves))
+
+    def square(g: Array) -> Array:
+        return np.asarray(((g * g).sum(0) if diagonal else g.T @ g) / max(n, 1))
+
+    with np.errstate(all="ignore"):
+        g = rows(scale=dy * xhat.value, bias=dy)
+        weight = xhat.allowance + slack * np.abs(xhat.value)
+        error = rows(scale=np.abs(dy) * weight, bias=np.abs(dy) * slack)
+        allowance = (1 + slack) * square(np.abs(g) + np.abs(error)) - square(np.abs(g))
+        return [Expected("fisher", statistics_type(x.dtype), square(g), allowance)]
+
+
+def total(x: Array, *, axes: Sequence[int]) -> list[Expected]:
+    """What norm.sum gives, within 32u of that of the magnitudes."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return [_sum("sum", _widen(x, x.dtype), kept, x.dtype, 32)]
 
 
 def update_running(
@@ -225,6 +448,64 @@ def _spread(a: Array, x: Array, axes: Sequence[int]) -> Array:
     return _widen(a, x.dtype).reshape(shape)
 
 
+def _group(x: Array, groups: int, axis: int) -> Array:
+    """`x` with `axis` split into groups by channels per group."""
+    split = groups, x.shape[axis] // groups
+    return x.reshape(*x.shape[:axis], *split, *x.shape[axis + 1 :])
+
+
+def _trailing(x: Array, first_axis: int) -> tuple[Sequence[int], Sequence[int]]:
+    """The axes before `first_axis`, and the rest."""
+    axes = tuple(range(x.ndim))
+    return axes[:first_axis], axes[first_axis:]
+
+
+def _split(whole: Expected, shards: Sequence[Array], axis: int) -> list[Expected]:
+    ends = np.cumsum([shard.shape[axis] for shard in shards])[:-1]
+    parts = (np.split(a, ends, axis) for a in (whole.value, whole.allowance))
+    return [replace(whole, value=v, allowance=a) for v, a in zip(*parts, strict=True)]
+
+
+class _Places:
+    """Removes the places that a mask leaves out, and puts zeros back there."""
+
+    def __init__(self, mask: Array, feature_axes: Sequence[int]) -> None:
+        self._mask, self._axes = mask, feature_axes
+        self._last = range(mask.ndim, mask.ndim + len(feature_axes))
+        self.feature_axes = range(1, 1 + len(feature_axes))
+
+    def gather(self, x: Array) -> Array:
+        return np.asarray(np.moveaxis(x, self._axes, self._last)[self._mask])
+
+    def scatter(self, rows: Array) -> Array:
+        x = np.zeros(self._mask.shape + rows.shape[1:], rows.dtype)
+        x[self._mask] = rows
+        return np.moveaxis(x, self._last, self._axes)
+
+
+def _total(a: Array, axes: Sequence[int]) -> Array:
+    """The sum for each index of `axes`, shaped to broadcast."""
+    shape = [n if axis in axes else 1 for axis, n in enumerate(a.shape)]
+    # NumPy sums pairwise only along a contiguous axis.
+    rows = np.ascontiguousarray(np.moveaxis(a, axes, range(len(axes))))
+    rows = rows.reshape(math.prod(shape), a.size // max(math.prod(shape), 1))
+    return np.asarray(rows.sum(1)).reshape(shape)
+
+
+def _average(a: Array, axes: Sequence[int]) -> Array:
+    count = math.prod(n for axis, n in enumerate(a.shape) if axis not in axes)
+    return np.asarray(_total(a, axes) / max(count, 1))
+
+
+def _sum(
+    name: str, terms: Array, axes: Sequence[int], data: np.dtype[Any], units: int
+) -> Expected:
+    """The sum for each index of `axes`, within `units` of that of the magnitudes."""
+    allowance = np.asarray(units * _unit(data) * _total(np.abs(terms), axes))
+    expected = Expected(name, statistics_type(data), _total(terms, axes), allowance)
+    return expected.map(lambda a: a.reshape([terms.shape[axis] for axis in axes]))
+
+
 def _inverse_std(variance: Array, epsilon: float, mode: EpsilonMode) -> Array:
     with np.errstate(all="ignore"):
         guarded = np.maximum(variance, epsilon) if mode == "max" else variance + epsilon
@@ -237,14 +518,12 @@ def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
     if x.size == 0:
         zeros = _widen(np.zeros(shape), x.dtype)
         return zeros, zeros
-    # NumPy sums pairwise only along a contiguous axis.
-    rows = np.moveaxis(x, axes, range(len(axes))).reshape(math.prod(shape), -1)
-    rows = _widen(np.ascontiguousarray(rows), x.dtype)
+    x = _widen(x, x.dtype)
+    first = x[tuple(map(slice, shape))]
     with np.errstate(all="ignore"):
-        mean = rows[:, :1] + np.mean(rows - rows[:, :1], axis=1, keepdims=True)
-        mean += np.mean(rows - mean, axis=1, keepdims=True)
-        variance = np.mean((rows - mean) ** 2, axis=1)
-    return mean.reshape(shape), variance.reshape(shape)
+        mean = first + _average(x - first, axes)
+        mean += _average(x - mean, axes)
+        return np.asarray(mean), _average((x - mean) ** 2, axes)
 
 
 def _normalize(
@@ -297,3 +576,38 @@ def _train(
         statistic("mean", mean, 1),
         statistic("variance", variance, 2),
     ]
+
+
+def _backward(
+    dy: Array,
+    x: Array,
+    mean: Array | None,
+    variance: Array,
+    scale: Array | None,
+    statistic_axes: Sequence[int],
+    parameter_axes: Sequence[int],
+    epsilon: float,
+    epsilon_mode: EpsilonMode,
+    frozen: bool = False,
+) -> list[Expected]:
+    """dx, dscale and dbias. The statistics depend on x, unless they are `frozen`."""
+    variance, dy = _spread(variance, x, statistic_axes), _widen(dy, x.dtype)
+    r = _inverse_std(variance, epsilon, epsilon_mode)
+    with np.errstate(all="ignore"):
+        centre = 0 if mean is None else _spread(mean, x, statistic_axes)
+        xhat = (_widen(x, x.dtype) - centre) * r
+        g = dy if scale is None else dy * _spread(scale, x, parameter_axes)
+        rest, bound = g, np.abs(g)
+        if not frozen and mean is not None:
+            rest = rest - _average(g, statistic_axes)
+            bound = bound + _average(np.abs(g), statistic_axes)
+        if not frozen:
+            k = ~(variance < epsilon) | (epsilon_mode == "add")
+            rest = rest - xhat * np.where(k, _average(g * xhat, statistic_axes), 0)
+            bound = bound + np.abs(xhat) * _average(np.abs(g * xhat), statistic_axes)
+        allowance = np.asarray(64 * _unit(x.dtype) * r * bound)
+        return [
+            Expected("dx", x.dtype, np.asarray(r * rest), allowance),
+            _sum("dscale", dy * xhat, parameter_axes, x.dtype, 64),
+            _sum("dbias", dy, parameter_axes, x.dtype, 64),
+        ]

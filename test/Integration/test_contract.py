@@ -48,3 +48,35 @@ def test_a_nan_must_spoil_its_own_statistic_and_no_other():
     for wrong in ([1, 2], [np.nan, np.nan]):
         with pytest.raises(AssertionError):
             mean.check(f32(wrong))
+
+
+@pytest.mark.parametrize("mode", ["add", "max"])
+@pytest.mark.parametrize(
+    ("op", "shape", "clauses"),
+    [
+        ("batch_norm", (4,), {}),
+        ("batch_norm", (4,), {"mask": np.arange(6).reshape(3, 2) != 1}),
+        ("group_norm", (4,), {"groups": 2}),
+        ("layer_norm", (4, 2), {"first_axis": 1}),
+        ("rms_norm", (2,), {}),
+    ],
+)
+def test_gradients_are_the_derivatives(op, shape, clauses, mode):
+    random = np.random.default_rng(0)
+    dy, x = random.normal(size=(2, 3, 4, 2))
+    point = {"x": x, "scale": random.normal(size=shape), "bias": np.zeros(shape)}
+    # In mode max, this epsilon replaces some of the variances.
+    clauses = {**clauses, "epsilon": 0.8, "epsilon_mode": mode}
+    forward = getattr(contract, op)
+    names = ["mean_square"] if op == "rms_norm" else ["mean", "variance"]
+    values = [e.value for e in forward(**point, **clauses)[1:]]
+    given = dict(zip(names, values, strict=False))
+    gradients = getattr(contract, f"{op}_grad")(dy, **point, **given, **clauses)
+
+    for (name, at), gradient in zip(point.items(), gradients, strict=True):
+        step = 1e-6 * random.normal(size=at.shape)
+        ahead, behind = (
+            np.sum(dy * forward(**{**point, name: moved}, **clauses)[0].value)
+            for moved in (at + step, at - step)
+        )
+        assert (ahead - behind) / 2 == pytest.approx(np.sum(gradient.value * step))
