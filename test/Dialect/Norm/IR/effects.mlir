@@ -14,6 +14,9 @@ func.func @unused_local_ops_go(%x: !x, %c: !c, %f: tensor<f32>, %v: !v) {
   %4:3 = norm.moments %x axes([0]) : !x
   %5:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<lane>) : !v, !v, !v
   %6 = norm.world
+  %7:3 = norm.batch_norm_grad %x, %x mean(%c : !c) variance(%c : !c) : !x
+  %8 = norm.batch_norm_fisher %x, %x : !x
+  %9:2 = norm.rms_norm %x : !x
   return
 }
 
@@ -23,6 +26,7 @@ func.func @unused_local_ops_go(%x: !x, %c: !c, %f: tensor<f32>, %v: !v) {
 // CHECK-COUNT-2: norm.sync_batch_norm
 // CHECK-COUNT-2: norm.all_reduce {{.*}} over
 // CHECK-COUNT-2: norm.all_reduce {{.*}} within
+// CHECK-NEXT: norm.sync_batch_norm_grad
 // CHECK-NEXT: }
 func.func @collectives_stay(%x: !x, %n: tensor<i64>, %c: !c, %v: !v, %comm: !norm.communicator, %i: index, %j: index) {
   scf.for %k = %i to %j step %j {
@@ -32,6 +36,7 @@ func.func @collectives_stay(%x: !x, %n: tensor<i64>, %c: !c, %v: !v, %comm: !nor
     %3:3 = norm.all_reduce moments(%n, %c, %c) over %comm : tensor<i64>, !c, !c
     %4:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<subgroup, rows = 32>) : !v, !v, !v
     %5:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<subgroup, rows = 32>) : !v, !v, !v
+    %6:3 = norm.sync_batch_norm_grad %x, %x over %comm mean(%c : !c) variance(%c : !c) count(%n) : !x
   }
   return
 }

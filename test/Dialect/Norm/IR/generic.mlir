@@ -40,3 +40,59 @@ func.func @generic(%x: !x, %a: !c, %b: !c, %c: !c, %d: !c, %n: !n, %f: tensor<f3
       : (!n, !c, !c, !norm.communicator) -> (!n, !c, !c)
   return
 }
+
+!s = tensor<2xf32>
+!k = tensor<2xi1>
+
+// CHECK-LABEL: @training
+func.func @training(%dy: !x, %x: !x, %m: !c, %v: !c, %g: !c, %b: !c, %k: !k, %n: !n, %f: tensor<f32>,
+                    %comm: !norm.communicator) {
+  // CHECK: norm.batch_norm %arg1 mask(%arg6
+  %0:4 = "norm.batch_norm"(%x, %k) <{operandSegmentSizes = array<i32: 1, 0, 0, 1>}> : (!x, !k) -> (!x, !c, !c, !n)
+
+  // CHECK: norm.batch_norm_grad %arg0, %arg1 mean(%arg2 {{.*}} variance(%arg3 {{.*}} scale(%arg4 {{.*}} bias(%arg5 {{.*}} mask(%arg6
+  %1:3 = "norm.batch_norm_grad"(%dy, %x, %m, %v, %g, %b, %k) <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1>}>
+      : (!x, !x, !c, !c, !c, !c, !k) -> (!x, !c, !c)
+
+  // CHECK: norm.sync_batch_norm_grad %arg0, %arg1 over %arg9 mean(%arg2 {{.*}} variance(%arg3 {{.*}} count(%arg7 {{.*}} scale(%arg4
+  %2:3 = "norm.sync_batch_norm_grad"(%dy, %x, %comm, %m, %v, %n, %g) <{
+    operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 0, 0>}>
+      : (!x, !x, !norm.communicator, !c, !c, !n, !c) -> (!x, !c, !c)
+
+  // CHECK: norm.batch_norm_inference_grad %arg0, %arg1 mean(%arg2 {{.*}} variance(%arg3 {{.*}} bias(%arg5
+  %3:3 = "norm.batch_norm_inference_grad"(%dy, %x, %m, %v, %b) <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 1>}>
+      : (!x, !x, !c, !c, !c) -> (!x, !c, !c)
+
+  // CHECK: norm.group_norm_grad %arg0, %arg1 groups(4) mean(%arg0 {{.*}} variance(%arg1 {{.*}} scale(%arg4
+  %4:3 = "norm.group_norm_grad"(%dy, %x, %dy, %x, %g) <{groups = 4 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>}>
+      : (!x, !x, !x, !x, !c) -> (!x, !c, !c)
+
+  // CHECK: norm.batch_norm_fisher %arg0, %arg1 loss_scale(%arg8 : tensor<f32>) diagonal wrt(bias)
+  %5 = "norm.batch_norm_fisher"(%dy, %x, %f) <{diagonal, wrt = #norm.parameters<bias>}> : (!x, !x, tensor<f32>) -> !c
+
+  // CHECK: norm.sum %arg0, %arg1 axes([0])
+  %6:2 = "norm.sum"(%dy, %x) <{axes = array<i64: 0>}> : (!x, !x) -> (!c, !c)
+
+  // CHECK: norm.all_reduce sum(%arg2, %arg3) over %arg9
+  %7:2 = "norm.all_reduce"(%m, %v, %comm) <{kind = #norm.reduction<sum>, operandSegmentSizes = array<i32: 2, 1>}>
+      : (!c, !c, !norm.communicator) -> (!c, !c)
+  return
+}
+
+// CHECK-LABEL: @trailing_axes
+func.func @trailing_axes(%dy: !x, %x: !x, %m: !s, %v: !s, %g: !c) {
+  // CHECK: norm.layer_norm %arg1 first_axis(1) scale(%arg4
+  %0:3 = "norm.layer_norm"(%x, %g) <{first_axis = 1 : i64, operandSegmentSizes = array<i32: 1, 1, 0>}> : (!x, !c) -> (!x, !s, !s)
+
+  // CHECK: norm.rms_norm %arg1 bias(%arg4
+  %1:2 = "norm.rms_norm"(%x, %g) <{operandSegmentSizes = array<i32: 1, 0, 1>}> : (!x, !c) -> (!x, !s)
+
+  // CHECK: norm.layer_norm_grad %arg0, %arg1 mean(%arg2 {{.*}} variance(%arg3 {{.*}} scale(%arg4
+  %2:3 = "norm.layer_norm_grad"(%dy, %x, %m, %v, %g) <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0>}>
+      : (!x, !x, !s, !s, !c) -> (!x, !c, !c)
+
+  // CHECK: norm.rms_norm_grad %arg0, %arg1 mean_square(%arg3 {{.*}} scale(%arg4
+  %3:3 = "norm.rms_norm_grad"(%dy, %x, %v, %g) <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 0>}>
+      : (!x, !x, !s, !c) -> (!x, !c, !c)
+  return
+}

@@ -85,3 +85,60 @@ func.func @all_reduce(%n: tensor<i64>, %t: tensor<?xf64>, %comm: !norm.communica
   %3:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<lane>) : vector<4xf32>, vector<4xf32>, vector<4xf32>
   return
 }
+
+// CHECK-LABEL: @sums
+func.func @sums(%x: tensor<?x4xf16>, %comm: !norm.communicator) -> tensor<4xf32> {
+  // CHECK: %[[SUM:.+]]:2 = norm.sum %arg0, %arg0 axes([0]) : tensor<?x4xf16>
+  %0:2 = norm.sum %x, %x axes([0]) : tensor<?x4xf16>
+  // CHECK: norm.all_reduce sum(%[[SUM]]#0, %[[SUM]]#1) over %arg1 : tensor<4xf32>, tensor<4xf32>
+  %1:2 = norm.all_reduce sum(%0#0, %0#1) over %comm : tensor<4xf32>, tensor<4xf32>
+  return %1#1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: @batch_norm_gradients
+func.func @batch_norm_gradients(%dy: tensor<?x4xf16>, %x: tensor<?x4xf16>, %s: tensor<4xf64>, %k: tensor<?xi1>,
+                                %n: tensor<i64>, %comm: !norm.communicator) -> (tensor<?x4xf16>, tensor<4xf32>) {
+  // CHECK: %dx, %dscale, %dbias = norm.batch_norm_grad %arg0, %arg1 mean(%arg2 : tensor<4xf64>) variance(%arg2 : tensor<4xf64>)
+  // CHECK-SAME: bias(%arg2 : tensor<4xf64>) mask(%arg3 : tensor<?xi1>) : tensor<?x4xf16>
+  %0:3 = norm.batch_norm_grad %dy, %x mean(%s : tensor<4xf64>) variance(%s : tensor<4xf64>)
+      mask(%k : tensor<?xi1>) bias(%s : tensor<4xf64>) : tensor<?x4xf16>
+  // CHECK: norm.sync_batch_norm_grad %arg0, %arg1 over %arg5 mean({{.*}}) count(%arg4 : tensor<i64>) epsilon_mode(max)
+  %1:3 = norm.sync_batch_norm_grad %dy, %x over %comm mean(%s : tensor<4xf64>) variance(%s : tensor<4xf64>)
+      count(%n) epsilon_mode(max) : tensor<?x4xf16>
+  // CHECK: norm.batch_norm_inference_grad %arg0, %arg1 mean({{.*}}) scale(%arg2 : tensor<4xf64>) :
+  %2:3 = norm.batch_norm_inference_grad %dy, %x mean(%s : tensor<4xf64>) variance(%s : tensor<4xf64>)
+      scale(%s : tensor<4xf64>) : tensor<?x4xf16>
+  return %0#0, %1#1 : tensor<?x4xf16>, tensor<4xf32>
+}
+
+// CHECK-LABEL: @group_norm_grad
+func.func @group_norm_grad(%x: tensor<2x5x6xf64>, %s: tensor<2x?xf64>) -> tensor<6xf64> {
+  // CHECK: norm.group_norm_grad %arg0, %arg0 groups(3) mean({{.*}}) variance({{.*}}) channel_axis(2) :
+  %0:3 = norm.group_norm_grad %x, %x groups(3) mean(%s : tensor<2x?xf64>) variance(%s : tensor<2x?xf64>)
+      channel_axis(2) : tensor<2x5x6xf64>
+  return %0#2 : tensor<6xf64>
+}
+
+// CHECK-LABEL: @fisher
+func.func @fisher(%x: tensor<8x3x?xbf16>, %s: tensor<f16>) -> (tensor<6x6xf32>, tensor<3xf32>, tensor<?x?xf32>) {
+  // CHECK: %fisher = norm.batch_norm_fisher %arg0, %arg0 : tensor<8x3x?xbf16>
+  %0 = norm.batch_norm_fisher %x, %x wrt(scale, bias) : tensor<8x3x?xbf16>
+  // CHECK: norm.batch_norm_fisher %arg0, %arg0 loss_scale(%arg1 : tensor<f16>) diagonal wrt(bias) :
+  %1 = norm.batch_norm_fisher %x, %x wrt(bias) diagonal loss_scale(%s : tensor<f16>) : tensor<8x3x?xbf16>
+  // CHECK: norm.batch_norm_fisher %arg0, %arg0 feature_axes([1, 2]) wrt(scale) :
+  %2 = norm.batch_norm_fisher %x, %x wrt(scale) feature_axes([1, 2]) : tensor<8x3x?xbf16>
+  return %0, %1, %2 : tensor<6x6xf32>, tensor<3xf32>, tensor<?x?xf32>
+}
+
+// CHECK-LABEL: @layer_and_rms_norm
+func.func @layer_and_rms_norm(%x: tensor<?x3x4xf16>, %g: tensor<3x4xf16>) -> (tensor<3x4xf32>, tensor<4xf32>) {
+  // CHECK: %y, %mean, %var = norm.layer_norm %arg0 first_axis(1) scale(%arg1 : tensor<3x4xf16>) :
+  %0:3 = norm.layer_norm %x scale(%g : tensor<3x4xf16>) first_axis(1) : tensor<?x3x4xf16>
+  // CHECK: norm.layer_norm_grad %y, %arg0 mean(%mean : tensor<?xf32>) variance(%var : tensor<?xf32>) first_axis(1) :
+  %1:3 = norm.layer_norm_grad %0#0, %x mean(%0#1 : tensor<?xf32>) variance(%0#2 : tensor<?xf32>) first_axis(1) : tensor<?x3x4xf16>
+  // CHECK: %[[Y:.+]], %mean_square = norm.rms_norm %arg0 :
+  %2:2 = norm.rms_norm %x : tensor<?x3x4xf16>
+  // CHECK: norm.rms_norm_grad %[[Y]], %arg0 mean_square(%mean_square : tensor<?x3xf32>) :
+  %3:3 = norm.rms_norm_grad %2#0, %x mean_square(%2#1 : tensor<?x3xf32>) : tensor<?x3x4xf16>
+  return %1#1, %3#1 : tensor<3x4xf32>, tensor<4xf32>
+}

@@ -35,3 +35,20 @@ func.func @sizes_come_from_operands(%x: !x, %c: !c, %r: !c, %f: tensor<f32>, %co
   %6 = tensor.dim %all#2, %c0 : !c
   return %0, %1, %2, %3, %4, %5, %6 : index, index, index, index, index, index, index
 }
+
+// CHECK-LABEL: @sizes_of_derivatives
+// CHECK-DAG: %[[N:.+]] = tensor.dim %arg1, %c0
+// CHECK-DAG: %[[C:.+]] = tensor.dim %arg1, %c1
+// CHECK-DAG: %[[W:.+]] = tensor.dim %arg1, %c2
+// CHECK-DAG: %[[BOTH:.+]] = arith.muli %[[C]], %c2
+// CHECK: return %[[W]], %[[N]], %[[BOTH]]
+func.func @sizes_of_derivatives(%dy: !x, %x: !x, %s: tensor<?x?xf32>) -> (index, index, index) {
+  %c0 = arith.constant 0 : index
+  %rms:3 = norm.rms_norm_grad %dy, %x mean_square(%s : tensor<?x?xf32>) : !x
+  %0 = tensor.dim %rms#1, %c0 : !c
+  %sum = norm.sum %x axes([1, 2]) : !x
+  %1 = tensor.dim %sum, %c0 : !c
+  %fisher = norm.batch_norm_fisher %dy, %x diagonal : !x
+  %2 = tensor.dim %fisher, %c0 : !c
+  return %0, %1, %2 : index, index, index
+}

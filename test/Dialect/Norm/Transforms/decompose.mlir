@@ -74,3 +74,32 @@ func.func @update_running_in_the_widest_type(
       batch(%m, %v, %n : tensor<4xf32>) factor(%f : tensor<f32>) unbiased
   return %0#0, %0#1 : tensor<4xf16>, tensor<4xf64>
 }
+
+// CHECK-LABEL: @masks_select
+// CHECK: norm.moments %arg0 axes([0]) mask(%arg1
+// CHECK: linalg.generic {{.*}} ins(%arg0, %{{.+}}, %{{.+}}, %arg1 :
+// CHECK:   %[[Y:.+]] = arith.select
+// CHECK:   linalg.yield %[[Y]]
+func.func @masks_select(%x: tensor<8x4xf32>, %k: tensor<8xi1>) -> tensor<8x4xf32> {
+  %0:4 = norm.batch_norm %x mask(%k : tensor<8xi1>) : tensor<8x4xf32>
+  return %0#0 : tensor<8x4xf32>
+}
+
+// CHECK-LABEL: @layer_norm_scales_each_element
+// CHECK: %{{.+}}, %[[MEAN:.+]], %{{.+}} = norm.moments %arg0 axes([1, 2])
+// CHECK: linalg.generic {{.*}} -> (d0)>, {{.*}} -> (d0)>, {{.*}} -> (d1, d2)>, {{.*}} ins(%arg0, %[[MEAN]], %{{.+}}, %arg1 :
+func.func @layer_norm_scales_each_element(%x: tensor<8x3x4xf32>, %g: tensor<3x4xf32>) -> tensor<8x3x4xf32> {
+  %0:3 = norm.layer_norm %x first_axis(1) scale(%g : tensor<3x4xf32>) : tensor<8x3x4xf32>
+  return %0#0 : tensor<8x3x4xf32>
+}
+
+// CHECK-LABEL: @rms_norm_squares_in_the_wide_type
+// CHECK: %[[SQUARES:.+]] = linalg.generic {{.*}} ins(%arg0 :
+// CHECK:   arith.mulf {{.*}} : f32
+// CHECK: norm.sum %[[SQUARES]] axes([1])
+// CHECK-NOT: arith.subf
+// CHECK: return
+func.func @rms_norm_squares_in_the_wide_type(%x: tensor<8x4xf16>) -> tensor<8x4xf16> {
+  %0:2 = norm.rms_norm %x : tensor<8x4xf16>
+  return %0#0 : tensor<8x4xf16>
+}
