@@ -2,12 +2,29 @@
 
 #include "Steps.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::norm;
 using namespace mlir::norm::decompose;
+
+/// Stacks two tensors along a new axis 1. `tensor.concat` would not do, since
+/// it fails to bufferize if a size is statically 0.
+static Value buildStack(ImplicitLocOpBuilder &b, Value first, Value second) {
+  SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(b, b.getLoc(), first);
+  sizes.insert(sizes.begin() + 1, b.getIndexAttr(2));
+  Value empty = tensor::EmptyOp::create(b, sizes, getElementTypeOrSelf(first));
+  SmallVector<int64_t> loops = getOtherAxes(std::ssize(sizes), {1});
+  return buildGeneric(
+      b, {{first, loops}, {second, loops}}, empty,
+      [](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
+        Value isSecond = buildExceeds(b, linalg::IndexOp::create(b, 1), 0);
+        return arith::SelectOp::create(b, isSecond, in[1], in[0]);
+      });
+}
 
 /// Views a tensor as one row per index of its first axis.
 static Value buildRows(ImplicitLocOpBuilder &b, Value tensor) {
@@ -45,11 +62,11 @@ LogicalResult decompose::decomposeFisher(BatchNormFisherOp op,
                            [](const Arithmetic &m, ValueRange in) {
                              return m.mul(in[0], m.div(in[1], in[2]));
                            });
-    halves.push_back(buildRows(b, half));
+    halves.push_back(half);
   }
-  Value rows = halves.size() == 1
-                   ? halves.front()
-                   : tensor::ConcatOp::create(b, /*dim=*/1, halves);
+  Value rows =
+      buildRows(b, halves.size() == 1 ? halves.front()
+                                      : buildStack(b, halves[0], halves[1]));
 
   Value products = steps.map(
       {{rows, {0, 1}}, {rows, {0, op.getDiagonal() ? 1 : 2}}},

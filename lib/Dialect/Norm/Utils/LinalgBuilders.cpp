@@ -31,9 +31,10 @@ Value norm::buildEmpty(ImplicitLocOpBuilder &b, Value tensor,
   return tensor::EmptyOp::create(b, sizes, elementType);
 }
 
-/// The loops that any of the `inputs` runs along, in order.
-static SmallVector<int64_t> getLoops(ArrayRef<LoopOperand> inputs) {
-  SmallVector<int64_t> loops;
+/// The loops that any of the `inputs` runs along, and `others`, in order.
+static SmallVector<int64_t> getLoops(ArrayRef<LoopOperand> inputs,
+                                     ArrayRef<int64_t> others = {}) {
+  SmallVector<int64_t> loops(others);
   for (const LoopOperand &input : inputs)
     llvm::append_range(loops, input.loops);
   llvm::sort(loops);
@@ -43,7 +44,7 @@ static SmallVector<int64_t> getLoops(ArrayRef<LoopOperand> inputs) {
 
 Value norm::buildGeneric(ImplicitLocOpBuilder &b, ArrayRef<LoopOperand> inputs,
                          const LoopOperand &init, ScalarBody body) {
-  SmallVector<int64_t> loops = getLoops(inputs);
+  SmallVector<int64_t> loops = getLoops(inputs, init.loops);
   auto getPosition = [&](int64_t loop) -> unsigned {
     return llvm::find(loops, loop) - loops.begin();
   };

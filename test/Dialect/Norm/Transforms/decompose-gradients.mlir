@@ -75,7 +75,7 @@ func.func @layer_norm_sums_both_ways(%x: !s, %s: tensor<?xf32>) -> !s {
 // CHECK-LABEL: @fisher
 // CHECK: norm.moments %arg1 axes([0, 2])
 // CHECK: norm.sum {{.*}} axes([2])
-// CHECK: %[[G:.+]] = tensor.concat dim(1) {{.*}} -> tensor<?x12xf32>
+// CHECK: %[[G:.+]] = tensor.collapse_shape {{.*}} tensor<?x2x6xf32> into tensor<?x12xf32>
 // CHECK: %[[PRODUCTS:.+]] = linalg.generic {{.*}} ins(%[[G]], %[[G]] :
 // CHECK: norm.sum %[[PRODUCTS]] axes([0]) : tensor<?x12x12xf32>
 func.func @fisher(%dy: !x, %x: !x) -> tensor<12x12xf32> {
