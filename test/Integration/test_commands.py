@@ -439,6 +439,22 @@ class TestRandomInputs:
         done = succeed("-", "--random-inputs", "--check", *options, stdin=program)
         assert f"({shape}xf32)" in done.stdout
 
+    def test_suit_a_gradient(self):
+        program = """
+        !x = tensor<?x?x50xf32>
+        !c = tensor<?xf32>
+        !k = tensor<?x?xi1>
+        func.func @main(%dy: !x, %x: !x, %m: !c, %v: !c, %k: !k) -> (!c, !k, !x) {
+          %d:3 = norm.batch_norm_grad %dy, %x mean(%m : !c) variance(%v : !c)
+              feature_axes([2]) mask(%k : !k) : !x
+          return %v, %k, %d#0 : !c, !k, !x
+        }"""
+        variance, mask, dx = harness.run(
+            program, [], options=["--random-inputs"]
+        ).outputs
+        assert variance.min() > 0 and 0.2 < mask.mean() < 0.8
+        np.testing.assert_array_equal(dx.any(axis=2), mask)
+
     def test_follow_the_given_inputs(self):
         options = ("--input=x.npy", "--random-inputs", "--check")
         assert "result 1 (3xf32)" in succeed("train.mlir", *options).stdout

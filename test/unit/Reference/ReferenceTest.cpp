@@ -224,6 +224,66 @@ TEST_F(Reference, MasksAndMergesMoments) {
   EXPECT_FALSE(accepts({{1, NAN, 5}, {1, 0, 1}}, {{4}, {3}, {16.002}}));
 }
 
+TEST_F(Reference, GradientsHaveTheContractsAllowances) {
+  load(R"(
+    !s = tensor<f32>
+    !x = tensor<5xf32>
+    func.func @main(%dy: !x, %x: !x, %m: !s, %v: !s, %g: !s, %k: tensor<5xi1>)
+        -> (!x, !s, !s) {
+      %d:3 = norm.batch_norm_grad %dy, %x mean(%m : !s) variance(%v : !s)
+          feature_axes([]) scale(%g : !s) mask(%k : tensor<5xi1>) epsilon(0.0) : !x
+      return %d#0, %d#1, %d#2 : !x, !s, !s
+    })");
+  Arrays arguments = {{1, 3, -2, 10, NAN}, {-2, -2, 2, 2, NAN}, {0}, {4}, {2},
+                      {1, 1, 1, 1, 0}};
+  EXPECT_TRUE(accepts(arguments, {{-1, 1, -6, 6, 0}, {4}, {12}}));
+  EXPECT_FALSE(accepts(arguments, {{-1, 1, -6, 6, 1e-30}, {4}, {12}}));
+
+  // r is 0.5 and g is 20 there. Both mean|g| and mean|g * xhat| are 8.
+  Arrays wrong = {{-1, 1, -6, 6.001, 0}, {4.001}, {12.001}};
+  EXPECT_FALSE(accepts(arguments, wrong));
+  EXPECT_NEAR(compare(arguments, wrong).worst.allowance,
+              (64 * 0.5 * (20 + 8 + 8) + 2) * kU, 1e-15);
+  EXPECT_NEAR(compare(arguments, wrong, 1).worst.allowance, (64 * 16 + 2) * kU,
+              1e-15);
+  EXPECT_NEAR(compare(arguments, wrong, 2).worst.allowance, (64 * 16 + 4) * kU,
+              1e-15);
+}
+
+TEST_F(Reference, SumsAreHeldToTheirMagnitudes) {
+  load(R"(
+    func.func @main(%x: tensor<3xf32>) -> (tensor<f32>, tensor<3xf32>) {
+      %comm = norm.world
+      %sum = norm.sum %x axes([0]) : tensor<3xf32>
+      %all = norm.all_reduce sum(%x) over %comm : tensor<3xf32>
+      return %sum, %all : tensor<f32>, tensor<3xf32>
+    })");
+  allGather = [](StringRef message) { return (message + message).str(); };
+  Arrays arguments = {{1, -2, 5}}, wrong = {{4.001}, {2, -4, 10.001}};
+  EXPECT_TRUE(accepts(arguments, {{4}, {2, -4, 10}}));
+  EXPECT_FALSE(accepts(arguments, wrong));
+  EXPECT_NEAR(compare(arguments, wrong).worst.allowance, (32 * 8 + 2) * kU,
+              1e-15);
+  EXPECT_NEAR(compare(arguments, wrong, 1).worst.allowance, (32 * 10 + 4) * kU,
+              1e-15);
+}
+
+TEST_F(Reference, KnowsRMSNormAndTheFisherBlock) {
+  load(R"(
+    !x = tensor<2x1xf32>
+    func.func @main(%dy: !x, %x: !x) -> (!x, tensor<f32>, tensor<2x2xf32>) {
+      %y:2 = norm.rms_norm %x first_axis(0) epsilon(0.0) : !x
+      %f = norm.batch_norm_fisher %dy, %x epsilon(0.0) : !x
+      return %y#0, %y#1, %f : !x, tensor<f32>, tensor<2x2xf32>
+    })");
+  // G is 2 * [[-3, 3], [5, 5]].
+  Arrays arguments = {{3, 5}, {1, 7}};
+  EXPECT_TRUE(accepts(arguments, {{0.2, 1.4}, {25}, {68, 32, 32, 68}}));
+  Arrays wrong = {{0.2, 1.4001}, {25.001}, {68, 32.01, 32, 68}};
+  for (size_t result : {0, 1, 2})
+    EXPECT_FALSE(compare(arguments, wrong, result).meetsContract());
+}
+
 TEST_F(Reference, CarriesAllowancesThroughNeighbours) {
   load(R"(
     #id = affine_map<(i) -> (i)>
