@@ -11,7 +11,9 @@ execute_process(
 nanobind_add_module(NormPython NB_SUPPRESS_WARNINGS NOMINSIZE
   extension/Bindings.cpp
   extension/Call.cpp
-  extension/NumPy.cpp)
+  extension/NumPy.cpp
+  extension/Replay.cpp
+  extension/Torch.cpp)
 norm_configure_target(NormPython)
 target_include_directories(NormPython SYSTEM PRIVATE ${numpy_headers})
 target_link_libraries(NormPython PRIVATE NormCAPI)
@@ -22,9 +24,10 @@ set_target_properties(NormPython PROPERTIES
 install(TARGETS NormPython LIBRARY DESTINATION norm_mlir COMPONENT python)
 
 # With links, an edit to a Python file needs no build.
-file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir
   norm_mlir/*.py norm_mlir/*.pyi norm_mlir/py.typed)
 foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir/${source} ${package}/${source} SYMBOLIC)
 endforeach()

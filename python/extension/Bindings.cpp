@@ -5,9 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Arrays.h"
 #include "Call.h"
 #include "GIL.h"
-#include "NumPy.h"
+#include "Replay.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -190,5 +191,7 @@ NB_MODULE(_core, m) {
   bindContext(m);
   bindCompiler(m);
   bindCall(m);
-  bindNumPy(m);
+  numpy::bind(m);
+  torch::bind(m);
+  bindReplay(m);
 }

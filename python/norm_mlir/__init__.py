@@ -1,4 +1,4 @@
-"""Batch, group and synchronized batch normalization, compiled for your arrays.
+"""Batch, group, layer and RMS normalization, compiled for your arrays.
 
 >>> import numpy as np
 >>> import norm_mlir
@@ -9,16 +9,30 @@
 """
 
 from . import _core
+from ._gradients import (
+    Gradients,
+    batch_norm_fisher,
+    batch_norm_grad,
+    batch_norm_inference_grad,
+    group_norm_grad,
+    layer_norm_grad,
+    rms_norm_grad,
+    sync_batch_norm_grad,
+)
 from ._kernels import CacheInfo, cache_clear, cache_info
 from ._layer import BatchNorm
 from ._modules import Function, Module, Stage, compile
 from ._ops import (
     BatchNormResult,
     GroupNormResult,
+    LayerNormResult,
+    RMSNormResult,
     RunningStatistics,
     batch_norm,
     batch_norm_inference,
     group_norm,
+    layer_norm,
+    rms_norm,
     sync_batch_norm,
     update_running,
 )
@@ -30,17 +44,29 @@ __all__ = [
     "BatchNormResult",
     "CacheInfo",
     "Function",
+    "Gradients",
     "GroupNormResult",
+    "LayerNormResult",
     "Module",
+    "RMSNormResult",
     "RunningStatistics",
     "Stage",
     "batch_norm",
+    "batch_norm_fisher",
+    "batch_norm_grad",
     "batch_norm_inference",
+    "batch_norm_inference_grad",
     "cache_clear",
     "cache_info",
     "compile",
     "group_norm",
+    "group_norm_grad",
+    "layer_norm",
+    "layer_norm_grad",
+    "rms_norm",
+    "rms_norm_grad",
     "sync_batch_norm",
+    "sync_batch_norm_grad",
     "update_running",
 ]
 

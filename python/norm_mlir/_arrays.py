@@ -3,10 +3,12 @@
 PyTorch is never imported here: a caller who holds a tensor has done that.
 """
 
+import functools
 import itertools
+import operator
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from . import _core
-from ._layouts import Shape, may_overlap_itself, repeats_elements
+from ._layouts import Shape, dense_strides, may_overlap_itself, repeats_elements
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
@@ -44,6 +46,14 @@ class Form(NamedTuple):
     strides: Shape
 
 
+def dense(dtype: str, shape: Shape, order: Shape | None = None) -> Form:
+    """A form without gaps. The default order of the axes in memory is row-major."""
+    return Form(dtype, shape, dense_strides(shape, DTYPES[dtype].itemsize, order))
+
+
+Launcher = Callable[[list[int], _core.Communicator | None], None]
+
+
 class View(ABC):
     """An array as a kernel sees it."""
 
@@ -57,6 +67,10 @@ class View(ABC):
     @abstractmethod
     def allocate(self, form: Form) -> "View":
         """A new array of this kind, on this device."""
+
+    @abstractmethod
+    def allocator(self, form: Form) -> Any:
+        """How a `Replay` does what `allocate` does, given an array like this."""
 
     @abstractmethod
     def assign(self, source: "View") -> None:
@@ -92,7 +106,11 @@ class View(ABC):
         self, call: _core.Call, addresses: list[int], world: _core.Communicator | None
     ) -> None:
         """Runs a call whose arrays are on this device."""
-        call.run(addresses, world)
+        (self.launcher(call) or call.run)(addresses, world)
+
+    def launcher(self, call: _core.Call) -> Launcher | None:
+        """What enqueues the call on this device, unless that is the host."""
+        return None
 
     @property
     def device(self) -> str:
@@ -129,6 +147,9 @@ class NumPyView(View):
     def allocate(self, form: Form) -> View:
         return NumPyView(_core.empty(DTYPES[form.dtype], form.shape, form.strides))
 
+    def allocator(self, form: Form) -> Any:
+        return DTYPES[form.dtype], form.shape, form.strides
+
     def assign(self, source: View) -> None:
         np.copyto(self.array, source.array)
 
@@ -138,9 +159,18 @@ class NumPyView(View):
             raise ValueError(f"{name} is read-only; pass a writable array")
 
 
+@functools.cache
+def _introduce_torch() -> Any:
+    """Returns PyTorch, after telling the extension which tensors it can read itself."""
+    torch = sys.modules["torch"]
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        _core.add_tensor_type(kind, torch.autograd.graph.increment_version)
+    return torch
+
+
 class TorchView(View):
     def __init__(self, tensor: Array) -> None:
-        self.torch = sys.modules["torch"]
+        self.torch = _introduce_torch()
         itemsize = tensor.element_size()
         self.array = tensor
         self.form = Form(
@@ -153,12 +183,16 @@ class TorchView(View):
         self.is_plain = self.address % itemsize == 0 and not tensor.is_neg()
 
     def allocate(self, form: Form) -> View:
+        return TorchView(self.allocator(form)(self.array))
+
+    def allocator(self, form: Form) -> Any:
+        # Parsing the other factory's arguments takes a microsecond.
+        if form == self.form and 0 not in form.shape:
+            return self.torch.empty_like
         dtype = getattr(self.torch, form.dtype)
-        strides = [stride // dtype.itemsize for stride in form.strides]
-        return TorchView(
-            self.torch.empty_strided(
-                form.shape, strides, dtype=dtype, device=self.array.device
-            )
+        strides = tuple([stride // dtype.itemsize for stride in form.strides])
+        return operator.methodcaller(
+            "new_empty_strided", form.shape, strides, dtype=dtype
         )
 
     def assign(self, source: View) -> None:
@@ -175,17 +209,20 @@ class TorchView(View):
     def mark_written(self) -> None:
         self.torch.autograd.graph.increment_version(self.array)
 
-    def run(
-        self, call: _core.Call, addresses: list[int], world: _core.Communicator | None
-    ) -> None:
-        if self.gpu is None:
-            call.run(addresses, world)
-            return
-        # PyTorch reuses a freed block only on the stream that allocated it, so the
-        # workspace and any copies may be dropped while the kernels are still queued.
-        workspace = self.allocate(Form("int8", (call.workspace_bytes,), (1,)))
-        stream = self.torch.cuda.current_stream(self.gpu).cuda_stream
-        call.enqueue(addresses, workspace.address, stream, world)
+    def launcher(self, call: _core.Call) -> Launcher | None:
+        torch, gpu, device = self.torch, self.gpu, self.array.device
+        if gpu is None:
+            return None
+
+        def launch(addresses: list[int], world: _core.Communicator | None) -> None:
+            # PyTorch reuses a freed block only on the stream that allocated it, so the
+            # workspace and any copies may be dropped while the kernels are queued.
+            size = call.workspace_bytes
+            workspace = torch.empty(size, dtype=torch.int8, device=device)
+            stream = torch.cuda.current_stream(gpu).cuda_stream
+            call.enqueue(addresses, workspace.data_ptr(), stream, world)
+
+        return launch
 
 
 def view(name: str, value: object) -> View:
@@ -213,7 +250,9 @@ def _view_tensor(name: str, tensor: Array) -> View:
         raise ValueError(f"{name} is on {tensor.device}; move it to cpu or cuda")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise TypeError(f"{name} is sparse or nested; pass a dense tensor")
-    viewed = TorchView(tensor)
+    # Autograd makes such gradients, which are 0 without having memory.
+    viewed = TorchView(tensor.clone() if tensor._is_zerotensor() else tensor)
+    tensor = viewed.array
     _, shape, strides = viewed.form
     if 0 in shape:
         return viewed

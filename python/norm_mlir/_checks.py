@@ -22,7 +22,20 @@ def optional_string(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a string, not {value!r}")
 
 
+def subset(name: str, value: Any, choices: tuple[str, ...]) -> tuple[str, ...]:
+    """Takes one string or several, and returns them in the order of `choices`."""
+    is_single = isinstance(value, str) or not isinstance(value, Iterable)
+    given = [value] if is_single else list(value)
+    for each in given:
+        choice(f"each of {name}", each, choices)
+    if not given:
+        raise ValueError(f"{name} is empty; name at least one of {choices}")
+    return tuple([each for each in choices if each in given])
+
+
 def integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
     if not isinstance(value, bool):
         try:
             return operator.index(value)
@@ -56,6 +69,34 @@ def epsilon(value: object) -> float:
     return abs(eps)
 
 
+def norm_options(
+    eps: float, eps_mode: str, activation: str | None
+) -> tuple[float, str, str | None]:
+    if type(eps_mode) is not str or eps_mode != "add":
+        choice("eps_mode", eps_mode, ("add", "max"))
+    if activation is not None:
+        choice("activation", activation, (None, "relu", "silu"))
+    return epsilon(eps), eps_mode, activation
+
+
+def one_element(name: str, value: Any) -> Any:
+    """The number in an array of one element, unless reading it would wait for a GPU."""
+    if not hasattr(value, "shape"):
+        return value
+    if math.prod(value.shape) != 1:
+        raise ValueError(
+            f"{name} has shape {tuple(value.shape)}, but must have one element"
+        )
+    return value if getattr(value, "is_cuda", False) else value.item()
+
+
+def count(value: Any) -> int:
+    number = integer("count", value)
+    if not 0 <= number < 2**63:
+        raise ValueError(f"count must be from 0 to 2**63 - 1, not {number}")
+    return number
+
+
 def axis(name: str, value: int, shape: Shape) -> int:
     """Returns the axis counted from the front."""
     if not -len(shape) <= value < len(shape):
@@ -71,6 +112,11 @@ def floats(name: str, form: Form) -> None:
             f"{name} has dtype {form.dtype}; "
             "convert it to float16, bfloat16, float32 or float64"
         )
+
+
+def dtype(name: str, form: Form, expected: str) -> None:
+    if form.dtype != expected:
+        raise TypeError(f"{name} has dtype {form.dtype}; convert it to {expected}")
 
 
 def shape(name: str, form: Form, expected: Shape, reason: str) -> None:

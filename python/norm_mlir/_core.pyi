@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,14 +73,20 @@ class Replay:
         call: Call,
         arguments: Sequence[int],
         results: Sequence[
-            tuple[int | None, np.dtype[Any], Sequence[int], Sequence[int]]
+            int
+            | tuple[np.dtype[Any], Sequence[int], Sequence[int]]
+            | Callable[[Any], Any]
+            | None
         ],
-        /,
+        launcher: Callable[[list[int], Communicator | None], None] | None,
     ) -> None: ...
-    def run(self, arrays: tuple[Any, ...], /) -> tuple[Any, ...] | None: ...
+    def run(
+        self, arrays: tuple[Any, ...], world: Communicator | None
+    ) -> tuple[Any, ...] | None: ...
 
 def empty(
     dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], /
 ) -> NDArray[Any]: ...
 def address_of(array: NDArray[Any], /) -> int: ...
 def fingerprint(arrays: tuple[Any, ...], /) -> bytes | None: ...
+def add_tensor_type(kind: type, mark_written: Callable[[Any], None], /) -> None: ...

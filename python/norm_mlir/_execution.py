@@ -1,20 +1,33 @@
 """Runs an op: plans it, copies what the kernel cannot use as it is, and calls."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from . import _checks, _core
-from ._arrays import DTYPES, Array, Form, View, check_destinations, view
-from ._devices import TARGETS, choose_target
-from ._kernels import choose_kernel, remember, replays
-from ._plans import Op, Plan
+import numpy as np
 
-World = AbstractContextManager[_core.Communicator | None]
+from . import _checks, _core
+from ._arrays import Array, Form, NumPyView, View, check_destinations, view
+from ._devices import TARGETS, choose_target
+from ._kernels import Replay, choose_kernel, remember, replays
+from ._plans import Op, Plan, Result
+from ._programs import SCALARS
+from ._ranks import check_timeout, find_ranks
+
+World = Callable[[], AbstractContextManager[_core.Communicator]]
+"""Borrows a communicator for one layer's call."""
 
 _TARGET_CHOICES = (None, *TARGETS)
-_ALONE: World = nullcontext()
+_HOST = NumPyView(np.empty(0))
+
+
+def find_world(comm: Any, name: str | None, timeout: float | None) -> World:
+    """Checks the arguments that the synchronized ops share. Sends nothing."""
+    _checks.optional_string("name", name)
+    seconds = check_timeout(timeout)
+    ranks = find_ranks("comm", comm)
+    return functools.partial(ranks.use, seconds, name or "sync_batch_norm")
 
 
 def execute(
@@ -22,19 +35,22 @@ def execute(
     options: tuple[Any, ...],
     arrays: tuple[Array, ...],
     target: str | None,
-    world: World = _ALONE,
+    world: World | None = None,
 ) -> tuple[Array, ...]:
     """`arrays` go by `op.names`, and are None where the caller gave none."""
     if target is not None:
         _checks.choice("target", target, _TARGET_CHOICES)
     fingerprint = _core.fingerprint(arrays)
-    if fingerprint is None or world is not _ALONE:
-        return _plan_and_run(op, options, arrays, target, world, None)
-    key = (fingerprint, options, target)
+    key = fingerprint and (fingerprint, op, options, target)
     replay = replays.get(key)
-    return (replay and replay.run(arrays)) or _plan_and_run(
-        op, options, arrays, target, world, key
-    )
+    if replay is None:
+        results = None
+    elif world is None:
+        results = replay(arrays, None)
+    else:
+        with world() as communicator:
+            results = replay(arrays, communicator)
+    return results or _plan_and_run(op, options, arrays, target, world, key)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,19 +65,20 @@ def _plan_and_run(
     options: tuple[Any, ...],
     arrays: tuple[Array, ...],
     target: str | None,
-    world: World,
+    world: World | None,
     replay_key: Hashable,
 ) -> tuple[Array, ...]:
     given = dict(zip(op.names, arrays, strict=True))
     views = {
-        name: view(name, array)
+        name: view(name, np.array(array) if name in SCALARS else array)
         for name, array in given.items()
         if array is not None or name in op.required
     }
     plan = _plan(op, options, tuple([(n, each.form) for n, each in views.items()]))
     scalars = [each.name for each in plan.arguments if each.is_scalar]
     target = choose_target(target, {n: v for n, v in views.items() if n not in scalars})
-    check_destinations({name: views[name] for _, name in plan.results if name})
+    wanted = [each for each in plan.results if each]
+    check_destinations({name: views[name] for _, name, _ in wanted if name})
     first = views[op.names[0]]
     function, is_settled = choose_kernel(plan.programs, target, first.gpu)
 
@@ -69,17 +86,17 @@ def _plan_and_run(
     addresses = [each.address for each in inputs]
     shapes = [each.kernel_shape for each in plan.arguments]
     call = _core.Call(function, shapes, plan.aliases, addresses)
-    outputs = _place_results(plan, views, first, use_destinations=True)
+    outputs = _place_results(wanted, views, first, use_destinations=True)
     if call.overlaps(addresses + [each.address for each in outputs]):
-        outputs = _place_results(plan, views, first, use_destinations=False)
-    with world as communicator:
+        outputs = _place_results(wanted, views, first, use_destinations=False)
+    with world() if world else nullcontext() as communicator:
         first.run(call, addresses + [each.address for each in outputs], communicator)
 
     results = []
     copied = any(
         a is not views[b.name] for a, b in zip(inputs, plan.arguments, strict=True)
     )
-    for output, (_, name) in zip(outputs, plan.results, strict=True):
+    for output, (_, name, _) in zip(outputs, wanted, strict=True):
         results.append(output.array if name is None else given[name])
         if name is None:
             continue
@@ -88,19 +105,33 @@ def _plan_and_run(
         else:
             views[name].assign(output)
             copied = True
-    if replay_key is not None and is_settled and not copied:
-        remember(replay_key, _record(op, plan, call))
-    return tuple(results)
+    if replay_key is not None and not copied:
+        replay = _record(op, plan, call, first)
+        if not is_settled:
+            replay = _while_chosen(replay, function, plan, target, first.gpu)
+        remember(replay_key, replay)
+    remaining = iter(results)
+    return tuple([next(remaining) if each else None for each in plan.results])
+
+
+def _owner(result: Result, first: View) -> View:
+    """An array of the kind that a new result has."""
+    return _HOST if result.is_private and first.gpu is None else first
 
 
 def _place_results(
-    plan: Plan, views: dict[str, View], first: View, *, use_destinations: bool
+    results: list[Result],
+    views: dict[str, View],
+    first: View,
+    *,
+    use_destinations: bool,
 ) -> list[View]:
     """The memory that the kernel will write."""
     outputs = []
-    for form, name in plan.results:
+    for result in results:
+        form, name, _ = result
         if name is None:
-            outputs.append(first.allocate(form))
+            outputs.append(_owner(result, first).allocate(form))
         elif use_destinations and views[name].has_layout(form.strides):
             outputs.append(views[name])
         else:
@@ -108,10 +139,26 @@ def _place_results(
     return outputs
 
 
-def _record(op: Op, plan: Plan, call: _core.Call) -> _core.Replay:
+def _record(op: Op, plan: Plan, call: _core.Call, first: View) -> Replay:
+    def describe(result: Result) -> Any:
+        if result.destination:
+            return op.names.index(result.destination)
+        return _owner(result, first).allocator(result.form)
+
     arguments = [op.names.index(each.name) for each in plan.arguments]
-    results = [
-        (op.names.index(name) if name else None, DTYPES[dtype], shape, strides)
-        for (dtype, shape, strides), name in plan.results
-    ]
-    return _core.Replay(call, arguments, results)
+    results = [describe(each) if each else None for each in plan.results]
+    return _core.Replay(call, arguments, results, first.launcher(call)).run
+
+
+def _while_chosen(
+    replay: Replay, function: _core.Function, plan: Plan, target: str, gpu: int | None
+) -> Replay:
+    """A dynamic kernel's calls must be counted, until their shape gets its own."""
+
+    def run(
+        arrays: tuple[Array, ...], world: _core.Communicator | None
+    ) -> tuple[Array, ...] | None:
+        chosen, _ = choose_kernel(plan.programs, target, gpu)
+        return replay(arrays, world) if chosen is function else None
+
+    return run

@@ -2,9 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _core, _forks
 from ._devices import open_device
@@ -13,6 +13,9 @@ from ._specialization import History
 
 MAX_KERNELS = 512
 MAX_REPLAYS = 4096
+
+Replay = Callable[[tuple[Any, ...], _core.Communicator | None], tuple[Any, ...] | None]
+"""Takes an op's arrays and returns its results, or None if it needs a new plan."""
 
 
 class CacheInfo(NamedTuple):
@@ -61,8 +64,8 @@ class _Cache:
 
 _lock = _forks.make_lock()
 _cache = _Cache()
-replays: dict[Hashable, _core.Replay] = {}
-"""Calls on NumPy arrays that can be repeated as they are. Reading needs no lock."""
+replays: dict[Hashable, Replay] = {}
+"""Calls that can be repeated as they are. Reading needs no lock."""
 
 
 def choose_kernel(
@@ -89,7 +92,7 @@ def choose_kernel(
         return entry.function, program is programs[0]
 
 
-def remember(key: Hashable, replay: _core.Replay) -> None:
+def remember(key: Hashable, replay: Replay) -> None:
     with _lock:
         if len(replays) >= MAX_REPLAYS:
             replays.clear()

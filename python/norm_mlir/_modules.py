@@ -1,16 +1,15 @@
 """Programs that the caller writes in MLIR."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _checks, _core, _forks
-from ._arrays import DTYPES, Array, Form, NumPyView, View, view
+from ._arrays import DTYPES, Array, NumPyView, View, dense, view
 from ._devices import TARGETS, Target, choose_target, open_device
-from ._layouts import dense_strides
 from ._ranks import Ranks, check_timeout, find_ranks
 
 # NormValueKind.
@@ -162,7 +161,7 @@ class Function:
             ]
             call = _core.Call(function, shapes, [], addresses)
             outputs = [
-                first.allocate(_row_major(dtype, shape))
+                first.allocate(dense(dtype, tuple(shape)))
                 for dtype, shape in zip(
                     self._result_dtypes, call.result_shapes, strict=True
                 )
@@ -171,11 +170,6 @@ class Function:
             first.run(call, addresses, join(world_ranks) if world_ranks else None)
         results = tuple(each.array for each in outputs)
         return results[0] if len(results) == 1 else results
-
-
-def _row_major(dtype: str, sizes: Sequence[int]) -> Form:
-    shape = tuple(sizes)
-    return Form(dtype, shape, dense_strides(shape, DTYPES[dtype].itemsize))
 
 
 def _view_tensor(name: str, value: Array, dtype: str, sizes: list[int]) -> View:
@@ -188,7 +182,7 @@ def _view_tensor(name: str, value: Array, dtype: str, sizes: list[int]) -> View:
     ):
         expected = str(tuple(sizes)).replace("-1", "any")
         raise ValueError(f"{name} has shape {shape}, but must have shape {expected}")
-    return tensor.with_layout(_row_major(dtype, shape).strides)
+    return tensor.with_layout(dense(dtype, shape).strides)
 
 
 def _view_scalar(name: str, value: Any, dtype: str) -> View:

@@ -1,6 +1,5 @@
 """The ops."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -9,9 +8,8 @@ import numpy as np
 from . import _checks
 from ._arrays import Array
 from ._devices import Target
-from ._execution import execute
+from ._execution import execute, find_world
 from ._plans import INFER, NORMALIZE, UPDATE
-from ._ranks import check_timeout, find_ranks
 
 EpsMode = Literal["add", "max"]
 Activation = Literal["relu", "silu"]
@@ -40,20 +38,27 @@ class GroupNormResult(NamedTuple):
     """The biased variance."""
 
 
+class LayerNormResult(NamedTuple):
+    """The normalized data, and statistics with the shape of its leading axes."""
+
+    y: Array
+    mean: Array
+    var: Array
+    """The biased variance."""
+
+
+class RMSNormResult(NamedTuple):
+    """The normalized data, and a statistic with the shape of its leading axes."""
+
+    y: Array
+    mean_square: Array
+
+
 class RunningStatistics(NamedTuple):
     """The running mean and variance after an update."""
 
     mean: Array
     var: Array
-
-
-def _check_options(
-    eps: float, eps_mode: str, activation: str | None
-) -> tuple[float, str, str | None]:
-    _checks.choice("eps_mode", eps_mode, ("add", "max"))
-    if activation is not None:
-        _checks.choice("activation", activation, (None, "relu", "silu"))
-    return _checks.epsilon(eps), eps_mode, activation
 
 
 def batch_norm(
@@ -62,6 +67,7 @@ def batch_norm(
     bias: Array | None = None,
     *,
     feature_axes: int | Sequence[int] = 1,
+    mask: Array | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -80,6 +86,8 @@ def batch_norm(
         scale, bias: Arrays with the shape of the feature axes, of any of those dtypes.
         feature_axes: There is one statistic for each index of these axes, taken over
             all the others. The statistics' axes keep the order that they have in x.
+        mask: A bool array with the shape of the other axes, true where data counts.
+            Elsewhere x may hold anything, and the norm gives 0.
         eps, eps_mode: r is 1 / sqrt(var + eps) in the mode "add", and
             1 / sqrt(max(var, eps)) in the mode "max".
         residual: An array with the shape of x.
@@ -101,8 +109,8 @@ def batch_norm(
            [1., 1.]])
     """
     axes = _checks.integers("feature_axes", feature_axes)
-    options = ("batch_norm", axes, 0, *_check_options(eps, eps_mode, activation))
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, out), target)
+    options = ("batch_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
+    results = execute(NORMALIZE, options, (x, scale, bias, residual, mask, out), target)
     return _name_results(BatchNormResult, results)
 
 
@@ -115,6 +123,7 @@ def sync_batch_norm(
     name: str | None = None,
     timeout: float | None = None,
     feature_axes: int | Sequence[int] = 1,
+    mask: Array | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -143,13 +152,11 @@ def sync_batch_norm(
     >>> result.mean.tolist(), result.var.tolist()
     ([3.0], [3.5])
     """
-    _checks.optional_string("name", name)
     op = "sync_batch_norm"
     axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, *_check_options(eps, eps_mode, activation))
-    seconds = check_timeout(timeout)
-    world = find_ranks("comm", comm).use(seconds, name or op)
-    arrays = (x, scale, bias, residual, out)
+    options = (op, axes, 0, *_checks.norm_options(eps, eps_mode, activation))
+    world = find_world(comm, name, timeout)
+    arrays = (x, scale, bias, residual, mask, out)
     return BatchNormResult(*execute(NORMALIZE, options, arrays, target, world))
 
 
@@ -180,7 +187,7 @@ def batch_norm_inference(
     """
     op = "batch_norm_inference"
     axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, *_check_options(eps, eps_mode, activation))
+    options = (op, axes, 0, *_checks.norm_options(eps, eps_mode, activation))
     arrays = (x, mean, var, scale, bias, residual, out)
     return execute(INFER, options, arrays, target)[0]
 
@@ -211,14 +218,65 @@ def group_norm(
     >>> mean
     array([[ 2., 30.]])
     """
-    if type(groups) is not int:
-        groups = _checks.integer("groups", groups)
-    if type(channel_axis) is not int:
-        channel_axis = _checks.integer("channel_axis", channel_axis)
-    common = _check_options(eps, eps_mode, activation)
+    groups = _checks.integer("groups", groups)
+    channel_axis = _checks.integer("channel_axis", channel_axis)
+    common = _checks.norm_options(eps, eps_mode, activation)
     options = ("group_norm", (channel_axis,), groups, *common)
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, out), target)
+    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
     return _name_results(GroupNormResult, results)
+
+
+def layer_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> LayerNormResult:
+    """Normalizes over the axes from `first_axis` on.
+
+    `scale` and `bias` have the shape of those axes. The other arguments are those of
+    `batch_norm`.
+
+    >>> y, mean, var = layer_norm(np.array([[1.0, 3.0], [10.0, 50.0]]), eps=0)
+    >>> y.tolist(), mean.tolist()
+    ([[-1.0, 1.0], [-1.0, 1.0]], [2.0, 30.0])
+    """
+    axes = (_checks.integer("first_axis", first_axis),)
+    options = ("layer_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
+    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
+    return _name_results(LayerNormResult, results)
+
+
+def rms_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int = -1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> RMSNormResult:
+    """Is `layer_norm` with the mean taken as 0.
+
+    >>> y, mean_square = rms_norm(np.array([[0.0, 0.0, 0.0, 8.0]]), eps=0)
+    >>> y.tolist(), mean_square.tolist()
+    ([[0.0, 0.0, 0.0, 2.0]], [16.0])
+    """
+    axes = (_checks.integer("first_axis", first_axis),)
+    options = ("rms_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
+    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
+    return _name_results(RMSNormResult, results)
 
 
 def update_running(
@@ -251,14 +309,12 @@ def update_running(
     ... )
     RunningStatistics(mean=array([0.5]), var=array([1.25]))
     """
-    count, factor = _unwrap("count", count), _unwrap("factor", factor)
+    count = _checks.one_element("count", count)
+    factor = _checks.one_element("factor", factor)
     count_is_scalar = not getattr(count, "is_cuda", False)
     factor_is_scalar = not getattr(factor, "is_cuda", False)
     if count_is_scalar:
-        number = _checks.integer("count", count)
-        if not 0 <= number < 2**63:
-            raise ValueError(f"count must be from 0 to 2**63 - 1, not {number}")
-        count = np.array(number, np.int64)
+        count = np.array(_checks.count(count), np.int64)
     if factor_is_scalar:
         weight = _checks.real("factor", factor)
         if not 0 <= weight <= 1:
@@ -267,14 +323,3 @@ def update_running(
     options = (bool(unbiased), bool(in_place), count_is_scalar, factor_is_scalar)
     arrays = (running_mean, running_var, mean, var, count, factor)
     return _name_results(RunningStatistics, execute(UPDATE, options, arrays, target))
-
-
-def _unwrap(name: str, value: Any) -> Any:
-    """The number in an array of one element, unless reading it would wait for a GPU."""
-    if not hasattr(value, "shape"):
-        return value
-    if math.prod(value.shape) != 1:
-        raise ValueError(
-            f"{name} has shape {tuple(value.shape)}, but must have one element"
-        )
-    return value if getattr(value, "is_cuda", False) else value.item()

@@ -1,46 +1,49 @@
 """The MLIR behind the ops. A program is a hashable value, and so its own cache key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ._builder import Body, Builder, Sizes, Tensor
 from ._layouts import Shape
 
-Sizes = tuple[int | None, ...]
-"""A shape in which None is a dynamic size."""
-
 # What an axis of a kernel's x stands for. GROUP appears only where the channels are
-# split in two axes, the second of which is CHANNEL.
+# split in two axes, the second of which is CHANNEL. To layer and RMS norm, the leading
+# axes are samples and the normalized ones channels.
 REDUCED, FEATURE, SAMPLE, GROUP, CHANNEL = "rfngc"
 
-_ELEMENTS = {
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "float64": "f64",
-    "int64": "i64",
-}
-_ACTIVATIONS = {
-    # Unlike maxnumf, maximumf keeps a NaN.
-    "relu": """\
-    %zero = arith.constant 0.0 : {type}
-    %activated = arith.maximumf {value}, %zero : {type}""",
-    "silu": """\
-    %one = arith.constant 1.0 : {type}
-    %negated = arith.negf {value} : {type}
-    %power = math.exp %negated : {type}
-    %divisor = arith.addf %one, %power : {type}
-    %activated = arith.divf {value}, %divisor : {type}""",
-}
+# The kinds of operand.
+DATA = ("x", "dy", "residual", "out")
+PARAMETERS = ("scale", "bias", "running_mean", "running_var")
+STATISTICS = ("mean", "var", "mean_square")
+SCALARS = ("factor_value", "loss_scale_value")
+"""Python floats, each of which stands in for the tensor without the suffix."""
+
+GRADIENTS = ("x", "scale", "bias", "residual")
+ROW_NORMS = ("layer_norm", "rms_norm")
 
 
 def statistics_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
+def statistics_of(op: str) -> tuple[str, ...]:
+    """The results of a forward op that follow y."""
+    return {
+        "batch_norm_inference": (),
+        "group_norm": ("mean", "var"),
+        "layer_norm": ("mean", "var"),
+        "rms_norm": ("mean_square",),
+    }.get(op, ("mean", "var", "count"))
+
+
 class Normalization(NamedTuple):
-    """y = activation(op(x) + residual), on an x whose axes are in memory order."""
+    """y = activation(op(x) + residual), on an x whose axes are in memory order.
+
+    With the operand dy, it is the gradient of that, or else K-FAC's block.
+    """
 
     op: str
+    """The name of the forward op, or "batch_norm_fisher"."""
     dtype: str
     roles: str
     sizes: Sizes
@@ -52,22 +55,31 @@ class Normalization(NamedTuple):
     groups: int
     permutation: Shape | None
     """The order in which the op must see x's axes, if it is not theirs in memory."""
+    wrt: tuple[str, ...]
+    diagonal: bool
 
     def axes(self, *roles: str) -> list[int]:
         order = self.permutation or range(len(self.roles))
         return [axis for axis in order if self.roles[axis] in roles]
 
     def operand_axes(self, name: str) -> list[int]:
-        if name in ("x", "residual"):
+        if name in DATA:
             return list(range(len(self.roles)))
-        return self.axes(FEATURE, GROUP, CHANNEL)
+        if name in PARAMETERS:
+            return self.axes(FEATURE, GROUP, CHANNEL)
+        if name in STATISTICS:
+            return self.axes(FEATURE, SAMPLE, GROUP)
+        return self.axes(REDUCED) if name == "mask" else []
 
     def with_dynamic(self, *roles: str) -> "Normalization":
         pairs = zip(self.roles, self.sizes, strict=True)
         return self._replace(sizes=tuple(None if r in roles else n for r, n in pairs))
 
     def source(self) -> str:
-        return _NormalizationWriter(self).write()
+        writer = _Writer(self)
+        if self.op == "batch_norm_fisher":
+            return writer.write_fisher()
+        return writer.write_gradient() if self.wrt else writer.write_forward()
 
 
 class RunningUpdate(NamedTuple):
@@ -79,196 +91,235 @@ class RunningUpdate(NamedTuple):
     factor_dtype: str
     count_is_scalar: bool
     factor_is_scalar: bool
-    """A scalar stays on the host when the kernel runs on a GPU."""
     unbiased: bool
 
     def source(self) -> str:
-        mean, var, batch = (
-            _tensor([None], dtype)
-            for dtype in (self.mean_dtype, self.var_dtype, self.batch_dtype)
-        )
-        arguments = [f"%running_mean: {mean}", f"%running_var: {var}"]
-        arguments += [f"%mean: {batch}", f"%var: {batch}"]
-        lines = []
+        b = Builder((None,), self.batch_dtype)
+        operands = [
+            b.argument("running_mean", [0], self.mean_dtype),
+            b.argument("running_var", [0], self.var_dtype),
+            b.argument("mean", [0], self.batch_dtype),
+            b.argument("var", [0], self.batch_dtype),
+        ]
         for name, dtype, is_scalar in (
             ("count", "int64", self.count_is_scalar),
             ("factor", self.factor_dtype, self.factor_is_scalar),
         ):
-            tensor = _tensor([], dtype)
-            if is_scalar:
-                arguments.append(f"%{name}_value: {_ELEMENTS[dtype]}")
-                lines.append(f"%{name} = tensor.from_elements %{name}_value : {tensor}")
-            else:
-                arguments.append(f"%{name}: {tensor}")
-        lines.append(
-            "%new:2 = norm.update_running"
-            f" running(%running_mean, %running_var : {mean}, {var})"
-            f" batch(%mean, %var, %count : {batch})"
-            f" factor(%factor : {_tensor([], self.factor_dtype)})"
-            + (" unbiased" if self.unbiased else "")
-        )
-        return _function(arguments, lines, {"%new#0": mean, "%new#1": var})
+            operands.append(
+                b.scalar_argument(name, dtype)
+                if is_scalar
+                else b.argument(name, [], dtype)
+            )
+        return b.finish(_write_update(b, operands, self.unbiased))
 
 
 Program = Normalization | RunningUpdate
 
 
-def _tensor(sizes: Iterable[int | None], dtype: str) -> str:
-    dimensions = "".join("?x" if size is None else f"{size}x" for size in sizes)
-    return f"tensor<{dimensions}{_ELEMENTS[dtype]}>"
+def _write_update(
+    b: Builder, operands: Sequence[Tensor], unbiased: bool
+) -> list[Tensor]:
+    old_mean, old_var, mean, var, count, factor = operands
+    return b.define(
+        f"norm.update_running running({old_mean.name}, {old_var.name}"
+        f" : {old_mean.type}, {old_var.type})"
+        f" batch({mean.name}, {var.name}, {count.name} : {mean.type})"
+        f" factor({factor})" + (" unbiased" if unbiased else ""),
+        old_mean,
+        old_var,
+    )
 
 
-def _function(arguments: list[str], lines: list[str], results: dict[str, str]) -> str:
-    types = ", ".join(results.values())
-    body = "\n  ".join([*lines, f"return {', '.join(results)} : {types}"])
-    return f"func.func @main({', '.join(arguments)}) -> ({types}) {{\n  {body}\n}}\n"
+def _one_plus_exp_of_minus(s: Body, z: str) -> str:
+    return s("arith.addf", s.constant(1), s("math.exp", s("arith.negf", z)))
 
 
-def _cast(source: str, target: str) -> str:
-    """The op that converts to or from the statistics' dtype."""
-    widens = target == "float64" or (target == "float32" and source != "float64")
-    return "arith.extf" if widens else "arith.truncf"
+def _activate(s: Body, activation: str | None, z: str) -> str:
+    if activation == "relu":
+        # Unlike maxnumf, maximumf keeps a NaN.
+        return s("arith.maximumf", z, s.constant(0))
+    if activation == "silu":
+        return s("arith.divf", z, _one_plus_exp_of_minus(s, z))
+    return z
 
 
-class _NormalizationWriter:
-    """Writes the op, and around it the casts and elementwise work that will fuse."""
+def _differentiate(s: Body, activation: str | None, z: str, dy: str) -> str:
+    """dy times the activation's slope at z."""
+    if activation == "relu":
+        zero = s.constant(0)
+        return s("arith.select", s("arith.cmpf ole,", z, zero), zero, dy)
+    one = s.constant(1)
+    sigmoid = s("arith.divf", one, _one_plus_exp_of_minus(s, z))
+    growth = s("arith.addf", one, s("arith.mulf", z, s("arith.subf", one, sigmoid)))
+    return s("arith.mulf", dy, s("arith.mulf", sigmoid, growth))
+
+
+def _finish_sum(s: Body, value: str, operands: dict[str, str]) -> str:
+    """Takes the steps after x̂ that `operands` has, rounding as the ops do."""
+    if "scale" in operands:
+        value = s("arith.mulf", value, operands["scale"], contract=True)
+    if "bias" in operands:
+        value = s("arith.addf", value, operands["bias"], contract=True)
+    if "mask" in operands:
+        value = s("arith.select", operands["mask"], value, s.constant(0))
+    if "residual" in operands:
+        value = s("arith.addf", value, operands["residual"])
+    return value
+
+
+class _Writer:
+    """Writes an op, and around it the casts and elementwise work that will fuse."""
 
     def __init__(self, program: Normalization) -> None:
         self.program = program
-        self.operands = dict(program.operands)
+        self.wide = statistics_dtype(program.dtype)
+        self.b = b = Builder(program.sizes, self.wide)
         self.all_axes = program.operand_axes("x")
         self.op_axes = list(program.permutation or self.all_axes)
-        self.lines: list[str] = []
+        self.operands: dict[str, Tensor] = {}
+        for name, dtype in (("x", program.dtype), *program.operands):
+            axes = program.operand_axes(name)
+            if name in SCALARS:
+                scalar = b.scalar_argument(name, dtype)
+                self.operands[name.removesuffix("_value")] = scalar
+            elif name == "mask":
+                # Bytes load as vectors, which i1 elements do not.
+                as_bytes = b.argument(name, axes, "int8")
+                self.operands[name] = b.copy(as_bytes, axes, "bool")
+            else:
+                self.operands[name] = b.argument(name, axes, dtype)
+
+    def given(self, *names: str) -> dict[str, Tensor]:
+        return {name: self.operands[name] for name in names if name in self.operands}
+
+    def write_op(
+        self,
+        op: str,
+        data: Sequence[Tensor],
+        clauses: dict[str, Tensor],
+        results: Sequence[Tensor],
+        more: str = "",
+    ) -> list[Tensor]:
+        """`data` has the axes `op_axes`, with groups and channels perhaps joined."""
+        program = self.program
+        words = [f"norm.{op}", ", ".join(each.name for each in data)]
+        if op.startswith("sync"):
+            words.append(f"over {self.b.value('norm.world')}")
+        if op.startswith("group_norm"):
+            words.append(f"groups({program.groups})")
+        for name, tensor in clauses.items():
+            words.append(f"{'variance' if name == 'var' else name}({tensor})")
+        channels = self.places(GROUP, CHANNEL)
+        if op.startswith("group_norm"):
+            words.append(f"channel_axis({channels[0]})")
+        elif op.startswith(ROW_NORMS):
+            words.append(f"first_axis({channels[0]})")
+        elif op == "batch_norm_fisher":
+            words.append(f"feature_axes({self.places(FEATURE)}) {more}")
+        else:
+            words.append(f"feature_axes({self.places(FEATURE, SAMPLE, GROUP)})")
+        words.append(f"epsilon({program.eps:.17e}) epsilon_mode({program.eps_mode})")
+        return self.b.define(f"{' '.join(words)} : {data[0].type}", *results)
+
+    def places(self, *roles: str) -> list[int]:
+        return [self.op_axes.index(axis) for axis in self.program.axes(*roles)]
+
+    def write_forward(self) -> str:
+        program, b = self.program, self.b
+        op, clauses = program.op, self.given("mean", "var", "scale", "bias", "mask")
+        late = self.given("residual")
         # norm.group_norm needs the samples outermost. Elsewhere, samples and groups
         # are the features of a batch norm, and the epilogue scales each channel.
-        deferred = ("scale", "bias") if GROUP in program.roles else ()
-        self.deferred = [n for n in (*deferred, "residual") if n in self.operands]
-        self.has_epilogue = bool(
-            self.deferred or program.activation or program.permutation
-        )
-        self.wide = statistics_dtype(program.dtype)
-        self.op_dtype = self.wide if self.has_epilogue else program.dtype
+        if GROUP in program.roles:
+            op, clauses, late = "batch_norm", {}, clauses | late
+        has_epilogue = bool(late or program.activation or program.permutation)
+        # With x widened, the epilogue's cast is the only rounding.
+        dtype = self.wide if has_epilogue else program.dtype
+        x = b.cast(self.operands["x"], self.op_axes, dtype)
 
-    def type(self, axes: Sequence[int], dtype: str) -> str:
-        return _tensor((self.program.sizes[axis] for axis in axes), dtype)
-
-    def operand_type(self, name: str) -> str:
-        return self.type(self.program.operand_axes(name), self.operands[name])
-
-    def write(self) -> str:
-        program = self.program
-        data = self.type(self.all_axes, program.dtype)
-        arguments = [f"%x: {data}"]
-        arguments += [f"%{name}: {self.operand_type(name)}" for name in self.operands]
-        normalized, statistics = self.write_op(self.write_prologue())
-        y = self.write_epilogue(normalized) if self.has_epilogue else normalized
-        return _function(arguments, self.lines, {y: data, **statistics})
-
-    def write_prologue(self) -> str:
-        """Widens x, so that the epilogue's cast is the only rounding."""
-        dtype = self.program.dtype
-        if self.op_dtype == dtype and not self.program.permutation:
-            return "%x"
-        body: list[str] = []
-        value = self.convert(body, "%x_element", dtype, self.wide)
-        inputs = [("%x", self.all_axes, dtype)]
-        self.write_generic("%input", self.op_axes, self.wide, inputs, body, value)
-        return "%input"
-
-    def write_op(self, x: str) -> tuple[str, dict[str, str]]:
-        """Returns the normalized tensor, and the statistics with their types."""
-        program = self.program
-        op = "batch_norm" if GROUP in program.roles else program.op
-        clauses = ["over %world"] if op == "sync_batch_norm" else []
-        for name in self.operands:
-            if name not in self.deferred:
-                keyword = "variance" if name == "var" else name
-                clauses.append(f"{keyword}(%{name} : {self.operand_type(name)})")
+        statistic = b.describe(program.operand_axes("mean"), self.wide)
         if op == "group_norm":
-            clauses.insert(0, f"groups({program.groups})")
-            clauses.append(f"channel_axis({program.roles.index(CHANNEL)})")
-            statistic = _tensor([program.sizes[0], program.groups], self.wide)
-        else:
-            kept = program.axes(FEATURE, SAMPLE, GROUP)
-            clauses.append(f"feature_axes({[self.op_axes.index(a) for a in kept]})")
-            statistic = self.type(kept, self.wide)
-        clauses.append(f"epsilon({program.eps:.17e}) epsilon_mode({program.eps_mode})")
-
-        results = {"%mean": statistic, "%var": statistic, "%count": "tensor<i64>"}
-        names = {"batch_norm_inference": [], "group_norm": ["%mean", "%var"]}
-        if op == "sync_batch_norm":
-            self.lines.append("%world = norm.world")
-        self.lines.append(
-            f"{', '.join(['%normalized', *names.get(op, results)])} = norm.{op} {x} "
-            f"{' '.join(clauses)} : {self.type(self.op_axes, self.op_dtype)}"
-        )
-        return "%normalized", {n: results[n] for n in names.get(program.op, results)}
-
-    def write_epilogue(self, normalized: str) -> str:
-        program, wide = self.program, _ELEMENTS[self.wide]
-        inputs = [(normalized, self.op_axes, self.wide)]
-        body: list[str] = []
-        value = f"{normalized}_element"
-        for name in self.deferred:
-            dtype = self.operands[name]
-            inputs.append((f"%{name}", program.operand_axes(name), dtype))
-            other = self.convert(body, f"%{name}_element", dtype, self.wide)
-            op = "arith.mulf" if name == "scale" else "arith.addf"
-            body.append(f"    %with_{name} = {op} {value}, {other} : {wide}")
-            value = f"%with_{name}"
-        if program.activation:
-            body.append(_ACTIVATIONS[program.activation].format(value=value, type=wide))
-            value = "%activated"
-        value = self.convert(body, value, self.wide, program.dtype)
-        self.write_generic("%y", self.all_axes, program.dtype, inputs, body, value)
-        return "%y"
-
-    def convert(self, body: list[str], value: str, source: str, target: str) -> str:
-        if source == target:
-            return value
-        body.append(
-            f"    {value}_cast = {_cast(source, target)} {value}"
-            f" : {_ELEMENTS[source]} to {_ELEMENTS[target]}"
-        )
-        return f"{value}_cast"
-
-    def write_generic(
-        self,
-        result: str,
-        axes: list[int],
-        dtype: str,
-        inputs: list[tuple[str, list[int], str]],
-        body: list[str],
-        value: str,
-    ) -> None:
-        """An elementwise op over x's axes. `body` sees an input %a as %a_element."""
-        data = self.type(self.all_axes, self.program.dtype)
-        dynamic = [axis for axis in axes if self.program.sizes[axis] is None]
-        for axis in dynamic:
-            self.lines += [
-                f"{result}_axis{axis} = arith.constant {axis} : index",
-                f"{result}_size{axis} = tensor.dim %x, {result}_axis{axis} : {data}",
-            ]
-        sizes = ", ".join(f"{result}_size{axis}" for axis in dynamic)
-        init, type = f"{result}_init", self.type(axes, dtype)
-        self.lines.append(f"{init} = tensor.empty({sizes}) : {type}")
-
-        def loops(axes: list[int]) -> str:
-            return f"({', '.join(f'd{axis}' for axis in axes)})"
-
-        operands = [*inputs, (init, axes, dtype)]
-        domain = loops(self.all_axes)
-        maps = ", ".join(f"affine_map<{domain} -> {loops(a)}>" for _, a, _ in operands)
-        iterators = ", ".join(['"parallel"'] * len(self.all_axes))
-        names = ", ".join(name for name, _, _ in inputs)
-        types = ", ".join(self.type(a, t) for _, a, t in inputs)
-        elements = ", ".join(f"{n}_element: {_ELEMENTS[t]}" for n, _, t in operands)
-        self.lines += [
-            f"{result} = linalg.generic"
-            f" {{indexing_maps = [{maps}], iterator_types = [{iterators}]}}",
-            f"    ins({names} : {types}) outs({init} : {type}) {{",
-            f"  ^bb0({elements}):",
-            *body,
-            f"    linalg.yield {value} : {_ELEMENTS[dtype]}",
-            f"}} -> {type}",
+            statistic = statistic._replace(sizes=(*statistic.sizes, program.groups))
+        types = [
+            b.describe((), "int64") if name == "count" else statistic
+            for name in statistics_of(op)
         ]
+        y, *statistics = self.write_op(op, [x], clauses, [x, *types])
+
+        def epilogue(s: Body, value: str, *others: str) -> str:
+            z = _finish_sum(s, value, dict(zip(late, others, strict=True)))
+            return _activate(s, program.activation, z)
+
+        if has_epilogue:
+            y = b.elementwise(self.operands["x"], [y, *late.values()], epilogue)
+        results = [y, *statistics[: len(statistics_of(program.op))]]
+        if running := self.given("running_mean", "running_var"):
+            update = [*running.values(), *statistics, self.operands["factor"]]
+            results += _write_update(b, update, unbiased=True)
+        return b.finish(results)
+
+    def write_gradient(self) -> str:
+        program, b = self.program, self.b
+        x, dz = self.operands["x"], self.operands["dy"]
+        is_plain = dz.dtype == x.dtype and not program.activation
+        dtype = x.dtype if is_plain and not program.permutation else self.wide
+        clauses = self.given(*STATISTICS)
+        x = b.cast(x, self.op_axes, dtype)
+        if program.activation:
+            dz = self.write_activation_gradient(x, clauses)
+        clauses |= self.given("count", "scale", "mask")
+        data = [b.cast(dz, self.op_axes, dtype), x]
+        parameter = b.describe(program.operand_axes("scale"), self.wide)
+
+        groups = self.places(GROUP)
+        if groups:
+            data = [b.join(each, groups[0]) for each in data]
+            parameter = b.describe_joined(parameter, 0)
+            if "scale" in clauses:
+                clauses["scale"] = b.join(clauses["scale"], 0)
+        op, types = f"{program.op}_grad", [data[1], parameter, parameter]
+        dx, dscale, dbias = self.write_op(op, data, clauses, types)
+        if groups:
+            dx = b.split(dx, groups[0], self.op_axes)
+
+        results = {"scale": dscale, "bias": dbias}
+        results["x"] = b.cast(dx, self.all_axes, program.dtype)
+        for name, residual in self.given("residual").items():
+            results[name] = b.copy(dz, self.all_axes, residual.dtype)
+        return b.finish([results[name] for name in program.wrt])
+
+    def write_activation_gradient(
+        self, x: Tensor, statistics: dict[str, Tensor]
+    ) -> Tensor:
+        """The gradient of the activation's input, which this computes again."""
+        b = self.b
+        if square := statistics.get("mean_square"):
+            zero = b.elementwise(square, [square], lambda s, _: s.constant(0))
+            statistics = {"mean": zero, "var": square}
+        # With the forward op's roundings, ReLU opens at the same places.
+        has_features = CHANNEL not in self.program.roles
+        affine = self.given("scale", "bias")
+        clauses = statistics | affine if has_features else statistics
+        (normalized,) = self.write_op("batch_norm_inference", [x], clauses, [x])
+        late = ({} if has_features else affine) | self.given("mask", "residual")
+
+        def compute(s: Body, dy: str, value: str, *others: str) -> str:
+            z = _finish_sum(s, value, dict(zip(late, others, strict=True)))
+            return _differentiate(s, self.program.activation, z, dy)
+
+        inputs = [self.operands["dy"], normalized, *late.values()]
+        return b.elementwise(b.describe(self.all_axes, self.wide), inputs, compute)
+
+    def write_fisher(self) -> str:
+        program, b = self.program, self.b
+        given = self.given("dy", "x").values()
+        is_plain = len({each.dtype for each in given}) == 1
+        dtype = program.dtype if is_plain else self.wide
+        data = [b.cast(each, self.op_axes, dtype) for each in given]
+        side: int | None = len(program.wrt)
+        for size in b.describe(program.axes(FEATURE), dtype).sizes:
+            side = None if side is None or size is None else side * size
+        block = Tensor("", (), (side,) if program.diagonal else (side, side), self.wide)
+        more = f"wrt({', '.join(program.wrt)})" + " diagonal" * program.diagonal
+        clauses = self.given("loss_scale")
+        return b.finish(self.write_op(program.op, data, clauses, [block], more))

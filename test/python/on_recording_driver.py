@@ -43,14 +43,14 @@ def cuda_tensors():
     class CUDATensor(torch.Tensor):
         is_cpu, is_cuda, device = False, True, torch.device("cuda", 0)
 
-    allocated, empty_strided = [], torch.empty_strided
+    workspaces, empty = [], torch.empty
 
-    def allocate(shape, strides, *, dtype, device):
+    def allocate(size, *, dtype, device):
         assert device == CUDATensor.device
-        allocated.append(empty_strided(shape, strides, dtype=dtype))
-        return allocated[-1].as_subclass(CUDATensor)
+        workspaces.append(empty(size, dtype=dtype))
+        return workspaces[-1]
 
-    torch.empty_strided = allocate
+    torch.empty = allocate
     torch.cuda.current_stream = {0: SimpleNamespace(cuda_stream=77)}.get
 
     def check_only_launches():
@@ -59,9 +59,15 @@ def cuda_tensors():
 
     # Too large for one multiprocessor, so it needs a workspace.
     x = torch.ones(2, 4, 100_000).as_subclass(CUDATensor)
-    y, mean, var, count = norm_mlir.batch_norm(x)
-    assert type(y) is type(count) is CUDATensor
-    assert allocated[-1].dtype == torch.int8 and allocated[-1].numel() > 0
+    # Then the later calls are replays, as they are for real CUDA tensors.
+    norm_mlir._core.add_tensor_type(CUDATensor, torch.autograd.graph.increment_version)
+    for calls in (1, 2):
+        y, mean, var, count = norm_mlir.batch_norm(x)
+        assert type(y) is type(count) is CUDATensor
+        assert len(workspaces) == calls and workspaces[-1].numel() > 0
+        check_only_launches()
+    assert norm_mlir._kernels.replays
+    assert type(norm_mlir.batch_norm_grad(y, x, mean=mean, var=var).dx) is CUDATensor
     check_only_launches()
     for factor in (0.1, mean[:1]):
         norm_mlir.update_running(

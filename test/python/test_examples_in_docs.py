@@ -22,6 +22,7 @@ sys.exit(any(r.failed for r in results) or not any(r.attempted for r in results)
     "place",
     [
         "norm_mlir",
+        "norm_mlir._gradients",
         "norm_mlir._kernels",
         "norm_mlir._modules",
         "norm_mlir._ops",

@@ -1,0 +1,124 @@
+//===- Replay.cpp - Repeated calls ----------------------------------------===//
+//
+// Python checks and plans the first call on arrays of a given fingerprint, and
+// leaves a Replay for the next ones.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Replay.h"
+
+#include "Arrays.h"
+#include "GIL.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <tuple>
+#include <variant>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace mlir::norm::python;
+
+/// None unless each value is None, a float, or a plain array or tensor.
+static nb::object takeFingerprint(const nb::tuple &arrays) {
+  Fingerprint words;
+  words.reserve(128);
+  for (nb::handle each : arrays) {
+    if (each.is_none())
+      words.push_back(kNone);
+    else if (numpy::isArray(each))
+      numpy::describe(each, words);
+    else if (PyFloat_CheckExact(each.ptr()))
+      words.push_back(kFloat);
+    else if (!torch::describe(each, words))
+      return nb::none();
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
+}
+
+static uintptr_t getAddress(nb::handle value) {
+  if (numpy::isArray(value))
+    return numpy::getAddress(value);
+  if (PyFloat_CheckExact(value.ptr()))
+    return reinterpret_cast<uintptr_t>(
+        &reinterpret_cast<PyFloatObject *>(value.ptr())->ob_fval);
+  return torch::getAddress(value);
+}
+
+namespace {
+/// A call whose arrays need no checks and no copies.
+struct Replay {
+  /// The dtype, shape and strides of a new NumPy array.
+  using Array = std::tuple<nb::object, Shape, Shape>;
+  /// None for a result that is skipped, the place of the caller's array that
+  /// receives it, a new array, or what makes a tensor from the first array.
+  using Result = std::variant<std::monostate, size_t, Array, nb::callable>;
+
+  /// Returns the results, or None if this call needs the planner's checks.
+  nb::object run(const nb::tuple &arrays, nb::handle world) const;
+
+  Call call;
+  /// Each argument's place among the arrays.
+  std::vector<size_t> arguments;
+  std::vector<Result> results;
+  /// Takes the addresses and the world, if they are a GPU's.
+  std::optional<nb::callable> launcher;
+};
+} // namespace
+
+nb::object Replay::run(const nb::tuple &arrays, nb::handle world) const {
+  std::vector<uintptr_t> addresses;
+  addresses.reserve(arguments.size() + results.size());
+  for (size_t place : arguments)
+    addresses.push_back(getAddress(arrays[place]));
+
+  nb::object returned = own(PyTuple_New(std::ssize(results)));
+  nb::list writtenTensors;
+  Py_ssize_t count = 0;
+  for (const Result &recipe : results) {
+    nb::object result = nb::none();
+    if (const auto *place = std::get_if<size_t>(&recipe)) {
+      result = arrays[*place];
+      if (!numpy::isArray(result)) {
+        if (torch::requiresGrad(result))
+          return nb::none();
+        writtenTensors.append(result);
+      }
+    } else if (const auto *array = std::get_if<Array>(&recipe)) {
+      result = std::apply(numpy::allocate, *array);
+    } else if (const auto *make = std::get_if<nb::callable>(&recipe)) {
+      result = (*make)(arrays[0]);
+    }
+    if (!result.is_none())
+      addresses.push_back(getAddress(result));
+    PyTuple_SetItem(returned.ptr(), count++, result.release().ptr());
+  }
+  if (call.overlaps(addresses))
+    return nb::none();
+
+  if (launcher) {
+    (*launcher)(addresses, world);
+  } else {
+    NormCommunicator *communicator =
+        world.is_none() ? nullptr
+                        : nb::cast<const Communicator &>(world).handle.get();
+    ReleasedGIL unlocked;
+    call.run(addresses, communicator);
+  }
+  if (writtenTensors.size() != 0)
+    torch::markWritten(writtenTensors);
+  return returned;
+}
+
+void mlir::norm::python::bindReplay(nb::module_ &module) {
+  module.def("fingerprint", takeFingerprint);
+  nb::class_<Replay>(module, "Replay")
+      .def(nb::init<Call, std::vector<size_t>, std::vector<Replay::Result>,
+                    std::optional<nb::callable>>(),
+           "call"_a, "arguments"_a, "results"_a, "launcher"_a.none())
+      .def("run", &Replay::run, "arrays"_a, "world"_a.none());
+}

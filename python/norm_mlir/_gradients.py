@@ -1,0 +1,269 @@
+"""The ops' gradients, and K-FAC's block."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _checks
+from ._arrays import Array
+from ._devices import Target
+from ._execution import execute, find_world
+from ._ops import Activation, EpsMode
+from ._plans import FISHER, GRADIENT, RMS_GRADIENT, SYNC_GRADIENT
+from ._programs import GRADIENTS
+
+
+class Gradients(NamedTuple):
+    """The gradients of a loss. Those that `wrt` leaves out are None."""
+
+    dx: Array | None
+    dscale: Array | None
+    """It has the statistics' dtype, as has `dbias`."""
+    dbias: Array | None
+    dresidual: Array | None
+    """None without a residual."""
+
+
+def _check_options(
+    eps: float, eps_mode: str, activation: str | None, wrt: str | Iterable[str]
+) -> tuple[Any, ...]:
+    if wrt is not GRADIENTS:
+        wrt = _checks.subset("wrt", wrt, GRADIENTS)
+    return (*_checks.norm_options(eps, eps_mode, activation), wrt)
+
+
+def batch_norm_grad(
+    dy: Array,
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array,
+    var: Array,
+    feature_axes: int | Sequence[int] = 1,
+    mask: Array | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """Takes dy, the gradient of `batch_norm`'s y, back to that op's inputs.
+
+    Pass the forward call's arguments again. The activation's input is recomputed, so
+    y is not needed.
+
+    Args:
+        dy: An array with the shape of x.
+        mean, var: The statistics that the forward call returned.
+        wrt: The gradients to compute, among "x", "scale", "bias" and "residual".
+        out: Receives dx, and has the shape and dtype of x. It may be dy.
+
+    >>> x = np.array([[-1.0], [-1.0], [1.0], [1.0]])
+    >>> _, mean, var, _ = batch_norm(x, eps=0)
+    >>> dy = np.array([[0.0], [0.0], [2.0], [4.0]])
+    >>> dx, dscale, dbias, _ = batch_norm_grad(dy, x, mean=mean, var=var, eps=0)
+    >>> dx.ravel().tolist(), dscale.tolist(), dbias.tolist()
+    ([0.0, 0.0, -1.0, 1.0], [6.0], [6.0])
+    """
+    axes = _checks.integers("feature_axes", feature_axes)
+    options = ("batch_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
+    arrays = (x, scale, bias, residual, mask, dy, out, mean, var)
+    return Gradients._make(execute(GRADIENT, options, arrays, target))
+
+
+def sync_batch_norm_grad(
+    dy: Array,
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array,
+    var: Array,
+    count: int | Array,
+    comm: Any,
+    name: str | None = None,
+    timeout: float | None = None,
+    feature_axes: int | Sequence[int] = 1,
+    mask: Array | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `sync_batch_norm`, whose `count` it also takes.
+
+    dx is that of all ranks' losses, summed. dscale and dbias cover only this rank's
+    data, for data-parallel training to reduce. All ranks must call. The other
+    arguments are those of `batch_norm_grad`.
+    """
+    axes = _checks.integers("feature_axes", feature_axes)
+    common = _check_options(eps, eps_mode, activation, wrt)
+    count = _checks.one_element("count", count)
+    if getattr(count, "is_cuda", False):
+        count = count.reshape(())
+    elif getattr(x, "is_cuda", False):
+        count = x.new_full((), _checks.count(count), dtype=int)
+    else:
+        count = np.array(_checks.count(count), np.int64)
+    options = ("sync_batch_norm", axes, 0, *common)
+    arrays = (x, scale, bias, residual, mask, dy, out, mean, var, count)
+    world = find_world(comm, name, timeout)
+    return Gradients._make(execute(SYNC_GRADIENT, options, arrays, target, world))
+
+
+def batch_norm_inference_grad(
+    dy: Array,
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array,
+    var: Array,
+    feature_axes: int | Sequence[int] = 1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `batch_norm_inference`, to which `mean` and `var` are constants.
+
+    The arguments are those of `batch_norm_grad`.
+
+    >>> x = np.array([[3.0], [9.0]])
+    >>> given = {"mean": np.ones(1), "var": np.full(1, 4.0)}
+    >>> batch_norm_inference_grad(np.ones_like(x), x, **given, eps=0, wrt="x")
+    Gradients(dx=array([[0.5],
+           [0.5]]), dscale=None, dbias=None, dresidual=None)
+    """
+    axes = _checks.integers("feature_axes", feature_axes)
+    common = _check_options(eps, eps_mode, activation, wrt)
+    options = ("batch_norm_inference", axes, 0, *common)
+    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
+    return Gradients._make(execute(GRADIENT, options, arrays, target))
+
+
+def group_norm_grad(
+    dy: Array,
+    x: Array,
+    groups: int,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array,
+    var: Array,
+    channel_axis: int = 1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `group_norm`. See `batch_norm_grad` for the arguments."""
+    groups = _checks.integer("groups", groups)
+    axes = (_checks.integer("channel_axis", channel_axis),)
+    common = _check_options(eps, eps_mode, activation, wrt)
+    options = ("group_norm", axes, groups, *common)
+    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
+    return Gradients._make(execute(GRADIENT, options, arrays, target))
+
+
+def layer_norm_grad(
+    dy: Array,
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array,
+    var: Array,
+    first_axis: int = -1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `layer_norm`. See `batch_norm_grad` for the arguments."""
+    axes = (_checks.integer("first_axis", first_axis),)
+    options = ("layer_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
+    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
+    return Gradients._make(execute(GRADIENT, options, arrays, target))
+
+
+def rms_norm_grad(
+    dy: Array,
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean_square: Array,
+    first_axis: int = -1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `rms_norm`. See `batch_norm_grad` for the arguments."""
+    axes = (_checks.integer("first_axis", first_axis),)
+    options = ("rms_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
+    arrays = (x, scale, bias, residual, None, dy, out, mean_square)
+    return Gradients._make(execute(RMS_GRADIENT, options, arrays, target))
+
+
+def batch_norm_fisher(
+    dy: Array,
+    x: Array,
+    *,
+    diagonal: bool = False,
+    wrt: str | Iterable[str] = ("scale", "bias"),
+    loss_scale: float | Array = 1.0,
+    feature_axes: int | Sequence[int] = 1,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    target: Target | None = None,
+) -> Array:
+    """K-FAC's block of the Fisher matrix for a batch-norm layer.
+
+    Axis 0 numbers the n samples. Row i of G is n / loss_scale times sample i's share of
+    dscale and then of dbias, each flattened. The result is G.T @ G / n, in the
+    statistics' dtype.
+
+    Args:
+        dy: The gradient of a loss that is the mean over the samples.
+        diagonal: Returns only the diagonal, as a vector.
+        wrt: The halves of G to keep. The scale's comes first in any case.
+        loss_scale: What the loss was multiplied by: a number, or an array of one
+            element. A GPU is not asked for its value.
+
+    >>> x, dy = np.array([[1.0], [3.0]]), np.array([[1.0], [2.0]])
+    >>> batch_norm_fisher(dy, x, eps=0).tolist()
+    [[10.0, 6.0], [6.0, 10.0]]
+    """
+    axes = _checks.integers("feature_axes", feature_axes)
+    halves = _checks.subset("wrt", wrt, ("scale", "bias"))
+    common = _checks.norm_options(eps, eps_mode, None)
+    options = ("batch_norm_fisher", axes, 0, *common, halves, bool(diagonal))
+    given = _checks.one_element("loss_scale", loss_scale)
+    if getattr(given, "is_cuda", False):
+        return execute(FISHER, options, (x, dy, None, given.reshape(())), target)[0]
+    number = _checks.real("loss_scale", given)
+    if not 0 < number < math.inf:
+        raise ValueError(f"loss_scale must be finite and more than 0, not {number}")
+    return execute(FISHER, options, (x, dy, number, None), target)[0]
