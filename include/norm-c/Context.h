@@ -34,7 +34,7 @@ NormStatus normDeviceCreateSimulator(const char *chip, uint64_t seed,
 /// Destroy the device's modules and free its memory first.
 void normDeviceDestroy(NormDevice *device);
 
-/// The chip to compile for, such as "sm_90".
+/// The chip to compile for, such as "sm_90" or "sm_90:multiprocessors=114".
 const char *normDeviceGetChip(const NormDevice *device);
 
 /// The memory is aligned to 256 bytes. Zero bytes may give null.

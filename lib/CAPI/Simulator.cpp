@@ -17,7 +17,7 @@ NormStatus normDeviceCreateSimulator(const char *chip, uint64_t seed,
                                      NormDevice **device) {
   *device = nullptr;
   std::string_view name = chip ? chip : kDefaultChip;
-  const Chip *known = findChip(name);
+  std::optional<Chip> known = findChip(name);
   if (!known)
     return fail(describeUnknownChip(name));
   return handOver<NormDevice>(sim::Simulator::create(*known, seed), device);

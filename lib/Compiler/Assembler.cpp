@@ -58,10 +58,11 @@ Expected<std::string> mlir::norm::assemblePTX(StringRef ptx, StringRef chip) {
     return makeError("cannot write '{0}': {1}", input, code.message());
 
   std::string problem;
-  if (sys::ExecuteAndWait(*ptxas,
-                          {*ptxas, "--gpu-name", chip, "-o", output, input},
-                          std::nullopt, {"", log, log}, /*SecondsToWait=*/0,
-                          /*MemoryLimit=*/0, &problem) == 0)
+  if (sys::ExecuteAndWait(
+          *ptxas,
+          {*ptxas, "--gpu-name", getChipName(chip), "-o", output, input},
+          std::nullopt, {"", log, log}, /*SecondsToWait=*/0,
+          /*MemoryLimit=*/0, &problem) == 0)
     return readFile(output);
   if (problem.empty())
     if (llvm::Error error = readFile(log).moveInto(problem))

@@ -111,7 +111,7 @@ static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
 Expected<CompiledProgram> norm::compile(ModuleOp source,
                                         const CompileOptions &options,
                                         StageObserver observer) {
-  const Chip *chip = findChip(options.chip);
+  std::optional<Chip> chip = findChip(options.chip);
   if (!chip)
     return llvm::createStringError(describeUnknownChip(options.chip));
 

@@ -54,9 +54,11 @@ static Error defineSymbols(orc::LLJIT &jit, const CompiledProgram &program,
                                           llvm::JITSymbolFlags::Exported};
   };
   define("normRtAllReduceMoments", normRtAllReduceMoments);
+  define("normRtCountResidentBlocks", normRtCountResidentBlocks);
   define("normRtFail", normRtFail);
   define("normRtLaunch", normRtLaunch);
   define("normRtParallel", normRtParallel);
+  define("normRtZero", normRtZero);
   define("__truncdfbf2", truncateToBF16<double>);
   define("__truncsfbf2", truncateToBF16<float>);
   if (!program.deviceModule.empty())

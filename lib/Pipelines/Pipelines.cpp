@@ -111,9 +111,9 @@ void buildNormToNVVMPipeline(OpPassManager &pm,
   pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());
   addLLVMConversion(pm);
   // Choosing the schedules has reported a chip that is not known.
-  if (const Chip *chip = findChip(options.chip.getValue())) {
+  if (std::optional<Chip> chip = findChip(options.chip.getValue())) {
     GpuNVVMAttachTargetOptions target;
-    target.chip = options.chip;
+    target.chip = chip->name;
     target.features = "+ptx" + std::to_string(chip->ptxVersion);
     pm.addPass(createGpuNVVMAttachTarget(target));
   }

@@ -26,7 +26,7 @@ NormStatus normDeviceCreateCUDA(int ordinal, NormDevice **device) {
 void normDeviceDestroy(NormDevice *device) { delete device; }
 
 const char *normDeviceGetChip(const NormDevice *device) {
-  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a literal.
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a null follows.
   return device->getChip().data();
 }
 

@@ -624,7 +624,8 @@ class TestCUDA:
         settings = {"NORM_TEST_CUDA_LOG": "log", "NORM_TEST_CUDA_CAPABILITY": "80"}
         options = ("--output=y.npy", "--report=report.json")
         succeed(*FILES, *options, environment={**DRIVER, **settings})
-        assert (report()["target"], report()["chip"]) == ("cuda", "sm_80")
+        chip = "sm_80:multiprocessors=132:l2_kilobytes=51200"
+        assert (report()["target"], report()["chip"]) == ("cuda", chip)
 
         lines = Path("log").read_text().splitlines()
 

@@ -39,7 +39,7 @@ Error Job::openDevice() {
                      normGetLastError());
 
   if (options.chip)
-    chosen.chip = options.chip->name;
+    chosen.chip = describeChip(*options.chip);
   else if (device)
     chosen.chip = device->getChip();
   if (chosen.target == Target::CUDASim) {

@@ -23,8 +23,8 @@ struct RunOptions {
   std::string program;
   std::string function;
   std::optional<Target> target;
-  /// Null leaves it to the GPU.
-  const Chip *chip = nullptr;
+  /// None leaves it to the GPU.
+  std::optional<Chip> chip;
   std::string cpu;
   std::string schedule;
 

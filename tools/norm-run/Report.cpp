@@ -33,6 +33,8 @@ static void writeCounts(json::OStream &out, const sim::Counts &counts) {
   out.attribute("parameter_bytes_read", counts.parameterBytesRead);
   out.attribute("parameter_bytes_written", counts.parameterBytesWritten);
   out.attribute("bank_conflicts", counts.bankConflicts);
+  out.attribute("panel_bank_conflicts", counts.panelBankConflicts);
+  out.attribute("barrier_polls", counts.barrierPolls);
 }
 
 static void writeKernel(json::OStream &out, const Report &report,
@@ -47,6 +49,8 @@ static void writeKernel(json::OStream &out, const Report &report,
   out.attribute("blocks", launch.blocks);
   out.attribute("threads", launch.threads);
   out.attribute("dynamic_shared_bytes", launch.dynamicSharedBytes);
+  out.attribute("cluster_blocks", launch.clusterBlocks);
+  out.attribute("cooperative", launch.isCooperative);
   if (report.simulator)
     writeCounts(out, report.simulator->getLaunches()[position].counts);
 }
@@ -80,6 +84,8 @@ void Report::writeJSON(raw_ostream &os) const {
     out.attribute("rank", rank);
     out.attribute("ranks", ranks);
     out.attribute("launches", trace.launches.size());
+    out.attribute("memsets", trace.memsets);
+    out.attribute("memset_bytes", trace.memsetBytes);
     out.attribute("collectives", trace.collectives);
     out.attribute("collective_bytes", trace.collectiveBytes);
     out.attribute("size_checks", trace.sizeChecks);

@@ -24,7 +24,7 @@ llvm::Expected<Target> parseTarget(llvm::StringRef name);
 
 struct CompileOptions {
   Target target = Target::CPU;
-  /// Names an entry of kChips. The CPU target ignores it.
+  /// As findChip reads it. The CPU target ignores it.
   std::string chip{kDefaultChip};
   /// The kind of schedule to prefer. Empty leaves the choice to the compiler.
   std::string schedule;

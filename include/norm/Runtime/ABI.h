@@ -44,14 +44,33 @@ struct NormKernel {
   void *state;
 };
 
+/// The shape of a launch, in one dimension.
+struct NormGrid {
+  int64_t blocks;
+  int64_t threads;
+  int64_t dynamicSharedBytes = 0;
+  /// Divides `blocks`.
+  int64_t clusterBlocks = 1;
+  /// If not zero, all blocks run at once, so they may wait for each other.
+  int64_t isCooperative = 0;
+};
+
 /// Runs the tasks from `begin` up to `end`.
 using NormWorker = void (*)(void **parameters, int64_t begin, int64_t end);
 
-/// Enqueues a kernel on a one-dimensional grid of at least one block.
-/// `parameters` points to each of its parameters.
+/// Enqueues a kernel on a grid of at least one block. `parameters` points to
+/// each of its parameters.
 NormStatus normRtLaunch(const NormContext *context, NormKernel *kernel,
-                        int64_t blocks, int64_t threads,
-                        int64_t dynamicSharedBytes, void **parameters);
+                        const NormGrid *grid, void **parameters);
+
+/// Sets `blocks` to the most that a cooperative launch of the kernel can have,
+/// if its blocks are like those of `grid`. That may be 0.
+NormStatus normRtCountResidentBlocks(const NormContext *context,
+                                     NormKernel *kernel, const NormGrid *grid,
+                                     int64_t *blocks);
+
+/// Enqueues the zeroing of a GPU's memory.
+NormStatus normRtZero(const NormContext *context, void *memory, int64_t bytes);
 
 /// Deals `tasks` tasks out to the CPU's threads and waits for them.
 NormStatus normRtParallel(const NormContext *context, NormKernel *kernel,

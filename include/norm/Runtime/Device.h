@@ -15,7 +15,7 @@ struct NormDevice {
   NormDevice &operator=(const NormDevice &) = delete;
   virtual ~NormDevice() = default;
 
-  /// The name of the entry of kChips to compile for.
+  /// The description of the chip to compile for. A null follows it.
   virtual std::string_view getChip() const = 0;
 
   /// The memory is aligned to 256 bytes. Zero bytes may give null.
@@ -29,10 +29,16 @@ struct NormDevice {
                                 void *stream) = 0;
   virtual NormStatus synchronize(void *stream) = 0;
 
-  /// Loads the kernel's module on first use.
-  virtual NormStatus launch(NormKernel &kernel, int64_t blocks, int64_t threads,
-                            int64_t dynamicSharedBytes, void **parameters,
-                            void *stream) = 0;
+  /// Only enqueues.
+  virtual NormStatus zero(void *memory, size_t bytes, void *stream) = 0;
+
+  /// These two load the kernel's module on first use.
+  virtual NormStatus launch(NormKernel &kernel, const NormGrid &grid,
+                            void **parameters, void *stream) = 0;
+  /// As normRtCountResidentBlocks.
+  virtual NormStatus countResidentBlocks(NormKernel &kernel,
+                                         const NormGrid &grid,
+                                         int64_t &blocks) = 0;
   /// Frees what launches loaded. The module's kernels are not launched again.
   virtual void unload(NormModule &module) = 0;
 };

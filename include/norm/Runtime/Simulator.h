@@ -29,6 +29,10 @@ struct Counts {
   int64_t parameterBytesWritten = 0;
   /// The extra passes that shared-memory accesses took.
   int64_t bankConflicts = 0;
+  /// Those of them in dynamic shared memory, where kernels hold their data.
+  int64_t panelBankConflicts = 0;
+  /// Atomic accesses, which are not part of the traffic.
+  int64_t barrierPolls = 0;
 
   bool operator==(const Counts &) const = default;
 };

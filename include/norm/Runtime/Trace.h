@@ -22,9 +22,15 @@ struct NormTrace {
     int64_t dynamicSharedBytes = 0;
     /// Zero on a GPU.
     int64_t tasks = 0;
+    int64_t clusterBlocks = 0;
+    bool isCooperative = false;
   };
 
   std::vector<Launch> launches;
+
+  /// What was zeroed on the stream. These are not among the launches.
+  int64_t memsets = 0;
+  int64_t memsetBytes = 0;
 
   int64_t collectives = 0;
   /// The size of the collectives' results, as one rank receives them.

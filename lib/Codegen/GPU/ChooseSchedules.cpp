@@ -302,7 +302,7 @@ static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
 
 void ChooseGPUSchedulesPass::runOnOperation() {
   Location nowhere = UnknownLoc::get(&getContext());
-  const Chip *target = findChip(chip.getValue());
+  std::optional<Chip> target = findChip(chip.getValue());
   if (!target) {
     emitError(nowhere, describeUnknownChip(chip.getValue()));
     return signalPassFailure();

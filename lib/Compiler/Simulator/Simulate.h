@@ -31,7 +31,7 @@ void expandMemoryIntrinsics(llvm::Function &entry);
 llvm::Expected<llvm::SmallVector<VariableUse>>
 placeVariables(llvm::Function &entry);
 
-/// Routes every load and store through the library.
+/// Routes every load, store, atomic update and fence through the library.
 llvm::Error instrumentAccesses(llvm::Function &entry);
 
 /// Replaces NVVM intrinsics, and guards what would crash the host.

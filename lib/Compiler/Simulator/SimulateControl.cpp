@@ -54,6 +54,10 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
   auto apply = [&](Intrinsic::ID id) {
     return builder.CreateUnaryIntrinsic(id, call.getArgOperand(0));
   };
+  auto meet = [&](StringRef symbol) {
+    return callLibrary(builder, symbol, builder.getVoidTy(),
+                       builder.getInt32(site));
+  };
 
   switch (call.getIntrinsicID()) {
   case Intrinsic::nvvm_read_ptx_sreg_tid_x:
@@ -72,8 +76,31 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
     // Threads that chose among named barriers could meet at different ones.
     if (!isa<ConstantInt>(call.getArgOperand(0)))
       return nullptr;
-    return callLibrary(builder, kBarrierSymbol, builder.getVoidTy(),
-                       builder.getInt32(site));
+    return meet(kBarrierSymbol);
+
+  case Intrinsic::nvvm_read_ptx_sreg_cluster_ctarank:
+  case Intrinsic::nvvm_read_ptx_sreg_cluster_ctaid_x:
+    return readRegister(builder, offsetof(Registers, clusterRank));
+  case Intrinsic::nvvm_read_ptx_sreg_cluster_nctarank:
+  case Intrinsic::nvvm_read_ptx_sreg_cluster_nctaid_x:
+    return readRegister(builder, offsetof(Registers, clusterBlocks));
+  case Intrinsic::nvvm_barrier_cluster_arrive:
+  case Intrinsic::nvvm_barrier_cluster_arrive_aligned:
+    return meet(kClusterArriveSymbol);
+  case Intrinsic::nvvm_barrier_cluster_arrive_relaxed:
+  case Intrinsic::nvvm_barrier_cluster_arrive_relaxed_aligned:
+    return meet(kRelaxedClusterArriveSymbol);
+  case Intrinsic::nvvm_barrier_cluster_wait:
+  case Intrinsic::nvvm_barrier_cluster_wait_aligned:
+    return meet(kClusterWaitSymbol);
+  case Intrinsic::nvvm_mapa:
+  case Intrinsic::nvvm_mapa_shared_cluster: {
+    Type *word = builder.getInt64Ty();
+    Value *address = builder.CreatePtrToInt(call.getArgOperand(0), word);
+    return builder.CreateIntToPtr(callLibrary(builder, kMapSymbol, word,
+                                              {address, call.getArgOperand(1)}),
+                                  call.getType());
+  }
 
   case Intrinsic::nvvm_shfl_sync_up_i32:
   case Intrinsic::nvvm_shfl_sync_up_i32p:
@@ -121,7 +148,8 @@ static Error lowerCall(CallInst &call, uint32_t site) {
   Function *callee = call.getCalledFunction();
   if (!callee)
     return unmodelled("an indirect call");
-  if (callee->getName() == kLoadSymbol || callee->getName() == kStoreSymbol)
+  if (is_contained({kLoadSymbol, kStoreSymbol, kAtomicSymbol, kFenceSymbol},
+                   callee->getName()))
     return Error::success();
   if (!callee->isIntrinsic())
     return unmodelled("a call to '" + callee->getName() + "'");

@@ -176,6 +176,65 @@ static void instrument(Access &access, StringRef symbol, Value *iteration,
   access.dropUnknownNonDebugMetadata();
 }
 
+static Value *getOrdering(IRBuilderBase &builder, AtomicOrdering ordering) {
+  Ordering ours =
+      isAcquireOrStronger(ordering) ? Ordering::Acquire : Ordering::Relaxed;
+  if (isReleaseOrStronger(ordering))
+    ours = ours == Ordering::Acquire ? Ordering::Both : Ordering::Release;
+  return builder.getInt32(static_cast<uint32_t>(ours));
+}
+
+template <typename Atomic>
+static bool reachesWholeGPU(const Atomic &atomic) {
+  SyncScope::ID scope = atomic.getSyncScopeID();
+  return scope == SyncScope::System ||
+         scope == atomic.getContext().getOrInsertSyncScopeID("device");
+}
+
+template <typename Atomic>
+static Error instrumentAtomic(Atomic &atomic, Type *type, AtomicKind kind,
+                              AtomicOrdering ordering) {
+  // The result of a float's update would depend on the order of the threads.
+  if (!type->isIntegerTy())
+    return unmodelled("an atomic access that is not to an integer");
+  if (!reachesWholeGPU(atomic))
+    return unmodelled("an atomic access whose scope is less than the GPU");
+  IRBuilder<> builder(&atomic);
+  Value *host = callLibrary(
+      builder, kAtomicSymbol, builder.getPtrTy(),
+      {builder.CreatePtrToInt(atomic.getPointerOperand(), builder.getInt64Ty()),
+       builder.getInt64(atomic.getDataLayout().getTypeStoreSize(type)),
+       builder.getInt32(static_cast<uint32_t>(kind)),
+       getOrdering(builder, ordering)});
+  atomic.setOperand(Atomic::getPointerOperandIndex(), host);
+  atomic.setSyncScopeID(SyncScope::SingleThread);
+  return Error::success();
+}
+
+static Error instrumentAtomic(Instruction &instruction) {
+  if (auto *load = dyn_cast<LoadInst>(&instruction))
+    return instrumentAtomic(*load, load->getType(), AtomicKind::Load,
+                            load->getOrdering());
+  if (auto *store = dyn_cast<StoreInst>(&instruction))
+    return instrumentAtomic(*store, getLoadStoreType(store), AtomicKind::Store,
+                            store->getOrdering());
+  // The NVPTX back end drops an update's ordering, so it needs fences.
+  if (auto *update = dyn_cast<AtomicRMWInst>(&instruction))
+    return instrumentAtomic(*update, update->getType(), AtomicKind::Update,
+                            AtomicOrdering::Monotonic);
+  auto *fence = dyn_cast<FenceInst>(&instruction);
+  if (!fence)
+    return unmodelled(Twine("the atomic instruction '") +
+                      instruction.getOpcodeName() + "'");
+  // A narrower fence has no atomic access of its scope to work with.
+  IRBuilder<> builder(fence);
+  if (reachesWholeGPU(*fence))
+    callLibrary(builder, kFenceSymbol, builder.getVoidTy(),
+                getOrdering(builder, fence->getOrdering()));
+  fence->eraseFromParent();
+  return Error::success();
+}
+
 Error sim::instrumentAccesses(Function &entry) {
   DominatorTree dominators(entry);
   LoopInfo loops(dominators);
@@ -187,16 +246,17 @@ Error sim::instrumentAccesses(Function &entry) {
   uint64_t site = 0;
   for (BasicBlock &block : drop_begin(entry)) {
     Value *iteration = hashes.at(loops.getLoopFor(&block));
-    for (Instruction &instruction : block) {
-      if (instruction.isAtomic())
-        return unmodelled(Twine("the atomic instruction '") +
-                          instruction.getOpcodeName() + "'");
+    for (Instruction &instruction : make_early_inc_range(block)) {
       if (isa<AllocaInst>(instruction))
         return unmodelled("local memory");
-      if (auto *load = dyn_cast<LoadInst>(&instruction))
+      if (instruction.isAtomic()) {
+        if (Error error = instrumentAtomic(instruction))
+          return error;
+      } else if (auto *load = dyn_cast<LoadInst>(&instruction)) {
         instrument(*load, kLoadSymbol, iteration, site++);
-      else if (auto *store = dyn_cast<StoreInst>(&instruction))
+      } else if (auto *store = dyn_cast<StoreInst>(&instruction)) {
         instrument(*store, kStoreSymbol, iteration, site++);
+      }
     }
   }
   return Error::success();

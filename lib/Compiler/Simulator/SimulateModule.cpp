@@ -6,6 +6,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/DebugInfo.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/ReplaceConstant.h"
 #include "llvm/IR/Verifier.h"
@@ -73,7 +74,7 @@ private:
 } // namespace
 
 /// The product of an attribute such as "256,1,1", or zero if it is absent.
-static int64_t getThreadCount(const Function &kernel, StringRef attribute) {
+static int64_t getProduct(const Function &kernel, StringRef attribute) {
   if (!kernel.hasFnAttribute(attribute))
     return 0;
   int64_t count = 1;
@@ -105,9 +106,13 @@ void ImageBuilder::addKernel(const Function &kernel, Function &entry,
   kernels.push_back(ConstantStruct::getAnon(
       {getString(kernel.getName()), &entry,
        getInteger(std::ssize(kernel.getFunctionType()->params())),
-       getInteger(getThreadCount(kernel, "nvvm.maxntid")),
-       getInteger(getThreadCount(kernel, "nvvm.reqntid")), getArray(table),
-       getInteger(std::ssize(table))}));
+       getInteger(getProduct(kernel, "nvvm.maxntid")),
+       getInteger(getProduct(kernel, "nvvm.reqntid")),
+       getInteger(getProduct(kernel, "nvvm.cluster_dim")),
+       getInteger(getProduct(kernel, "nvvm.minctasm")),
+       getInteger(
+           any_of(instructions(entry), std::mem_fn(&Instruction::isAtomic))),
+       getArray(table), getInteger(std::ssize(table))}));
 }
 
 void ImageBuilder::finish(StringRef name) {
@@ -145,8 +150,6 @@ static Function *createEntry(Function &kernel) {
 }
 
 static Error lowerKernel(Function &kernel, ImageBuilder &image) {
-  if (kernel.hasFnAttribute("nvvm.cluster_dim"))
-    return unmodelled("clusters");
   if (any_of(kernel.args(), [](Argument &arg) { return arg.hasByValAttr(); }))
     return unmodelled("a 'byval' parameter");
 

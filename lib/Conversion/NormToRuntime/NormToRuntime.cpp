@@ -233,14 +233,18 @@ Value FunctionConversion::buildParameters(ValueRange arguments) {
 }
 
 void FunctionConversion::convert(gpu::LaunchFuncOp op) {
-  Value shared = op.getDynamicSharedMemorySize();
+  auto lowerOr = [&](Value value, int64_t absent) {
+    return value ? b.lower(value, /*widen=*/true) : b.getI64(absent);
+  };
+  Value grid =
+      b.buildArray({b.lower(op.getGridSizeX()), b.lower(op.getBlockSizeX()),
+                    lowerOr(op.getDynamicSharedMemorySize(), 0),
+                    lowerOr(op.getClusterSizeX(), 1), b.getI64(0)});
   b.call("normRtLaunch",
          {context,
           buildKernel(op, op.getKernelModuleName(), op.getKernelName(),
                       op.getKernelOperands()),
-          b.lower(op.getGridSizeX()), b.lower(op.getBlockSizeX()),
-          shared ? b.lower(shared, /*widen=*/true) : b.getI64(0),
-          buildParameters(op.getKernelOperands())});
+          grid, buildParameters(op.getKernelOperands())});
 }
 
 void FunctionConversion::convert(kernel::ParallelOp op) {

@@ -33,7 +33,7 @@ public:
 
   NormStatus open(int ordinal);
 
-  std::string_view getChip() const override { return chip->name; }
+  std::string_view getChip() const override { return description; }
   NormStatus allocate(size_t bytes, void **memory) override;
   void deallocate(void *memory) override;
   NormStatus copyToDevice(void *to, const void *from, size_t bytes,
@@ -41,9 +41,11 @@ public:
   NormStatus copyToHost(void *to, const void *from, size_t bytes,
                         void *stream) override;
   NormStatus synchronize(void *stream) override;
-  NormStatus launch(NormKernel &kernel, int64_t blocks, int64_t threads,
-                    int64_t dynamicSharedBytes, void **parameters,
+  NormStatus zero(void *memory, size_t bytes, void *stream) override;
+  NormStatus launch(NormKernel &kernel, const NormGrid &grid, void **parameters,
                     void *stream) override;
+  NormStatus countResidentBlocks(NormKernel &kernel, const NormGrid &grid,
+                                 int64_t &blocks) override;
   void unload(NormModule &module) override;
 
 private:
@@ -51,6 +53,9 @@ private:
   template <typename Body>
   CUresult inContext(Body body) const;
 
+  NormStatus readChip(int ordinal);
+  CUresult enqueue(CUfunction function, const NormGrid &grid, void **parameters,
+                   CUstream stream) const;
   NormStatus findKernel(const NormKernel &kernel, LoadedKernel &loaded);
   NormStatus loadModule(const NormModule &module, CUmodule &handle) const;
   NormStatus loadKernel(const NormKernel &kernel, CUmodule module,
@@ -59,8 +64,10 @@ private:
   Driver driver;
   CUdevice device = 0;
   CUcontext context = nullptr;
-  const Chip *chip = nullptr;
+  Chip chip{};
+  std::string description;
   int maxSharedBytes = 0;
+  bool canCooperate = false;
 
   /// Handles belong to one context. Keeping them here, and not in the module's
   /// `state`, lets a program run on several GPUs.
@@ -89,6 +96,40 @@ static const Chip *chooseChip(int capability, int sharedBytes) {
   return newest;
 }
 
+NormStatus CUDADevice::readChip(int ordinal) {
+  CUresult result = CUDA_SUCCESS;
+  auto query = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    if (result == CUDA_SUCCESS)
+      result = driver.cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+  };
+  int major = query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  int minor = query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  maxSharedBytes = query(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  int multiprocessors = query(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  int l2Bytes = query(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  // A driver that cannot launch clusters does not know their attribute either.
+  bool hasClusters =
+      driver.cuLaunchKernelEx && query(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
+  canCooperate =
+      driver.cuLaunchKernelEx && query(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
+  if (failed(driver.check(result, "query the GPU")))
+    return NORM_FAILURE;
+
+  const Chip *typical = chooseChip(major * 10 + minor, maxSharedBytes);
+  if (!typical)
+    return failWith("GPU ", ordinal, " is an sm_", major, minor,
+                    ", and norm needs ", kChips[0].name, " or later");
+  chip = *typical;
+  chip.multiprocessors = multiprocessors;
+  chip.l2Kilobytes = std::max(l2Bytes >> 10, 1);
+  chip.clusterBlocks =
+      hasClusters ? std::min(chip.clusterBlocks, chip.multiprocessors) : 1;
+  description = describeChip(chip);
+  return NORM_SUCCESS;
+}
+
 NormStatus CUDADevice::open(int ordinal) {
   int count = 0;
   if (failed(driver.load()) ||
@@ -98,23 +139,10 @@ NormStatus CUDADevice::open(int ordinal) {
     return failWith("cannot open GPU ", ordinal, ": the NVIDIA driver finds ",
                     count, "; check CUDA_VISIBLE_DEVICES");
 
-  auto query = [&](CUdevice_attribute attribute, int &value) {
-    return driver.check(driver.cuDeviceGetAttribute(&value, attribute, device),
-                        "query the GPU");
-  };
-  int major = 0;
-  int minor = 0;
   if (failed(
           driver.check(driver.cuDeviceGet(&device, ordinal), "open the GPU")) ||
-      failed(query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major)) ||
-      failed(query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, minor)) ||
-      failed(query(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-                   maxSharedBytes)))
+      failed(readChip(ordinal)))
     return NORM_FAILURE;
-  chip = chooseChip(major * 10 + minor, maxSharedBytes);
-  if (!chip)
-    return failWith("GPU ", ordinal, " is an sm_", major, minor,
-                    ", and norm needs ", kChips[0].name, " or later");
 
   CUcontext primary = nullptr;
   if (failed(driver.check(driver.cuDevicePrimaryCtxRetain(&primary, device),
@@ -199,6 +227,14 @@ NormStatus CUDADevice::synchronize(void *stream) {
   return driver.check(result, "finish the work on the GPU's stream");
 }
 
+NormStatus CUDADevice::zero(void *memory, size_t bytes, void *stream) {
+  CUresult result = inContext([&] {
+    return driver.cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(memory), 0,
+                                  bytes, static_cast<CUstream>(stream));
+  });
+  return driver.check(result, "zero the GPU's memory");
+}
+
 //===----------------------------------------------------------------------===//
 // Kernels
 //===----------------------------------------------------------------------===//
@@ -222,8 +258,8 @@ NormStatus CUDADevice::loadModule(const NormModule &module,
   if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
     remedy = "; update the NVIDIA driver";
   else if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-    remedy = "; compile for " + std::string(chip->name);
-  return failWith("cannot load the kernels on this ", chip->name,
+    remedy = "; compile for " + description;
+  return failWith("cannot load the kernels on this ", chip.name,
                   " GPU: ", driver.describe(result), remedy,
                   log.front() ? "\n" : "", log.data());
 }
@@ -272,27 +308,79 @@ NormStatus CUDADevice::findKernel(const NormKernel &kernel,
   return NORM_SUCCESS;
 }
 
-NormStatus CUDADevice::launch(NormKernel &kernel, int64_t blocks,
-                              int64_t threads, int64_t dynamicSharedBytes,
+CUresult CUDADevice::enqueue(CUfunction function, const NormGrid &grid,
+                             void **parameters, CUstream stream) const {
+  auto blocks = static_cast<unsigned>(grid.blocks);
+  auto threads = static_cast<unsigned>(grid.threads);
+  auto sharedBytes = static_cast<unsigned>(grid.dynamicSharedBytes);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (grid.clusterBlocks > 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {
+        static_cast<unsigned>(grid.clusterBlocks), 1, 1};
+  }
+  if (grid.isCooperative) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attributes[count++].value.cooperative = 1;
+  }
+  if (count == 0)
+    return driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1,
+                                 sharedBytes, stream, parameters,
+                                 /*extra=*/nullptr);
+  if (!driver.cuLaunchKernelEx)
+    return CUDA_ERROR_NOT_SUPPORTED;
+  CUlaunchConfig config{blocks, 1,           1,      threads,           1,
+                        1,      sharedBytes, stream, attributes.data(), count};
+  return driver.cuLaunchKernelEx(&config, function, parameters,
+                                 /*extra=*/nullptr);
+}
+
+NormStatus CUDADevice::launch(NormKernel &kernel, const NormGrid &grid,
                               void **parameters, void *stream) {
   LoadedKernel loaded;
   if (failed(findKernel(kernel, loaded)))
     return NORM_FAILURE;
-  if (dynamicSharedBytes > loaded.maxDynamicSharedBytes)
+  if (grid.dynamicSharedBytes > loaded.maxDynamicSharedBytes)
     return failWith("cannot launch kernel '", kernel.name, "' with ",
-                    dynamicSharedBytes,
+                    grid.dynamicSharedBytes,
                     " bytes of dynamic shared memory: this GPU has room for ",
-                    loaded.maxDynamicSharedBytes, "; compile for ", chip->name);
+                    loaded.maxDynamicSharedBytes, "; compile for ",
+                    description);
+  if (grid.clusterBlocks > chip.clusterBlocks)
+    return failWith("cannot launch kernel '", kernel.name, "' in clusters of ",
+                    grid.clusterBlocks, " blocks: this GPU allows ",
+                    chip.clusterBlocks, "; compile for ", description);
 
   CUresult result = inContext([&] {
-    return driver.cuLaunchKernel(loaded.function, blocks, 1, 1, threads, 1, 1,
-                                 dynamicSharedBytes,
-                                 static_cast<CUstream>(stream), parameters,
-                                 /*extra=*/nullptr);
+    return enqueue(loaded.function, grid, parameters,
+                   static_cast<CUstream>(stream));
   });
   if (result != CUDA_SUCCESS)
     return failWith("cannot launch kernel '", kernel.name,
                     "': ", driver.describe(result));
+  return NORM_SUCCESS;
+}
+
+NormStatus CUDADevice::countResidentBlocks(NormKernel &kernel,
+                                           const NormGrid &grid,
+                                           int64_t &blocks) {
+  blocks = 0;
+  LoadedKernel loaded;
+  if (failed(findKernel(kernel, loaded)))
+    return NORM_FAILURE;
+  if (!canCooperate || grid.dynamicSharedBytes > loaded.maxDynamicSharedBytes)
+    return NORM_SUCCESS;
+  int each = 0;
+  CUresult result = inContext([&] {
+    return driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        &each, loaded.function, static_cast<int>(grid.threads),
+        grid.dynamicSharedBytes);
+  });
+  if (result != CUDA_SUCCESS)
+    return failWith("cannot find the occupancy of kernel '", kernel.name,
+                    "': ", driver.describe(result));
+  blocks = each * chip.multiprocessors;
   return NORM_SUCCESS;
 }
 

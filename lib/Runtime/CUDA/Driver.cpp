@@ -9,6 +9,7 @@ using namespace mlir::norm::runtime;
 
 /// CUDA 11.0 brought PTX 7.0 and cuDevicePrimaryCtxRelease_v2.
 static constexpr int kOldestMajorVersion = 11;
+static constexpr int kLaunchKernelExVersion = 11080;
 
 NormStatus Driver::load() {
   SharedLibrary library("libcuda.so.1");
@@ -32,6 +33,8 @@ NormStatus Driver::load() {
   if (!library.getError().empty())
     return failWith("the NVIDIA driver is incomplete (", library.getError(),
                     "); reinstall it");
+  if (version >= kLaunchKernelExVersion)
+    library.bind("cuLaunchKernelEx", cuLaunchKernelEx);
 
   CUresult result = cuInit(/*Flags=*/0);
   if (result == CUDA_ERROR_NO_DEVICE)

@@ -27,12 +27,14 @@
   X(cuMemFree)                                                                 \
   X(cuMemcpyHtoDAsync)                                                         \
   X(cuMemcpyDtoHAsync)                                                         \
+  X(cuMemsetD8Async)                                                           \
   X(cuStreamSynchronize)                                                       \
   X(cuModuleLoadDataEx)                                                        \
   X(cuModuleUnload)                                                            \
   X(cuModuleGetFunction)                                                       \
   X(cuFuncGetAttribute)                                                        \
   X(cuFuncSetAttribute)                                                        \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                               \
   X(cuLaunchKernel)
 
 namespace mlir::norm::runtime {
@@ -50,6 +52,8 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
 #define NORM_DECLARE(name) decltype(&::name) name = nullptr;
   NORM_FOR_EACH_CUDA_FUNCTION(NORM_DECLARE)
+  /// Null before CUDA 11.8.
+  NORM_DECLARE(cuLaunchKernelEx)
 #undef NORM_DECLARE
 };
 

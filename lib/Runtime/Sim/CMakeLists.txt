@@ -9,10 +9,12 @@ endif()
 add_library(NormSimulator STATIC
   Fiber.cpp
   Grid.cpp
+  History.cpp
   Library.cpp
   Memory.cpp
   Shadow.cpp
   Simulator.cpp
+  Synchronize.cpp
   Traffic.cpp
 )
 norm_configure_target(NormSimulator)

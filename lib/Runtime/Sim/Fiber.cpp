@@ -4,6 +4,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 using namespace mlir::norm::sim;
 
 /// Kernels make no calls and have no local memory, so this holds only spills.
@@ -28,22 +30,31 @@ void Fiber::start(void *stackTop, void (*body)(void *), void *argument) {
       jump_fcontext(make_fcontext(stackTop, kStackBytes, enter), &task).fctx;
 }
 
+/// A host allows a process only so many mappings, and a cooperative launch has
+/// tens of thousands of threads. So stacks come in slabs, and only the first
+/// slab's have guards. Every launch uses those, and its threads' frames are all
+/// alike.
+static constexpr size_t kSlabStacks = 1024;
+static constexpr size_t kSlotBytes = kGuardBytes + kStackBytes;
+
 StackPool::~StackPool() {
-  for (std::byte *stack : stacks)
-    munmap(stack, kGuardBytes + kStackBytes);
+  for (std::byte *slab : slabs)
+    munmap(slab, kSlabStacks * kSlotBytes);
 }
 
 bool StackPool::reserve(size_t count) {
-  while (stacks.size() < count) {
-    void *stack =
-        mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (stack == MAP_FAILED)
+  while (slabs.size() * kSlabStacks < count) {
+    void *slab = mmap(nullptr, kSlabStacks * kSlotBytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (slab == MAP_FAILED)
       return false;
-    stacks.push_back(static_cast<std::byte *>(stack));
-    if (mprotect(stack, kGuardBytes, PROT_NONE) != 0)
-      return false;
+    // Huge pages would make all of it take memory.
+    madvise(slab, kSlabStacks * kSlotBytes, MADV_NOHUGEPAGE);
+    slabs.push_back(static_cast<std::byte *>(slab));
   }
+  for (; guarded < std::min(count, kSlabStacks); ++guarded)
+    if (mprotect(slabs[0] + guarded * kSlotBytes, kGuardBytes, PROT_NONE) != 0)
+      return false;
   return true;
 }
 
@@ -51,6 +62,6 @@ void *StackPool::getTop(size_t index) const {
   // Without a stagger, the frames of all threads would share a few cache sets.
   constexpr size_t kStaggerBytes = size_t{7} * 64;
   constexpr size_t kStaggerPeriod = 64;
-  return stacks[index] + kGuardBytes + kStackBytes -
+  return slabs[index / kSlabStacks] + (index % kSlabStacks + 1) * kSlotBytes -
          index % kStaggerPeriod * kStaggerBytes;
 }

@@ -50,7 +50,8 @@ public:
   void *getTop(size_t index) const;
 
 private:
-  std::vector<std::byte *> stacks;
+  std::vector<std::byte *> slabs;
+  size_t guarded = 0;
 };
 
 } // namespace mlir::norm::sim

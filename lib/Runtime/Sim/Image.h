@@ -8,6 +8,8 @@
 #ifndef NORM_LIB_RUNTIME_SIM_IMAGE_H
 #define NORM_LIB_RUNTIME_SIM_IMAGE_H
 
+#include "norm/Support/Chips.h"
+
 #include <cstdint>
 #include <string_view>
 
@@ -20,6 +22,18 @@ inline constexpr uint64_t kFirstSlotAddress = uint64_t{1} << 56;
 inline constexpr int kSlotBits = 40;
 /// The first slots belong to the running kernel's variables.
 inline constexpr uint64_t kVariableSlots = 256;
+/// Then come those of each block of its cluster, as the others see them.
+inline constexpr uint64_t kFirstAllocationSlot =
+    kVariableSlots * (1 + kMaxClusterBlocks);
+
+constexpr uint64_t getSlot(uint64_t address) {
+  return (address - kFirstSlotAddress) >> kSlotBits;
+}
+
+/// From a variable to the same one in block number `rank` of the cluster.
+constexpr uint64_t getPeerOffset(uint64_t rank) {
+  return (1 + rank) * kVariableSlots << kSlotBits;
+}
 
 /// The address is no better aligned than promised, so that a kernel which
 /// assumes more fails.
@@ -46,15 +60,20 @@ struct Registers {
   uint32_t threads;
   uint32_t block;
   uint32_t blocks;
+  uint32_t clusterRank;
+  uint32_t clusterBlocks;
 };
 
 struct Kernel {
   const char *name;
   void (*entry)(Registers *self, void **parameters);
   int64_t parameterCount;
-  /// From `maxntid` and `reqntid`. Zero if absent.
+  /// From `maxntid`, `reqntid`, `cluster_dim` and `minctasm`. Zero if absent.
   int64_t maxThreads;
   int64_t requiredThreads;
+  int64_t requiredClusterBlocks;
+  int64_t minResidentBlocks;
+  int64_t hasAtomics;
   /// In the order of their slots.
   const Variable *variables;
   int64_t variableCount;
@@ -70,6 +89,8 @@ struct Image {
 };
 
 enum class ShuffleMode : uint32_t { Up, Down, Butterfly, Index };
+enum class AtomicKind : uint32_t { Load, Store, Update };
+enum class Ordering : uint32_t { Relaxed, Acquire, Release, Both };
 
 // The library, which a JIT finds through getLibrarySymbols().
 
@@ -81,9 +102,26 @@ using AccessFunction = void *(Registers *self, uint64_t address,
 inline constexpr const char *kLoadSymbol = "normSimLoad";
 inline constexpr const char *kStoreSymbol = "normSimStore";
 
+/// The same for an atomic access whose scope is the whole GPU. The caller makes
+/// it before it calls the library again.
+using AtomicFunction = void *(Registers *self, uint64_t address, uint64_t bytes,
+                              AtomicKind kind, Ordering ordering);
+inline constexpr const char *kAtomicSymbol = "normSimAtomic";
+
+using FenceFunction = void(Registers *self, Ordering ordering);
+inline constexpr const char *kFenceSymbol = "normSimFence";
+
+/// `mapa`: the same shared memory in block number `rank` of the cluster.
+using MapFunction = uint64_t(Registers *self, uint64_t address, uint32_t rank);
+inline constexpr const char *kMapSymbol = "normSimMap";
+
 /// `site` tells the kernel's barriers and shuffles apart.
 using BarrierFunction = void(Registers *self, uint32_t site);
 inline constexpr const char *kBarrierSymbol = "normSimBarrier";
+inline constexpr const char *kClusterArriveSymbol = "normSimClusterArrive";
+inline constexpr const char *kRelaxedClusterArriveSymbol =
+    "normSimRelaxedClusterArrive";
+inline constexpr const char *kClusterWaitSymbol = "normSimClusterWait";
 
 /// Takes the operands of `shfl.sync`. Returns its value, with its predicate in
 /// bit 32.

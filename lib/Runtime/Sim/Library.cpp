@@ -3,9 +3,7 @@
 #include "Grid.h"
 #include "Message.h"
 
-#include <algorithm>
 #include <bit>
-#include <iterator>
 
 using namespace mlir::norm;
 using namespace mlir::norm::sim;
@@ -68,78 +66,146 @@ static std::string describeAccess(bool isWrite, const Region *region,
                                                   : region->name);
 }
 
-std::string Grid::describeConflict(const Thread &self, const Region &region,
-                                   History history) const {
-  const Epochs &epochs = getEpochs(region);
-  if (history.getTime() < epochs.birth)
+std::string Grid::describeObstacle(const Thread &self, History obstacle) const {
+  if (!obstacle.isWritten())
     return ", which nothing has written";
-  if (history.getTime() >= epochs.block)
-    return concat(", in a race with a ",
-                  history.isWrittenInPhase() ? "write" : "read", " by thread ",
-                  history.getRival(self.thread), ": no barrier separates them");
-  auto next = std::ranges::upper_bound(blockStarts, history.getTime(), {},
-                                       &BlockStart::time);
-  return concat(", in a race with a ",
-                history.isWrittenByBlock() ? "write" : "read", " by block ",
-                std::prev(next)->block);
+  uint32_t owner = machine.clock.getOwner(obstacle.getTime());
+  bool wrote = isWrite(obstacle.getKind()) ||
+               (obstacle.hidesWrite() && owner != self.block);
+  std::string race = concat(", in a race with ",
+                            isAtomic(obstacle.getKind()) ? "an atomic " : "a ",
+                            wrote ? "write" : "read");
+  if (owner != self.block)
+    return concat(race, " by block ", owner);
+  return concat(race, " by thread ", obstacle.getRival(self.thread),
+                ": no barrier separates them");
 }
 
-template <bool IsWrite>
-void *Grid::access(Thread &self, uint64_t address, uint64_t instance,
-                   uint64_t bytes, uint64_t alignment) {
-  Region *region = machine.memory.find(address);
-  if (Fault fault = findFault(IsWrite, region, address, bytes, alignment);
+inline Region *Grid::find(Thread &self, uint64_t &address) {
+  uint64_t slot = getSlot(address);
+  if (slot >= kFirstAllocationSlot)
+    return machine.memory.find(address);
+  Block *block = self.home;
+  if (slot >= kVariableSlots) [[unlikely]] {
+    uint64_t rank = slot / kVariableSlots - 1;
+    if (rank >= block->cluster.size())
+      return nullptr;
+    block = &block->cluster[rank];
+    visit(self, *block);
+    address -= getPeerOffset(rank);
+    slot %= kVariableSlots;
+  }
+  if (slot < block->variables.size() && block->variables[slot])
+    return block->variables[slot].get();
+  return machine.memory.find(address);
+}
+
+template <AccessKind Kind>
+Region &Grid::check(Thread &self, uint64_t &address, uint64_t bytes,
+                    uint64_t alignment) {
+  Region *region = find(self, address);
+  if (Fault fault = findFault(isWrite(Kind), region, address, bytes, alignment);
       fault != Fault::None)
     abort(self, [=] {
-      return describeAccess(IsWrite, region, address, bytes) +
+      return describeAccess(isWrite(Kind), region, address, bytes) +
              describeFault(fault, region, alignment);
     });
 
   uint64_t offset = address - region->address;
-  const Epochs &epochs = getEpochs(*region);
-  const History *last = nullptr;
+  Ledger &ledger =
+      region->isShared() ? machine.sharedLedger : machine.globalLedger;
   Shadow::Outcome outcome =
       region->shadow.visit(offset, offset + bytes, [&](History &history) {
-        last = &history;
-        return IsWrite ? history.tryWrite(self.thread, epochs)
-                       : history.tryRead(self.thread, epochs);
+        return ledger.tryRecord(history, Kind, self.order);
       });
   if (outcome == Shadow::Outcome::Rejected)
-    abort(self, [=, this, &self] {
-      return describeAccess(IsWrite, region, address, bytes) +
-             describeConflict(self, *region, *last);
+    abort(self, [=, this, &self, &ledger] {
+      return describeAccess(isWrite(Kind), region, address, bytes) +
+             describeObstacle(self, ledger.getObstacle());
     });
-
-  WarpAccess *access = log.get(instance, bytes, alignment, IsWrite);
-  if (outcome == Shadow::Outcome::OutOfMemory || !access)
-    abort(self, [this] {
-      return "cannot record an access: " +
-             machine.memory.getBudget().describeShortage();
-    });
-  uint32_t lane = self.thread % kWarpSize;
-  uint32_t &lanes = region->role == Role::Data     ? access->dataLanes
-                    : region->role == Role::Shared ? access->sharedLanes
-                                                   : access->parameterLanes;
-  lanes |= 1U << lane;
-  access->addresses[lane] = address;
-  return region->contents + offset;
+  if (outcome == Shadow::Outcome::OutOfMemory)
+    abortForMemory(self);
+  return *region;
 }
 
-template <bool IsWrite>
+template Region &Grid::check<AccessKind::AtomicRead>(Thread &, uint64_t &,
+                                                     uint64_t, uint64_t);
+template Region &Grid::check<AccessKind::AtomicWrite>(Thread &, uint64_t &,
+                                                      uint64_t, uint64_t);
+
+void Grid::abortForMemory(Thread &self) {
+  abort(self, [this] {
+    return "cannot record an access: " +
+           machine.memory.getBudget().describeShortage();
+  });
+}
+
+template <AccessKind Kind>
+void *Grid::access(Thread &self, uint64_t address, uint64_t instance,
+                   uint64_t bytes, uint64_t alignment) {
+  uint64_t local = address;
+  Region &region = check<Kind>(self, local, bytes, alignment);
+  WarpAccess *access = log.get(instance, bytes, alignment, isWrite(Kind));
+  if (!access)
+    abortForMemory(self);
+  uint32_t lane = self.thread % kWarpSize;
+  // Another block's memory is reached through the network, not this one's
+  // banks.
+  if (local == address)
+    (region.role == Role::Data ? access->dataLanes
+     : region.isShared()       ? access->sharedLanes
+                               : access->parameterLanes) |= 1U << lane;
+  access->isPanel |= region.role == Role::DynamicShared;
+  access->addresses[lane] = address;
+  return region.contents + (local - region.address);
+}
+
+template <AccessKind Kind>
 static void *accessMemory(Registers *registers, uint64_t address,
                           uint64_t instance, uint64_t bytes,
                           uint64_t alignment) {
   auto &self = static_cast<Thread &>(*registers);
-  return self.grid->access<IsWrite>(self, address, instance, bytes, alignment);
+  return self.grid->access<Kind>(self, address, instance, bytes, alignment);
+}
+
+static void *accessAtomically(Registers *registers, uint64_t address,
+                              uint64_t bytes, AtomicKind kind,
+                              Ordering ordering) {
+  auto &self = static_cast<Thread &>(*registers);
+  return self.grid->accessAtomically(self, address, bytes, kind, ordering);
+}
+
+static void fence(Registers *registers, Ordering ordering) {
+  auto &self = static_cast<Thread &>(*registers);
+  self.grid->fence(self, ordering);
+}
+
+static uint64_t mapToPeer(Registers *registers, uint64_t address,
+                          uint32_t rank) {
+  auto &self = static_cast<Thread &>(*registers);
+  uint64_t slot = getSlot(address);
+  const auto &variables = self.home->variables;
+  if (slot >= variables.size() || !variables[slot])
+    self.grid->abort(self, [=] {
+      return concat("maps address 0x", std::hex, address,
+                    " to another block, but it is not in its shared memory");
+    });
+  if (rank >= self.clusterBlocks)
+    self.grid->abort(self, [=, &self] {
+      return concat("maps an address to rank ", rank, ", but its cluster has ",
+                    self.clusterBlocks, " block(s)");
+    });
+  return address + getPeerOffset(rank);
 }
 
 //===----------------------------------------------------------------------===//
 // Control
 //===----------------------------------------------------------------------===//
 
-static void barrier(Registers *registers, uint32_t site) {
+template <Stop::Kind Kind>
+static void meet(Registers *registers, uint32_t site) {
   auto &self = static_cast<Thread &>(*registers);
-  self.grid->wait(self, {Stop::Kind::Barrier, site});
+  self.grid->wait(self, {Kind, site});
 }
 
 static uint64_t shuffle(Registers *registers, uint32_t site, ShuffleMode mode,
@@ -194,9 +260,18 @@ static LibrarySymbol define(const char *name, Function *function) {
 
 std::span<const LibrarySymbol> sim::getLibrarySymbols() {
   static const LibrarySymbol symbols[] = {
-      define<AccessFunction>(kLoadSymbol, accessMemory</*IsWrite=*/false>),
-      define<AccessFunction>(kStoreSymbol, accessMemory</*IsWrite=*/true>),
-      define<BarrierFunction>(kBarrierSymbol, barrier),
+      define<AccessFunction>(kLoadSymbol, accessMemory<AccessKind::Read>),
+      define<AccessFunction>(kStoreSymbol, accessMemory<AccessKind::Write>),
+      define<AtomicFunction>(kAtomicSymbol, accessAtomically),
+      define<FenceFunction>(kFenceSymbol, fence),
+      define<MapFunction>(kMapSymbol, mapToPeer),
+      define<BarrierFunction>(kBarrierSymbol, meet<Stop::Kind::Barrier>),
+      define<BarrierFunction>(kClusterArriveSymbol,
+                              meet<Stop::Kind::ClusterArrive>),
+      define<BarrierFunction>(kRelaxedClusterArriveSymbol,
+                              meet<Stop::Kind::RelaxedClusterArrive>),
+      define<BarrierFunction>(kClusterWaitSymbol,
+                              meet<Stop::Kind::ClusterWait>),
       define<ShuffleFunction>(kShuffleSymbol, shuffle),
       define<TrapFunction>(kTrapSymbol, trap)};
   return symbols;

@@ -89,6 +89,12 @@ NormStatus Memory::write(void *to, const void *from, size_t bytes) {
   return NORM_SUCCESS;
 }
 
+NormStatus Memory::zero(void *memory, size_t bytes) {
+  if (bytes != 0 && !findForCopy("to", memory, bytes))
+    return NORM_FAILURE;
+  return write(memory, std::vector<std::byte>(bytes).data(), bytes);
+}
+
 NormStatus Memory::read(void *to, const void *from, size_t bytes) {
   if (bytes == 0)
     return NORM_SUCCESS;
@@ -114,21 +120,27 @@ void Memory::bindParameter(size_t index, uint64_t address, Role role) {
     region->role = role;
 }
 
-bool Memory::bindVariable(uint64_t slot, const Variable &variable,
-                          uint64_t bytes) {
+std::unique_ptr<Region> Memory::createVariable(uint64_t slot,
+                                               const Variable &variable,
+                                               uint64_t bytes) {
   std::unique_ptr<Region> region = createRegion(
       getSlotAddress(slot, variable.alignment), bytes, variable.contents);
-  if (!region)
-    return false;
   bool isConstant = variable.kind == VariableKind::Constant;
-  if (isConstant && !region->shadow.markWritten(0, bytes))
-    return false;
-  region->role = isConstant ? Role::Constant : Role::Shared;
+  if (!region || (isConstant && !region->shadow.markWritten(0, bytes)))
+    return nullptr;
+  region->role = isConstant ? Role::Constant
+                 : variable.kind == VariableKind::StaticShared
+                     ? Role::StaticShared
+                     : Role::DynamicShared;
   region->name =
       concat(isConstant ? "constant '" : "shared memory '", variable.name, "'");
-  slots[slot] = std::move(region);
+  return region;
+}
+
+bool Memory::bindConstant(uint64_t slot, const Variable &variable) {
+  slots[slot] = createVariable(slot, variable, variable.bytes);
   boundSlots.push_back(slot);
-  return true;
+  return slots[slot] != nullptr;
 }
 
 void Memory::unbindAll() {

@@ -16,7 +16,14 @@
 namespace mlir::norm::sim {
 
 /// What a region is to the running kernel.
-enum class Role { Unreachable, Data, Parameter, Constant, Shared };
+enum class Role {
+  Unreachable,
+  Data,
+  Parameter,
+  Constant,
+  StaticShared,
+  DynamicShared
+};
 
 /// An allocation, or a variable of the running kernel.
 struct Region {
@@ -30,6 +37,7 @@ struct Region {
   /// What messages about the running kernel call it.
   std::string name;
 
+  bool isShared() const { return role >= Role::StaticShared; }
   bool contains(uint64_t begin, uint64_t bytes) const {
     return bytes <= size && begin - address <= size - bytes;
   }
@@ -37,13 +45,14 @@ struct Region {
 
 class Memory {
 public:
-  explicit Memory(size_t limit) : budget(limit), slots(kVariableSlots) {}
+  explicit Memory(size_t limit) : budget(limit), slots(kFirstAllocationSlot) {}
 
   Budget &getBudget() { return budget; }
 
   NormStatus allocate(size_t bytes, void **memory);
   void deallocate(void *memory);
   NormStatus write(void *to, const void *from, size_t bytes);
+  NormStatus zero(void *memory, size_t bytes);
   NormStatus read(void *to, const void *from, size_t bytes);
 
   /// The region that `address` was derived from, or null. It may lie outside.
@@ -55,16 +64,16 @@ public:
   /// Lets the next kernel reach the allocation, if any, that a parameter points
   /// into.
   void bindParameter(size_t index, uint64_t address, Role role);
-  /// Creates one of the next kernel's variables. Returns false if memory runs
+  /// Creates one of the next kernel's constants. Returns false if memory runs
   /// out.
-  bool bindVariable(uint64_t slot, const Variable &variable, uint64_t bytes);
+  bool bindConstant(uint64_t slot, const Variable &variable);
   void unbindAll();
 
-private:
-  static uint64_t getSlot(uint64_t address) {
-    return (address - kFirstSlotAddress) >> kSlotBits;
-  }
+  /// Returns null if memory runs out.
+  std::unique_ptr<Region>
+  createVariable(uint64_t slot, const Variable &variable, uint64_t bytes);
 
+private:
   /// Makes a region of `contents`, or of new memory if they are null. Returns
   /// null if memory runs out.
   std::unique_ptr<Region> createRegion(uint64_t address, uint64_t bytes,

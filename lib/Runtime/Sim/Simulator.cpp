@@ -23,10 +23,23 @@ static const Image *getImage(const NormModule *module) {
   return static_cast<const Image *>(module->image);
 }
 
-static const Kernel *findKernel(const Image &image, std::string_view name) {
-  for (const Kernel &kernel : std::span(image.kernels, image.kernelCount))
-    if (kernel.name == name)
+template <typename... Reason>
+static NormStatus refuse(const NormKernel &handle, const Reason &...reason) {
+  return runtime::fail(
+      concat("cannot launch kernel '", handle.name, "'", reason...));
+}
+
+/// Returns null, and sets the last error, if there is no such kernel.
+static const Kernel *findKernel(const NormKernel &handle) {
+  const Image *image = getImage(handle.module);
+  if (!image) {
+    refuse(handle, " on the simulator; compile it for cuda-sim");
+    return nullptr;
+  }
+  for (const Kernel &kernel : std::span(image->kernels, image->kernelCount))
+    if (std::strcmp(kernel.name, handle.name) == 0)
       return &kernel;
+  refuse(handle, ": its module has no kernel of that name");
   return nullptr;
 }
 
@@ -48,11 +61,28 @@ static int64_t getStaticSharedBytes(const Kernel &kernel) {
   return alignTo(bytes, dynamicAlignment);
 }
 
+/// The blocks that are sure to fit on the chip at once. Nothing here knows the
+/// kernel's registers, so it may have as many as its attributes allow.
+static int64_t countResident(const Chip &chip, const Kernel &kernel,
+                             const NormGrid &grid) {
+  constexpr int64_t kMaxRegisters = 256;
+  int64_t threads = std::max(
+      {grid.threads, kernel.maxThreads, kernel.requiredThreads, kWarpSize});
+  int64_t promised = std::max<int64_t>(kernel.minResidentBlocks, 1);
+  int64_t registers = std::clamp<int64_t>(
+      kRegistersPerMultiprocessor /
+          ((threads + kWarpSize - 1) / kWarpSize * kWarpSize * promised),
+      1, kMaxRegisters);
+  return chip.multiprocessors *
+         chip.getResidentBlocks(std::max<int64_t>(grid.threads, 1), registers,
+                                getStaticSharedBytes(kernel) +
+                                    grid.dynamicSharedBytes);
+}
+
 /// Says how a launch goes past the limits of the chip or the kernel.
-static std::optional<std::string> findExcess(const Chip &chip,
-                                             const Kernel &kernel,
-                                             int64_t blocks, int64_t threads,
-                                             int64_t dynamicBytes) {
+static std::optional<std::string>
+findExcess(const Chip &chip, const Kernel &kernel, const NormGrid &grid) {
+  auto [blocks, threads, dynamicBytes, clusterBlocks, isCooperative] = grid;
   if (blocks < 1 || blocks > kMaxBlocksPerGrid)
     return concat(blocks, " blocks; a grid has 1 to ", kMaxBlocksPerGrid);
   if (threads < 1 || threads > kMaxThreadsPerBlock)
@@ -69,6 +99,22 @@ static std::optional<std::string> findExcess(const Chip &chip,
     return concat(staticBytes, " static and ", dynamicBytes,
                   " dynamic bytes of shared memory; a block on ", chip.name,
                   " has at most ", chip.getSharedBytes());
+  if (clusterBlocks < 1 || clusterBlocks > chip.clusterBlocks)
+    return concat("clusters of ", clusterBlocks, " blocks; a cluster on ",
+                  chip.name, " has 1 to ", chip.clusterBlocks);
+  if (kernel.requiredClusterBlocks &&
+      clusterBlocks != kernel.requiredClusterBlocks)
+    return concat("clusters of ", clusterBlocks, " blocks; its cluster_dim is ",
+                  kernel.requiredClusterBlocks);
+  if (blocks % clusterBlocks != 0)
+    return concat(blocks, " blocks, which do not make whole clusters of ",
+                  clusterBlocks);
+  if (isCooperative && clusterBlocks > 1)
+    return "cooperative clusters, which the simulator does not model";
+  if (int64_t resident = countResident(chip, kernel, grid);
+      isCooperative && blocks > resident)
+    return concat(blocks, " cooperative blocks; only ", resident,
+                  " are sure to fit on ", chip.name, " at once");
   return std::nullopt;
 }
 
@@ -76,9 +122,10 @@ namespace {
 class SimulatorImpl final : public Simulator {
 public:
   SimulatorImpl(const Chip &chip, uint64_t seed, size_t memoryBytes)
-      : chip(chip), machine(seed, memoryBytes) {}
+      : chip(chip), description(describeChip(chip)),
+        machine(seed, memoryBytes) {}
 
-  std::string_view getChip() const override { return chip.name; }
+  std::string_view getChip() const override { return description; }
   std::span<const LaunchRecord> getLaunches() const override {
     return launches;
   }
@@ -102,20 +149,25 @@ public:
     std::scoped_lock lock(mutex);
     return machine.memory.read(to, from, bytes);
   }
+  NormStatus zero(void *memory, size_t bytes, void *stream) override {
+    std::scoped_lock lock(mutex);
+    return machine.memory.zero(memory, bytes);
+  }
   NormStatus synchronize(void *stream) override { return NORM_SUCCESS; }
 
-  NormStatus launch(NormKernel &handle, int64_t blocks, int64_t threads,
-                    int64_t dynamicSharedBytes, void **parameters,
-                    void *stream) override;
+  NormStatus launch(NormKernel &handle, const NormGrid &shape,
+                    void **parameters, void *stream) override;
+  NormStatus countResidentBlocks(NormKernel &handle, const NormGrid &shape,
+                                 int64_t &blocks) override;
   /// Launches read the image where it is, and load nothing.
   void unload(NormModule &module) override {}
 
 private:
   /// Returns false if memory runs out.
-  bool bind(const Kernel &kernel, std::string_view roles, void **parameters,
-            int64_t dynamicSharedBytes);
+  bool bind(const Kernel &kernel, std::string_view roles, void **parameters);
 
   Chip chip;
+  std::string description;
   mutable std::mutex mutex;
   Machine machine;
   std::vector<LaunchRecord> launches;
@@ -123,7 +175,7 @@ private:
 } // namespace
 
 bool SimulatorImpl::bind(const Kernel &kernel, std::string_view roles,
-                         void **parameters, int64_t dynamicSharedBytes) {
+                         void **parameters) {
   for (size_t i = 0; i < roles.size(); ++i) {
     if (NormRole{roles[i]} == NormRole::Scalar)
       continue;
@@ -136,48 +188,50 @@ bool SimulatorImpl::bind(const Kernel &kernel, std::string_view roles,
   }
   for (int64_t slot = 0; slot < kernel.variableCount; ++slot) {
     const Variable &variable = kernel.variables[slot];
-    int64_t bytes = variable.kind == VariableKind::DynamicShared
-                        ? dynamicSharedBytes
-                        : variable.bytes;
-    if (!machine.memory.bindVariable(slot, variable, bytes))
+    if (variable.kind == VariableKind::Constant &&
+        !machine.memory.bindConstant(slot, variable))
       return false;
   }
   return true;
 }
 
-NormStatus SimulatorImpl::launch(NormKernel &handle, int64_t blocks,
-                                 int64_t threads, int64_t dynamicSharedBytes,
+NormStatus SimulatorImpl::launch(NormKernel &handle, const NormGrid &shape,
                                  void **parameters, void *stream) {
-  auto refuse = [&](const auto &...reason) {
-    return runtime::fail(
-        concat("cannot launch kernel '", handle.name, "'", reason...));
-  };
-  const Image *image = getImage(handle.module);
-  if (!image)
-    return refuse(" on the simulator; compile it for cuda-sim");
-  const Kernel *kernel = findKernel(*image, handle.name);
+  const Kernel *kernel = findKernel(handle);
   if (!kernel)
-    return refuse(": its module has no kernel of that name");
+    return NORM_FAILURE;
   std::string_view roles = handle.roles;
   if (std::ssize(roles) != kernel->parameterCount)
-    return refuse(" with ", roles.size(), " parameters; it takes ",
+    return refuse(handle, " with ", roles.size(), " parameters; it takes ",
                   kernel->parameterCount);
-  if (std::optional<std::string> excess =
-          findExcess(chip, *kernel, blocks, threads, dynamicSharedBytes))
-    return refuse(" with ", *excess);
+  if (std::optional<std::string> excess = findExcess(chip, *kernel, shape))
+    return refuse(handle, " with ", *excess);
   std::scoped_lock lock(mutex);
+  int64_t threads = Grid::getWaveBlocks(shape) * shape.threads;
   if (!machine.stacks.reserve(threads))
-    return refuse(": the host cannot map stacks for ", threads, " threads");
+    return refuse(handle, ": the host cannot map stacks for ", threads,
+                  " threads");
 
-  Grid grid(machine, *kernel, blocks, threads, parameters);
+  Grid grid(machine, *kernel, shape, parameters);
   NormStatus status =
-      bind(*kernel, roles, parameters, dynamicSharedBytes)
+      bind(*kernel, roles, parameters) && grid.allocateSharedMemory()
           ? grid.run()
-          : refuse(": ", machine.memory.getBudget().describeShortage());
+          : refuse(handle, ": ", machine.memory.getBudget().describeShortage());
   machine.memory.unbindAll();
   if (status == NORM_SUCCESS)
-    launches.push_back({kernel->name, blocks, threads, grid.getCounts()});
+    launches.push_back(
+        {kernel->name, shape.blocks, shape.threads, grid.getCounts()});
   return status;
+}
+
+NormStatus SimulatorImpl::countResidentBlocks(NormKernel &handle,
+                                              const NormGrid &shape,
+                                              int64_t &blocks) {
+  const Kernel *kernel = findKernel(handle);
+  if (!kernel)
+    return NORM_FAILURE;
+  blocks = countResident(chip, *kernel, shape);
+  return NORM_SUCCESS;
 }
 
 std::unique_ptr<Simulator> Simulator::create(const Chip &chip, uint64_t seed,
@@ -194,6 +248,8 @@ Counts SimulatorImpl::getTotalCounts() const {
     total.parameterBytesRead += launch.counts.parameterBytesRead;
     total.parameterBytesWritten += launch.counts.parameterBytesWritten;
     total.bankConflicts += launch.counts.bankConflicts;
+    total.panelBankConflicts += launch.counts.panelBankConflicts;
+    total.barrierPolls += launch.counts.barrierPolls;
   }
   return total;
 }

@@ -76,8 +76,11 @@ static void count(const WarpAccess &access, Counts &counts) {
                                     std::bit_floor(access.bytes - offset)});
     data += countSectorBytes(access, access.dataLanes, offset);
     parameters += countSectorBytes(access, access.parameterLanes, offset);
-    if (access.sharedLanes)
-      counts.bankConflicts += countBankConflicts(access, offset, pieceBytes);
+    if (access.sharedLanes) {
+      int64_t conflicts = countBankConflicts(access, offset, pieceBytes);
+      counts.bankConflicts += conflicts;
+      counts.panelBankConflicts += access.isPanel ? conflicts : 0;
+    }
     offset += pieceBytes;
   }
 }
@@ -103,7 +106,7 @@ WarpAccess *WarpLog::findOrAdd(uint64_t instance, uint64_t bytes,
     capacity = newCapacity;
   }
   WarpAccess &access = accesses[size++];
-  access = {instance, bytes, alignment, isWrite, 0, 0, 0, {}};
+  access = {instance, bytes, alignment, isWrite, false, 0, 0, 0, {}};
   return &access;
 }
 

@@ -18,6 +18,8 @@ struct WarpAccess {
   uint64_t bytes;
   uint64_t alignment;
   bool isWrite;
+  /// Whether it reaches dynamic shared memory.
+  bool isPanel;
   /// Masks of the lanes that take part, by the memory that they reach.
   uint32_t dataLanes;
   uint32_t parameterLanes;

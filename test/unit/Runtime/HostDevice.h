@@ -40,10 +40,19 @@ public:
     ++waits;
     return use(stream);
   }
-  NormStatus launch(NormKernel &, int64_t, int64_t, int64_t, void **,
+  NormStatus zero(void *memory, size_t bytes, void *stream) override {
+    std::memset(translate(memory), 0, bytes);
+    return use(stream);
+  }
+  NormStatus launch(NormKernel &, const NormGrid &, void **,
                     void *stream) override {
     ++launches;
     return use(stream);
+  }
+  NormStatus countResidentBlocks(NormKernel &, const NormGrid &,
+                                 int64_t &blocks) override {
+    blocks = 0;
+    return NORM_SUCCESS;
   }
   void unload(NormModule &) override {}
 

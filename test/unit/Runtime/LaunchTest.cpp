@@ -12,7 +12,8 @@ using testing::HasSubstr;
 namespace {
 struct Launch : testing::Test {
   NormStatus launch(int64_t blocks, int64_t threads) {
-    return normRtLaunch(&context, &kernel, blocks, threads, 512, nullptr);
+    NormGrid grid{blocks, threads, 512};
+    return normRtLaunch(&context, &kernel, &grid, nullptr);
   }
 
   test::HostDevice device;
@@ -27,9 +28,21 @@ TEST_F(Launch, UsesTheCallersStreamAndIsTraced) {
   ASSERT_EQ(launch(kMaxBlocksPerGrid, 1024), NORM_SUCCESS);
   EXPECT_EQ(device.lastStream, &stream);
   EXPECT_EQ(device.waits, 0);
-  EXPECT_THAT(trace.launches,
-              testing::ElementsAre(testing::FieldsAre(
-                  "apply", "split", kMaxBlocksPerGrid, 1024, 512, 0)));
+  EXPECT_THAT(trace.launches, testing::ElementsAre(testing::FieldsAre(
+                                  "apply", "split", kMaxBlocksPerGrid, 1024,
+                                  512, 0, 1, false)));
+}
+
+TEST_F(Launch, MemsetsAreTracedApart) {
+  int64_t word = -1;
+  ASSERT_EQ(normRtZero(&context, test::HostDevice::translate(&word), 8),
+            NORM_SUCCESS);
+  ASSERT_EQ(normRtZero(&context, nullptr, 0), NORM_SUCCESS);
+  EXPECT_EQ(word, 0);
+  EXPECT_EQ(device.lastStream, &stream);
+  EXPECT_EQ(trace.memsets, 1);
+  EXPECT_EQ(trace.memsetBytes, 8);
+  EXPECT_THAT(trace.launches, testing::IsEmpty());
 }
 
 TEST_F(Launch, NeedsNoTrace) {

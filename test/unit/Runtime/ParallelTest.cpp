@@ -91,8 +91,8 @@ TEST(Parallel, TracesRegionsThatHaveTasks) {
   run(0, deal, &trace);
   EXPECT_THAT(deal.calls, testing::IsEmpty());
   run(6, deal, &trace);
-  EXPECT_THAT(trace.launches,
-              ElementsAre(testing::FieldsAre("reduce", "cache", 0, 0, 0, 6)));
+  EXPECT_THAT(trace.launches, ElementsAre(testing::FieldsAre(
+                                  "reduce", "cache", 0, 0, 0, 6, 0, false)));
 }
 
 TEST(Parallel, ServesSeveralCallersAtOnce) {

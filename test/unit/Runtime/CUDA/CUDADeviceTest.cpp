@@ -1,6 +1,7 @@
 //===- CUDADeviceTest.cpp - Tests against the recording driver ------------===//
 
 #include "norm/Runtime/CUDA/CUDADevice.h"
+#include "norm/Support/Chips.h"
 
 #include <gmock/gmock.h>
 
@@ -73,9 +74,20 @@ protected:
   }
 
   NormStatus launch(NormKernel &kernel, int64_t sharedBytes = 0) {
+    return launch(kernel, {5, 128, sharedBytes});
+  }
+
+  NormStatus launch(NormKernel &kernel, const NormGrid &grid) {
     std::array<void *, 1> parameters{};
-    return device->launch(kernel, 5, 128, sharedBytes, parameters.data(),
-                          stream);
+    return device->launch(kernel, grid, parameters.data(), stream);
+  }
+
+  int64_t countResidentBlocks(int64_t sharedBytes) {
+    int64_t blocks = -1;
+    EXPECT_EQ(
+        device->countResidentBlocks(reduce, {1, 512, sharedBytes}, blocks),
+        NORM_SUCCESS);
+    return blocks;
   }
 
   std::string logPath = TempDir() + "norm-cuda-" + std::to_string(getpid());
@@ -90,11 +102,11 @@ protected:
 
 TEST_F(CUDA, HoldsThePrimaryContext) {
   EXPECT_EQ(getOpenError(), "");
-  EXPECT_THAT(takeCalls(),
+  std::vector<std::string> calls = takeCalls();
+  std::erase(calls, "cuDeviceGetAttribute");
+  EXPECT_THAT(calls,
               ElementsAre("cuDriverGetVersion", "cuInit", "cuDeviceGetCount",
-                          "cuDeviceGet", "cuDeviceGetAttribute",
-                          "cuDeviceGetAttribute", "cuDeviceGetAttribute",
-                          "cuDevicePrimaryCtxRetain",
+                          "cuDeviceGet", "cuDevicePrimaryCtxRetain",
                           "cuDevicePrimaryCtxRelease_v2"));
 }
 
@@ -110,8 +122,55 @@ TEST_F(CUDA, ChoosesTheNewestChipThatFits) {
     set("CAPABILITY", std::to_string(gpu.capability));
     set("SHARED", std::to_string(gpu.sharedKilobytes << 10));
     ASSERT_NO_FATAL_FAILURE(open());
-    EXPECT_EQ(device->getChip(), gpu.chip);
+    EXPECT_EQ(mlir::norm::getChipName(device->getChip()), gpu.chip);
   }
+}
+
+TEST_F(CUDA, DescribesHowItDiffersFromTheTypicalProduct) {
+  ASSERT_NO_FATAL_FAILURE(open());
+  EXPECT_EQ(device->getChip(), "sm_90");
+  set("PROCESSORS", "114");
+  ASSERT_NO_FATAL_FAILURE(open());
+  EXPECT_EQ(device->getChip(), "sm_90:multiprocessors=114");
+}
+
+TEST_F(CUDA, LaunchesClusters) {
+  ASSERT_NO_FATAL_FAILURE(open());
+  ASSERT_EQ(launch(reduce, {16, 512, 200 << 10, 8}), NORM_SUCCESS);
+  EXPECT_EQ(takeCalls().back(),
+            "cuLaunchKernelEx reduce grid=16x1x1 block=512x1x1 shared=204800 "
+            "cluster=8 cooperative=0 stream=7");
+}
+
+TEST_F(CUDA, LaunchesAsManyCooperativeBlocksAsItCounts) {
+  ASSERT_NO_FATAL_FAILURE(open());
+  EXPECT_EQ(countResidentBlocks(100 << 10), 264);
+  EXPECT_EQ(countResidentBlocks(228 << 10), 0);
+  ASSERT_EQ(launch(reduce, {264, 512, 100 << 10, 1, 1}), NORM_SUCCESS);
+  EXPECT_THAT(takeCalls().back(), EndsWith("cluster=1 cooperative=1 stream=7"));
+  EXPECT_EQ(launch(reduce, {265, 512, 100 << 10, 1, 1}), NORM_FAILURE);
+
+  set("COOPERATIVE", "0");
+  ASSERT_NO_FATAL_FAILURE(open());
+  EXPECT_EQ(countResidentBlocks(0), 0);
+}
+
+TEST_F(CUDA, AnOldDriverHasNoClustersAndNoTeams) {
+  set("VERSION", "11070");
+  ASSERT_NO_FATAL_FAILURE(open());
+  EXPECT_EQ(countResidentBlocks(0), 0);
+  EXPECT_EQ(launch(reduce, {4, 128, 0, 2}), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(),
+              EndsWith("in clusters of 2 blocks: this GPU allows 1; compile "
+                       "for sm_90:cluster_blocks=1"));
+}
+
+TEST_F(CUDA, ZeroesOnTheStreamWithoutWaiting) {
+  ASSERT_NO_FATAL_FAILURE(open());
+  std::array<int, 3> words = {1, 2, 3};
+  EXPECT_EQ(device->zero(words.data(), 8, stream), NORM_SUCCESS);
+  EXPECT_THAT(words, ElementsAre(0, 0, 3));
+  EXPECT_THAT(takeCalls(), ElementsAre("cuMemsetD8Async bytes=8 stream=7"));
 }
 
 TEST_F(CUDA, SaysWhyItCannotOpen) {

@@ -9,11 +9,14 @@
 //   NORM_TEST_CUDA_CAPABILITY    the compute capability, times ten (90)
 //   NORM_TEST_CUDA_SHARED        the shared memory that a block can opt in to
 //   NORM_TEST_CUDA_STATIC_SHARED every kernel's static shared memory (0)
+//   NORM_TEST_CUDA_PROCESSORS    the multiprocessors (132)
+//   NORM_TEST_CUDA_COOPERATIVE   whether it has cooperative launches (1)
 //
 //===----------------------------------------------------------------------===//
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdio>
@@ -22,6 +25,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,6 +61,19 @@ static int getSharedLimit() {
 
 static int getStaticShared() {
   return getSetting("NORM_TEST_CUDA_STATIC_SHARED", 0);
+}
+
+static int getCapability() {
+  return getSetting("NORM_TEST_CUDA_CAPABILITY", 90);
+}
+
+static int getMultiprocessors() {
+  return getSetting("NORM_TEST_CUDA_PROCESSORS", 132);
+}
+
+static int getOccupancy(size_t threads, size_t dynamicBytes) {
+  size_t bytes = std::max<size_t>(dynamicBytes + getStaticShared(), 1);
+  return static_cast<int>(std::min(2048 / threads, getSharedLimit() / bytes));
 }
 
 static uintptr_t getNumber(CUstream stream) {
@@ -139,13 +156,22 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
                               CUdevice) {
   ENTER(Initialization);
-  int capability = getSetting("NORM_TEST_CUDA_CAPABILITY", 90);
+  int capability = getCapability();
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
     *value = capability / 10;
   else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
     *value = capability % 10;
   else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
     *value = getSharedLimit();
+  else if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    *value = getMultiprocessors();
+  else if (attribute == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+    *value = 50 << 20;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)
+    *value = getSetting("NORM_TEST_CUDA_COOPERATIVE", 1);
+  else if (attribute == CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH &&
+           getSetting("NORM_TEST_CUDA_VERSION", 13000) >= 11080)
+    *value = capability >= 90;
   else
     return CUDA_ERROR_INVALID_VALUE;
   return CUDA_SUCCESS;
@@ -210,6 +236,13 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
   ENTER(Context, " bytes=", bytes, " stream=", getNumber(stream));
   std::memcpy(to, std::bit_cast<void *>(from), bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
+                         CUstream stream) {
+  ENTER(Context, " bytes=", bytes, " stream=", getNumber(stream));
+  std::memset(std::bit_cast<void *>(to), value, bytes);
   return CUDA_SUCCESS;
 }
 
@@ -283,6 +316,46 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
   if (!parameters || extra ||
       sharedBytes > static_cast<unsigned>(function->maxDynamicBytes))
     return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks,
+                                                     CUfunction function,
+                                                     int threads,
+                                                     size_t dynamicBytes) {
+  ENTER(Context, " ", function->name);
+  *blocks = getOccupancy(threads, dynamicBytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
+                          void **parameters, void **extra) {
+  unsigned cluster = 1;
+  int cooperative = 0;
+  for (const CUlaunchAttribute &attribute :
+       std::span(config->attrs, config->numAttrs)) {
+    const auto &size = attribute.value.clusterDim;
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      cluster = size.x * size.y * size.z;
+    else if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+      cooperative = attribute.value.cooperative;
+  }
+  ENTER(Context, " ", function->name, " grid=", config->gridDimX, "x",
+        config->gridDimY, "x", config->gridDimZ, " block=", config->blockDimX,
+        "x", config->blockDimY, "x", config->blockDimZ,
+        " shared=", config->sharedMemBytes, " cluster=", cluster,
+        " cooperative=", cooperative, " stream=", getNumber(config->hStream));
+  if (!parameters || extra ||
+      config->sharedMemBytes > static_cast<unsigned>(function->maxDynamicBytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (cluster == 0 || cluster > (getCapability() >= 90 ? 8 : 1) ||
+      config->gridDimX % cluster != 0)
+    return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  if (cooperative &&
+      static_cast<int>(config->gridDimX) >
+          getMultiprocessors() *
+              getOccupancy(config->blockDimX, config->sharedMemBytes))
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
   return CUDA_SUCCESS;
 }
 

@@ -8,21 +8,7 @@ using namespace mlir::norm;
 using namespace mlir::norm::sim;
 using namespace testing;
 
-/// Runs `code` where the i32 `value` is `which`. It can be used once per pair.
-static std::string only(const std::string &value, int which,
-                        const std::string &code) {
-  std::string name = value + "." + std::to_string(which);
-  return "\n%is." + name + " = icmp eq i32 %" + value + ", " +
-         std::to_string(which) + "\nbr i1 %is." + name + ", label %then." +
-         name + ", label %after." + name + "\nthen." + name + ":\n" + code +
-         "\nbr label %after." + name + "\nafter." + name + ":\n";
-}
-
-static const std::string kRead = "\nload i32, ptr %x\n";
-static const std::string kWrite = "\nstore i32 1, ptr %x\n";
 static const std::string kReadShared = "\nload i32, ptr addrspace(3) @tile\n";
-static const std::string kWriteShared =
-    "\nstore i32 1, ptr addrspace(3) @tile\n";
 static const std::string kShuffle =
     "\ncall i32 @llvm.nvvm.shfl.sync.bfly.i32(i32 -1, i32 0, i32 1, i32 31)\n";
 
@@ -168,10 +154,6 @@ TEST_F(Unwritten, ReachesTheHostAsNaN) {
 
 using Races = SimulatorTest;
 
-static auto isRace(const std::string &access, const std::string &rival) {
-  return AllOf(HasSubstr(access), HasSubstr("in a race with a " + rival));
-}
-
 TEST_F(Races, TwoWritesInABlock) {
   for (const std::string &write : {kWrite, kWriteShared})
     EXPECT_THAT(
@@ -262,8 +244,6 @@ TEST_F(Races, TheSeedFixesTheOrder) {
 //===----------------------------------------------------------------------===//
 
 using Control = SimulatorTest;
-
-static const std::string kExit = "ret void\nunused:";
 
 TEST_F(Control, ABarrierAfterAnExit) {
   EXPECT_EQ(run({only("id", 100, kExit) + kBarrier}, 2, 64),
@@ -375,14 +355,17 @@ TEST_F(Limits, WhatIsNotModelled) {
        "the intrinsic 'llvm.nvvm.read.ptx.sreg.smid'"},
       {{"call i64 @llvm.readcyclecounter()"},
        "the intrinsic 'llvm.readcyclecounter'"},
-      {{"atomicrmw add ptr %x, i32 1 monotonic"},
-       "the atomic instruction 'atomicrmw'"},
+      {{"cmpxchg ptr %x, i32 0, i32 1 monotonic monotonic"},
+       "the atomic instruction 'cmpxchg'"},
+      {{"atomicrmw fadd ptr %x, float 1.0 monotonic"},
+       "an atomic access that is not to an integer"},
+      {{R"(atomicrmw add ptr %x, i32 1 syncscope("block") monotonic)"},
+       "an atomic access whose scope is less than the GPU"},
       {{R"(call void asm sideeffect "membar.gl;", ""())"}, "inline assembly"},
       {{"call void @f()", "declare void @f()"}, "a call to 'f'"},
       {{"call void %x()"}, "an indirect call"},
       {{"alloca i32"}, "local memory"},
       {{"load i32, ptr @g", "@g = global i32 0"}, "the global 'g'"},
-      {{"", "", R"("nvvm.cluster_dim"="2")"}, "clusters"},
       {{R"(%c = icmp eq i32 %tid, 0
            br i1 %c, label %a, label %b
         a: br label %b

@@ -192,3 +192,16 @@ TEST_F(Banks, WideAccesses) {
   EXPECT_EQ(count(writeShared("<4 x i32>", 1)).bankConflicts, 0);
   EXPECT_EQ(count(writeShared("<4 x i32>", 2)).bankConflicts, 4);
 }
+
+TEST_F(SimulatorTest, ConflictsInDynamicSharedMemoryAreAlsoCountedApart) {
+  ASSERT_EQ(run({R"(%p = getelementptr i64, ptr addrspace(3) @d, i32 %tid
+                    %q = getelementptr i64, ptr addrspace(3) @tile, i32 %tid
+                    store i32 0, ptr addrspace(3) %p
+                    store i32 0, ptr addrspace(3) %q)",
+                 kSharedTile +
+                     "@d = external addrspace(3) global [0 x i8], align 16"},
+                1, 32, 256),
+            "");
+  EXPECT_EQ(device->getTotalCounts(),
+            (Counts{.bankConflicts = 2, .panelBankConflicts = 1}));
+}

@@ -83,9 +83,12 @@ std::string SimulatorTest::compile(const Source &source) {
 
 std::string SimulatorTest::launch(int64_t blocks, int64_t threads,
                                   int64_t sharedBytes) {
+  return launch({blocks, threads, sharedBytes});
+}
+
+std::string SimulatorTest::launch(const NormGrid &grid) {
   void *parameters[] = {static_cast<void *>(&x), static_cast<void *>(&y)};
-  NormStatus status =
-      device->launch(kernel, blocks, threads, sharedBytes, parameters, nullptr);
+  NormStatus status = device->launch(kernel, grid, parameters, nullptr);
   return status == NORM_SUCCESS ? "" : normGetLastError();
 }
 
@@ -97,12 +100,17 @@ std::string SimulatorTest::run(const Source &source, int64_t blocks,
 
 std::set<std::string> SimulatorTest::runOften(const Source &source,
                                               int64_t blocks, int64_t threads) {
+  return runOften(source, {blocks, threads});
+}
+
+std::set<std::string> SimulatorTest::runOften(const Source &source,
+                                              const NormGrid &grid) {
   if (std::string error = compile(source); !error.empty())
     return {error};
   std::set<std::string> outcomes;
   for (uint64_t seed = 0; seed < 40; ++seed) {
     reset(seed);
-    outcomes.insert(launch(blocks, threads));
+    outcomes.insert(launch(grid));
   }
   return outcomes;
 }
@@ -122,9 +130,20 @@ Source sim::copy(const std::string &type, int alignment) {
           "store " + type + " %v, ptr %to" + align};
 }
 
+std::string sim::only(const std::string &value, int which,
+                      const std::string &code) {
+  static int uses = 0;
+  std::string name = std::to_string(++uses);
+  return "\n%is." + name + " = icmp eq i32 %" + value + ", " +
+         std::to_string(which) + "\nbr i1 %is." + name + ", label %then." +
+         name + ", label %after." + name + "\nthen." + name + ":\n" + code +
+         "\nbr label %after." + name + "\nafter." + name + ":\n";
+}
+
 void sim::PrintTo(const Counts &counts, std::ostream *stream) {
   *stream << "read " << counts.bytesRead << " + " << counts.parameterBytesRead
           << ", written " << counts.bytesWritten << " + "
           << counts.parameterBytesWritten << ", conflicts "
-          << counts.bankConflicts;
+          << counts.bankConflicts << " (" << counts.panelBankConflicts
+          << "), polls " << counts.barrierPolls;
 }

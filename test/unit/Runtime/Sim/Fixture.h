@@ -39,12 +39,14 @@ protected:
 
   std::string compile(const Source &source);
   std::string launch(int64_t blocks, int64_t threads, int64_t sharedBytes = 0);
+  std::string launch(const NormGrid &grid);
   /// Compiles, then launches.
   std::string run(const Source &source, int64_t blocks = 1,
                   int64_t threads = 32, int64_t sharedBytes = 0);
   /// The outcomes of many launches, each in another order.
   std::set<std::string> runOften(const Source &source, int64_t blocks,
                                  int64_t threads);
+  std::set<std::string> runOften(const Source &source, const NormGrid &grid);
   /// The counts of a launch that must succeed.
   Counts count(const Source &source, int64_t blocks = 1, int64_t threads = 32);
 
@@ -81,12 +83,25 @@ private:
 /// Each thread copies one value of `type` from `x` to `y`.
 Source copy(const std::string &type, int alignment);
 
+/// Runs `code` where the i32 `value` is `which`.
+std::string only(const std::string &value, int which, const std::string &code);
+
+inline auto isRace(const std::string &access, const std::string &rival) {
+  return testing::AllOf(testing::HasSubstr(access),
+                        testing::HasSubstr("in a race with a " + rival));
+}
+
 inline void *advance(void *pointer, ptrdiff_t bytes) {
   return static_cast<char *>(pointer) + bytes;
 }
 
 inline const std::string kBarrier =
     "\ncall void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)\n";
+inline const std::string kRead = "\nload i32, ptr %x\n";
+inline const std::string kWrite = "\nstore i32 1, ptr %x\n";
+inline const std::string kWriteShared =
+    "\nstore i32 1, ptr addrspace(3) @tile\n";
+inline const std::string kExit = "ret void\nunused:";
 inline const std::string kSharedTile =
     "@tile = internal addrspace(3) global [2048 x i32] undef, align 16\n";
 

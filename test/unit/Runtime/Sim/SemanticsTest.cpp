@@ -120,7 +120,7 @@ TEST_F(Semantics, ScalarsAndASecondKernel) {
   int64_t count = -40;
   void *parameters[] = {&oneAndAHalf, static_cast<void *>(&y), &count};
   NormKernel scalars = {&module, "scalars", "", "sds", nullptr};
-  ASSERT_EQ(device->launch(scalars, 1, 1, 227 << 10, parameters, nullptr),
+  ASSERT_EQ(device->launch(scalars, {1, 1, 227 << 10}, parameters, nullptr),
             NORM_SUCCESS);
   EXPECT_THAT(download<double>(y, 1), ElementsAre(-38.5));
   EXPECT_EQ(device->getLaunches().back().kernel, "scalars");
