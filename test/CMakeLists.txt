@@ -8,3 +8,6 @@ add_custom_target(check-norm-lit
   COMMAND ${NORM_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR}
   USES_TERMINAL)
 add_dependencies(check-norm-lit norm-opt)
+
+# The benchmark compiles this for the machine that it runs on. The target is for clang-tidy.
+add_library(NormBenchCopy OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/benchmark/copy.c)

@@ -1,0 +1,121 @@
+"""norm as a contender on the CPU."""
+
+import ctypes
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import norm_mlir
+import torch
+from cases import FORWARD
+
+from .contest import Contender
+from .problem import EPSILON, Problem, Tensor
+from .runtime import Context, Runtime, Value
+
+
+def _to_numpy(tensor: Tensor) -> Any:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def through_python(problem: Problem, direction: str, comm: Any = None) -> Contender:
+    """The package's call on NumPy arrays, with `out=`."""
+    case = problem.case
+    arrays = {name: _to_numpy(each) for name, each in problem.tensors.items()}
+    options = {name: arrays[name] for name in case.arguments(direction)}
+    options |= {"eps": EPSILON, "out": arrays["y"]}
+    if case.op == "group_norm":
+        options["groups"] = case.groups
+    if case.activation:
+        options["activation"] = case.activation
+    if comm:
+        options["comm"] = comm
+        if "count" in options:
+            options["count"] = int(options["count"]) * comm.size
+
+    # A shape that follows many others would get a dynamic kernel at first.
+    norm_mlir.cache_clear()
+    if direction == FORWARD:
+        call = partial(getattr(norm_mlir, case.op), **options)
+        return Contender(call, lambda _: problem.outputs(FORWARD))
+
+    def read(gradients: Sequence[Any]) -> list[Tensor]:
+        parameters = gradients[1 : 1 + len(case.parameters)]
+        return [problem.tensors["dx"], *map(torch.from_numpy, parameters)]
+
+    return Contender(partial(getattr(norm_mlir, f"{case.op}_grad"), **options), read)
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_char_p) for name in ("target", "chip", "schedule", "source_name")),
+        ("device", c_void_p),
+        ("skip_disk_cache", c_int64),
+    )
+
+
+class _Function(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("arguments", c_int64),
+        ("results", c_int64),
+        ("types", c_void_p),
+        ("query", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
+        ("entry", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
+    )
+
+
+class Program:
+    """A function that is compiled through the C API."""
+
+    def __init__(
+        self, runtime: Runtime, source: str, device: c_void_p | None = None
+    ) -> None:
+        text = source.encode()
+        options = _Options(size=ctypes.sizeof(_Options), device=device)
+        module = runtime.create(
+            "normCompile", text, c_size_t(len(text)), byref(options)
+        )
+        weakref.finalize(self, runtime.library.normModuleDestroy, module)
+        found = runtime.create("normModuleFindFunction", module, b"main")
+        function = ctypes.cast(found, ctypes.POINTER(_Function)).contents
+        self.query, self.entry = function.query, function.entry
+
+
+def pack_values(tensors: Sequence[Tensor]) -> Any:
+    values = (Value(t.data_ptr(), (c_int64 * t.ndim)(*t.shape)) for t in tensors)
+    return (Value * len(tensors))(*values)
+
+
+class Kernel:
+    """The case's own program, on one rank. It shows what the package hides."""
+
+    def __init__(
+        self, runtime: Runtime, problem: Problem, direction: str, *, dynamic: bool
+    ) -> None:
+        self._runtime, self._problem, self._direction = runtime, problem, direction
+        case = dataclasses.replace(problem.case, dynamic=dynamic)
+        self._program = Program(runtime, case.function(direction))
+        values, size = pack_values(problem.operands(direction)), c_int64()
+        runtime.check(self._program.query(values, byref(size)))
+        self.workspace_bytes = size.value
+        self._workspace = torch.zeros(size.value, dtype=torch.uint8)
+        self._context = Context(workspace=self._workspace.data_ptr())
+        self._call = partial(self._program.entry, byref(self._context), values)
+
+    def count_launches(self) -> int:
+        return self._runtime.count_launches(self._context, self._call)
+
+    def contend(self) -> Contender:
+        def read(status: int) -> list[Tensor]:
+            self._runtime.check(status)
+            return self._problem.outputs(self._direction)
+
+        return Contender(self._call, read)

@@ -1,0 +1,186 @@
+"""The goals for speed, and how a run stands against each."""
+
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from cases import BACKWARD, CPU_BATCH, FORWARD, GPU_BATCH, extra_cases, main_cases
+
+from .results import AVX2, COMPILED, DIRECT, EAGER, NARROW, NORM, STATIC, Results, Row
+
+MEGABYTE = 1e6
+Measure = Callable[[Row], float | None]
+
+
+class Line(NamedTuple):
+    what: str
+    goal: str
+    measured: str
+    met: str
+    """"yes" or "no", unless there is no goal or nothing was measured."""
+
+
+def geometric_mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.geometric_mean(known) if known else None
+
+
+def _judge(
+    what: str,
+    rows: list[Row],
+    expected: int,
+    measure: Measure,
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    worst: bool = False,
+) -> Line:
+    """The geometric mean over `rows`, or their worst, against a bound."""
+    goal = f"≥ {least:g}" if least else f"≤ {most:g}" if most else ""
+    known = [(value, row) for row in rows if (value := measure(row)) is not None]
+    if not known:
+        return Line(what, goal, "not run", "")
+
+    def meets(value: float) -> bool:
+        return (not least or value >= least) and (not most or value <= most)
+
+    if worst:
+        value, row = (min if least else max)(known, key=lambda pair: pair[0])
+        misses = sum(not meets(each) for each, _ in known)
+        text = f"{value:.2f}" if isinstance(value, float) else f"{value}"
+        text += f", for {row.case} {row.direction}"
+        text += f"; {misses} of {len(known)} miss" if misses else ""
+    else:
+        value = statistics.geometric_mean(each for each, _ in known)
+        text = f"{value:.2f}"
+    met = "" if not goal else "yes" if meets(value) else "no"
+    if len(known) < expected:
+        text += f" (only {len(known)} of {expected} run)"
+        met += " so far" if met else ""
+    return Line(what, goal, text, met)
+
+
+def _slowdown(other: str) -> Measure:
+    return lambda row: (speedup := row.speedup(other)) and 1 / speedup
+
+
+def _against(other: str) -> Measure:
+    return lambda row: row.speedup(other)
+
+
+def _against_peers(results: Results, batch: int, goal: float) -> Iterator[Line]:
+    main = main_cases(batch)
+    for direction in (FORWARD, BACKWARD):
+        what = f"Main cases, {direction}: speed over the fastest peer's"
+        rows = results.select("main", direction)
+        yield _judge(what, rows, len(main), Row.speedup, least=goal)
+    rows = results.select("main") + results.select("extra")
+    count = sum(len(case.directions) for case in main + extra_cases(batch))
+    what = "The worst main or extra case: speed over the fastest peer's"
+    yield _judge(what, rows, count, Row.speedup, least=1, worst=True)
+
+
+def _against_floor(results: Results) -> Iterator[Line]:
+    cases, rows = main_cases(CPU_BATCH), results.select("main", FORWARD)
+    what = "Main cases, forward: time over the floor"
+    yield _judge(what, rows, len(cases), Row.over_floor, most=1.8)
+    count = sum(c.bytes > 30 * MEGABYTE and not c.channels_last for c in cases)
+    rows = [r for r in rows if r.bytes > 30 * MEGABYTE and not r.channels_last]
+    what = "The same, channels first and over 30 MB"
+    yield _judge(what, rows, count, Row.over_floor, most=1.3)
+    what, rows = (
+        "Main cases, backward: time over the floor",
+        results.select("main", BACKWARD),
+    )
+    yield _judge(what, rows, len(cases), Row.over_floor)
+
+
+def _of_extra_cases(results: Results) -> Iterator[Line]:
+    def select(*starts: str) -> tuple[list[Row], int]:
+        rows = results.select("extra", FORWARD)
+        count = sum(str(case).startswith(starts) for case in extra_cases(CPU_BATCH))
+        return [row for row in rows if row.case.startswith(starts)], count
+
+    for op in ("batch_norm+residual+relu", "group_norm+silu"):
+        what = f"{op}: most launches"
+        yield _judge(what, *select(op), lambda row: row.launches, most=1, worst=True)
+        what = f"{op}: speed over {COMPILED}'s"
+        yield _judge(what, *select(op), _against(COMPILED), least=2)
+    what = "Layer and RMS norm, forward: the worst speed over the fastest peer's"
+    rows, count = select("layer_norm", "rms_norm")
+    yield _judge(what, rows, count, Row.speedup, least=1, worst=True)
+
+
+def _of_interfaces(results: Results) -> Iterator[Line]:
+    cases = main_cases(CPU_BATCH)
+    for direction in (FORWARD, BACKWARD):
+        what = f"Dynamic shapes, {direction}: time over static ones'"
+        rows = results.select("dynamic", direction)
+        yield _judge(what, rows, len(cases), _slowdown(STATIC), most=1.25)
+
+    count = sum(case.bytes > MEGABYTE for case in cases)
+    large = [row for row in results.select("torch") if row.bytes > MEGABYTE]
+    for direction, goal in ((FORWARD, 2.7), (BACKWARD, 2.5)):
+        what = f"`norm_mlir.torch` over 1 MB, {direction}: speed over eager {EAGER}'s"
+        rows = [row for row in large if row.direction == direction]
+        yield _judge(what, rows, count, _against(EAGER), least=goal)
+    yield _judge(
+        "The worst of those", large, 2 * count, _against(EAGER), least=1, worst=True
+    )
+
+    for direction in (FORWARD, BACKWARD):
+        times = [
+            [1e6 * row.seconds[name] for name in (NORM, DIRECT, EAGER)]
+            for row in results.select("torch", direction)
+            if row.bytes <= MEGABYTE and {NORM, DIRECT, EAGER} <= row.seconds.keys()
+        ]
+        text = "not run"
+        if times:
+            ours, kernel, eager = map(statistics.median, zip(*times, strict=True))
+            text = f"{ours - kernel:.0f} µs of {ours:.0f}; {EAGER} takes {eager:.0f}"
+        yield Line(f"`norm_mlir.torch` under 1 MB, {direction}: overhead", "", text, "")
+
+
+def _of_scale(results: Results) -> Iterator[Line]:
+    rows = [row for row in results.rows if row.workspace_bytes is not None]
+    text = "not run"
+    if rows:
+        row = max(rows, key=lambda row: row.workspace_bytes or 0)
+        size = row.workspace_bytes or 0
+        text = f"{size:,} bytes, {size / row.bytes:.2%} of {row.case} {row.direction}"
+    yield Line("The largest workspace", "", text, "")
+    what = "The largest main case: time with ten times the channels"
+    yield _judge(what, results.select("scaling"), 1, _slowdown(NARROW), most=11)
+
+
+def _on_cpu(results: Results) -> Iterator[Line]:
+    yield from _against_peers(results, CPU_BATCH, goal=2)
+    yield from _against_floor(results)
+    yield from _of_extra_cases(results)
+    yield from _of_interfaces(results)
+    yield from _of_scale(results)
+    for direction in (FORWARD, BACKWARD):
+        what = f"Held to AVX2, {direction}: speed over eager {EAGER}'s"
+        rows = results.select("main", direction, AVX2)
+        yield _judge(what, rows, len(main_cases(CPU_BATCH)), _against(EAGER), least=1)
+    for row in results.select("model"):
+        if speedup := row.speedup():
+            ours, theirs = row.seconds[NORM], row.seconds[EAGER]
+            text = f"{ours:.2f} s against {theirs:.2f} s: {speedup:.2f} times as fast"
+            yield Line(f"A step of {row.case}, with `convert`", "", text, "")
+
+
+def _on_gpu(results: Results) -> Iterator[Line]:
+    yield from _against_peers(results, GPU_BATCH, goal=1.5)
+    # An H100's L2 cache holds 50 MB.
+    count = sum(case.bytes > 50 * MEGABYTE for case in main_cases(GPU_BATCH))
+    for direction in (FORWARD, BACKWARD):
+        what = f"Main cases over 50 MB, {direction}: share of the copy's bandwidth"
+        rows = [r for r in results.select("main", direction) if r.bytes > 50 * MEGABYTE]
+        yield _judge(
+            what, rows, count, lambda r: (t := r.over_floor()) and 1 / t, least=0.9
+        )
+
+
+def summarize(results: Results) -> list[Line]:
+    return list(_on_cpu(results) if results.target == "cpu" else _on_gpu(results))

@@ -1,0 +1,224 @@
+"""Times norm beside other libraries and a copy. docs/benchmark.md has the method."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import harness
+from benchmark import command, report
+from benchmark.jobs import SUITES, Job, list_jobs
+from benchmark.results import (
+    AVX2,
+    COMPILED,
+    EAGER,
+    NATIVE,
+    ONEDNN,
+    ONNX_RUNTIME,
+    Results,
+    Row,
+)
+from cases import CPU_BATCH
+
+CPU_PEERS = {
+    "pytorch": EAGER,
+    "compile": COMPILED,
+    "onednn": ONEDNN,
+    "onnxruntime": ONNX_RUNTIME,
+}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "norm-bench"
+LIBRARIES = harness.BIN.parent / "lib"
+# PyPI's build runs on SYCL and TBB, whose threads would compete with OpenMP's.
+ONEDNN_PACKAGE = "onednn=3.13.*=omp*"
+RANKS = 2
+
+# Freed memory stays mapped, so that peers do not pay page faults for their outputs.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+HOLD_TO_AVX2 = {
+    "NORM_CPU": "x86-64-v3",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+# Set in the processes that the command starts, to the part of the work that is theirs.
+ROLE = "NORM_BENCH_ROLE"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    command.add_options(parser, SUITES, CPU_PEERS, harness.BIN.parent / "bench")
+    add = parser.add_argument
+    add("--avx2", action="store_true", help="hold norm, PyTorch and oneDNN to AVX2")
+    add(
+        "--onednn",
+        type=Path,
+        metavar="PREFIX",
+        help="an installation of oneDNN 3 for OpenMP; by default micromamba makes one",
+    )
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode(
+        "--warm-up-only",
+        action="store_true",
+        help="fill torch.compile's cache on all cores, and time nothing",
+    )
+    mode(
+        "--merge",
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="make one report of earlier runs' folders or JSON files, and run nothing",
+    )
+    options = parser.parse_args()
+    if options.peers is None:
+        # Nothing holds ONNX Runtime to AVX2.
+        options.peers = [p for p in CPU_PEERS if p != "onnxruntime" or not options.avx2]
+    return options
+
+
+def merge(paths: Sequence[Path]) -> Results:
+    merged = None
+    for path in paths:
+        try:
+            results = Results.load(path / report.JSON if path.is_dir() else path)
+            merged = merged or Results(results.target)
+            merged.merge(results)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            sys.exit(
+                f"bench: cannot merge {path} ({error}); give a run's {report.JSON}"
+            )
+    assert merged
+    return merged
+
+
+def find_onednn(options: argparse.Namespace) -> Path:
+    prefix: Path = options.onednn or CACHE / "onednn"
+    return prefix.absolute() / "lib" / "libdnnl.so.3"
+
+
+def install_onednn(options: argparse.Namespace) -> None:
+    library = find_onednn(options)
+    if library.exists():
+        return
+    if options.onednn:
+        sys.exit(f"bench: {library} does not exist; give --onednn another prefix")
+    if not shutil.which("micromamba"):
+        command.say("leaving out oneDNN; install micromamba, or give --onednn")
+        return
+    command.say(f"installing conda-forge's oneDNN into {library.parents[1]}")
+    create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
+    subprocess.run(
+        [*create, "--prefix", library.parents[1], ONEDNN_PACKAGE], check=False
+    )
+
+
+def make_environment(options: argparse.Namespace, role: str) -> dict[str, str]:
+    """Libraries read these as they load, so only a new process can take them."""
+    environment = os.environ | KEEP_MEMORY | (HOLD_TO_AVX2 if options.avx2 else {})
+    environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "inductor"))
+    # Its pool of compilers would still be starting while the first cases are timed.
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    if options.warm_up_only:
+        environment["OMP_WAIT_POLICY"] = "passive"
+    # conda-forge's oneDNN needs a newer C++ library than the system may have.
+    newer = find_onednn(options).with_name("libstdc++.so.6")
+    if "onednn" in options.peers and newer.exists():
+        environment["LD_PRELOAD"] = f"{newer} {environment.get('LD_PRELOAD', '')}"
+    return environment | {ROLE: role}
+
+
+def count_threads() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+
+
+def run_on_ranks(options: argparse.Namespace, job: Job, number: int) -> list[Row]:
+    """The ranks divide the cores between them."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = make_environment(options, f"rank {number} {folder}")
+        environment["OMP_NUM_THREADS"] = str(max(1, count_threads() // RANKS))
+        launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(RANKS)]
+        line = [*launcher, sys.executable, "-m", "mpi4py", *sys.argv]
+        done = subprocess.run(
+            line, env=environment | harness.MPI_ENVIRONMENT, check=False
+        )
+        if done.returncode == 0:
+            return Results.load(Path(folder, report.JSON)).rows
+    isa = AVX2 if options.avx2 else NATIVE
+    rows = [Row.of(job.table, job.case, each, isa) for each in job.directions]
+    for row in rows:
+        row.missing["norm"] = f"mpirun ended with status {done.returncode}"
+    return rows
+
+
+def work(options: argparse.Namespace, jobs: list[Job], role: str) -> None:
+    from benchmark.cpu import Runner
+
+    runner = Runner(
+        [CPU_PEERS[peer] for peer in options.peers],
+        LIBRARIES / "libNorm.so",
+        find_onednn(options),
+        AVX2 if options.avx2 else NATIVE,
+        0 if options.warm_up_only else options.rounds,
+    )
+    results = Results("cpu", runner.machine)
+
+    def run(job: Job) -> Iterable[Row]:
+        if job.case.op == "sync_batch_norm":
+            return run_on_ranks(options, job, jobs.index(job))
+        return runner.run(job)
+
+    match role.split(maxsplit=2):
+        case ["rank", number, folder]:
+            from mpi4py.MPI import COMM_WORLD
+
+            results.rows += runner.run(jobs[int(number)], COMM_WORLD)
+            if COMM_WORLD.rank == 0:
+                results.save(Path(folder, report.JSON))
+        case ["share", number, shares]:
+            command.run_jobs(jobs[int(number) :: int(shares)], run, results, None)
+        case _:
+            command.run_jobs(jobs, run, results, options.output)
+            command.finish(results, options.output)
+
+
+def warm_up(options: argparse.Namespace, jobs: list[Job]) -> None:
+    # A process that holds one of the largest cases needs about this much.
+    memory = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (6 << 30)
+    count = max(1, min(len(jobs), len(os.sched_getaffinity(0)), memory))
+    processes = [
+        subprocess.Popen(
+            sys.orig_argv, env=make_environment(options, f"share {i} {count}")
+        )
+        for i in range(count)
+    ]
+    statuses = [process.wait() for process in processes]
+    sys.exit(any(statuses))
+
+
+def main() -> None:
+    options = parse_options()
+    if options.merge:
+        results = merge(options.merge)
+        command.make_folder(options.output)
+        return command.finish(results, options.output)
+
+    if options.warm_up_only:
+        options.suite = [suite for suite in options.suite if suite in ("main", "extra")]
+        options.peers = ["compile"]
+    jobs = command.choose(list_jobs(options.suite, CPU_BATCH), options)
+    if role := os.environ.get(ROLE):
+        return work(options, jobs, role)
+    if options.warm_up_only:
+        return warm_up(options, jobs)
+    command.make_folder(options.output)
+    if "OMP_WAIT_POLICY" in os.environ:
+        command.say("OMP_WAIT_POLICY is set, and changes the small cases' times")
+    if "onednn" in options.peers:
+        install_onednn(options)
+    os.execve(sys.executable, sys.orig_argv, make_environment(options, "whole"))
+
+
+if __name__ == "__main__":
+    main()

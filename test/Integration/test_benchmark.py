@@ -1,0 +1,180 @@
+"""scripts/bench on the CPU: its checks, its arithmetic and its files, but no time."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+
+import harness
+import pytest
+import run as bench
+from benchmark import contest, jobs, norm, pytorch, report, summary
+from benchmark.cpu import Runner
+from benchmark.problem import Problem
+from benchmark.results import (
+    COMPILED,
+    EAGER,
+    NORM,
+    ONEDNN,
+    ONNX_RUNTIME,
+    Results,
+    Row,
+)
+from benchmark.runtime import Runtime
+from cases import BACKWARD, CPU_BATCH, FORWARD, Case, extra_cases, main_cases
+
+TINY = "group_norm 2x256x7x11 f32 NCHW"
+LIBRARY = bench.LIBRARIES / "libNorm.so"
+
+
+def command(*arguments):
+    path = str(harness.BIN.parent / "python")
+    return subprocess.run(
+        [sys.executable, harness.ROOT / "bench" / "run.py", *arguments],
+        env=os.environ | {"PYTHONPATH": path, "OMP_WAIT_POLICY": "passive"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def shrink(case):
+    return dataclasses.replace(case, shape=(3, 64, 5, 3, 2)[: len(case.shape)])
+
+
+# One of each op, rank and fusion, in its first and last dtype and layout.
+KINDS = {}
+for each in map(shrink, main_cases(CPU_BATCH) + extra_cases(CPU_BATCH)):
+    KINDS.setdefault((each.op, each.shape, each.activation), []).append(each)
+SMALL = [v[i] for v in KINDS.values() for i in (0, -1) if "sync" not in v[i].op]
+
+
+def test_one_case_from_the_command_to_the_files(tmp_path):
+    options = ["--suite=main,dynamic", "--peers=pytorch,onnxruntime", "--rounds=2"]
+    done = command(*options, f"--filter={TINY}", f"--output={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    assert "[2/2," in done.stderr
+
+    forward, backward, *dynamic = json.loads((tmp_path / report.JSON).read_text())[
+        "rows"
+    ]
+    assert (forward["case"], forward["direction"]) == (TINY, FORWARD)
+    assert forward["errors"].keys() == {NORM, EAGER, ONNX_RUNTIME}
+    assert backward["errors"].keys() == {NORM, EAGER}
+    assert backward["missing"].keys() == {ONNX_RUNTIME}
+    for row, copies in ((forward, 1), (backward, 1.5)):
+        times = [t for name, t in row["seconds"].items() if name.startswith("copy")]
+        assert row["floor"] == copies * min(times)
+        assert row["launches"] >= 1
+    assert [len(row["seconds"]) for row in dynamic] == [2, 2]
+    assert (tmp_path / report.TABLE).read_text().count(f"| {TINY} |") == 4
+    assert (tmp_path / report.PLOT).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.full
+def test_every_peer_and_ranks(tmp_path):
+    filters = [f"--filter={TINY}", "--filter=sync bf16 NHWC"]
+    options = ["--suite=main,extra,torch", "--rounds=1", "--avx2"]
+    done = command(*options, *filters, f"--output={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    results = Results.load(tmp_path / report.JSON)
+    assert len(results.rows) == 6
+    for row in results.rows[:4]:
+        assert row.errors.keys() >= {NORM, EAGER, COMPILED}
+    if results.machine[ONEDNN].startswith("3."):
+        assert all(ONEDNN in row.errors for row in results.rows[:2])
+
+
+@pytest.mark.parametrize("case", SMALL, ids=str)
+def test_contenders_agree_with_the_formula(case):
+    problem = Problem(case)
+    kernel = norm.Kernel
+    makers = {
+        NORM: lambda *given: kernel(Runtime(LIBRARY), *given, dynamic=False).contend(),
+        EAGER: pytorch.eager,
+    }
+    if case.op != "sync_batch_norm":
+        makers["norm in Python"] = norm.through_python
+    for direction in case.directions:
+        row = Row.of("extra", case, direction)
+        contest.admit(row, problem, makers)
+        assert row.missing == {}
+
+
+def test_a_peer_that_is_absent_idle_or_wrong_is_left_out(tmp_path):
+    case = Case("batch_norm", (4, 8, 5), "f32", False)
+    runner = Runner([ONEDNN], LIBRARY, tmp_path / "libdnnl.so.3", "native", rounds=1)
+    row = next(runner.run(jobs.Job("main", case)))
+    assert row.missing.keys() == {ONEDNN}
+    assert row.speedup() is None
+
+    def idle(problem, direction):
+        return contest.Contender(lambda: None, lambda _: problem.outputs(direction))
+
+    def wrong(problem, direction):
+        right = pytorch.eager(problem, direction)
+        return contest.Contender(right.call, lambda y: [right.read(y)[0] * 1.001])
+
+    row = Row.of("main", case, FORWARD)
+    makers = {EAGER: pytorch.eager, ONEDNN: idle, NORM: wrong}
+    contest.hold_on_host(row, Problem(case), makers, rounds=1)
+    assert row.seconds.keys() == {EAGER}
+    assert len(row.failures) == 1
+    assert "wrong results" in row.missing[ONEDNN]
+
+
+def timed(case, direction=FORWARD, **seconds):
+    row = Row.of("main", case, direction)
+    row.seconds, row.floor = seconds, 1.0
+    return row
+
+
+def test_the_summary_judges_against_the_fastest_peer():
+    cases = main_cases(CPU_BATCH)
+    rows = [timed(case, norm=1.5, PyTorch=9.0, oneDNN=6.0) for case in cases]
+    rows.append(timed(cases[0], BACKWARD, norm=4.0, PyTorch=2.0))
+    lines = summary.summarize(Results("cpu", rows=rows))
+    assert [line[2:] for line in lines[:2] + lines[3:5]] == [
+        ("4.00", "yes"),
+        ("0.50 (only 1 of 44 run)", "no so far"),
+        ("1.50", "yes"),
+        ("1.50", "no"),
+    ]
+    assert lines[2].measured.startswith(f"0.50, for {cases[0]} backward; 1 of 45 miss")
+
+
+def test_merging_replaces_rows_and_marks_the_peers_that_it_keeps(tmp_path):
+    first, second = main_cases(CPU_BATCH)[:2]
+    runs = [
+        [timed(first, norm=5.0, PyTorch=8.0, oneDNN=6.0), timed(second, norm=1.0)],
+        [timed(first, norm=2.0, PyTorch=7.0)],
+    ]
+    paths = [tmp_path / f"{number}.json" for number in range(2)]
+    for rows, path in zip(runs, paths, strict=True):
+        Results("cpu", rows=rows).save(path)
+    merged = bench.merge(paths)
+    assert [row.seconds for row in merged.rows] == [
+        {NORM: 2.0, EAGER: 7.0, ONEDNN: 6.0},
+        {NORM: 1.0},
+    ]
+    assert merged.rows[0].notes.keys() == {ONEDNN}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--filter=no such case"], "no case fits"),
+        (["--peers=tensorflow"], "'tensorflow' is unknown; choose among pytorch"),
+        (["--rounds=0"], "not a positive integer"),
+        (["--merge", __file__], "cannot merge"),
+        (["--onednn=/nowhere"], "give --onednn another prefix"),
+        ([f"--output={__file__}"], "cannot make the folder"),
+    ],
+)
+def test_bad_options(arguments, message, tmp_path):
+    done = command(f"--output={tmp_path}", *arguments)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
