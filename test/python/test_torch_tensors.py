@@ -6,14 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import TARGETS, run_python
+from torch_support import randn
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-
-
-def randn(*shape, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -61,6 +57,15 @@ def test_views():
         torch.testing.assert_close(norm_mlir.batch_norm(x).y, wanted)
 
 
+def test_a_replay_does_not_serve_tensors_that_only_look_alike():
+    x = randn(6, 4)
+    for _ in range(2):
+        y = norm_mlir.batch_norm(x).y
+    torch.testing.assert_close(norm_mlir.batch_norm(x._neg_view()).y, -y)
+    zeros = torch._efficientzerotensor(6, 4, dtype=x.dtype)
+    assert not norm_mlir.batch_norm(zeros).y.any()
+
+
 def test_a_single_pixel_keeps_its_memory_format():
     for layout in LAYOUTS:
         for shape in [(2, 3, 1, 1), (2, 1, 4, 4), (1, 3, 4, 4)]:
@@ -94,6 +99,8 @@ def test_out_that_requires_gradients():
     with torch.no_grad():
         norm_mlir.batch_norm(x, out=x)
     assert torch.equal(x, wanted)
+    with pytest.raises(ValueError, match="out requires gradients"):
+        norm_mlir.batch_norm(x, out=x)
 
 
 def test_in_place_under_inference_mode():
@@ -119,6 +126,8 @@ def test_tensors_that_are_refused():
 def test_a_view_of_a_storage_that_shrank(held):
     base = torch.ones(24)
     x = base[12:].view(4, 3)
+    for _ in range(2):
+        norm_mlir.batch_norm(x)
     base.untyped_storage().resize_(held)
     with pytest.raises((TypeError, ValueError), match=r"without memory|needs 96 bytes"):
         norm_mlir.batch_norm(x)

@@ -1,0 +1,30 @@
+"""Seeded tensors, and the comparison of two PyTorch models."""
+
+import torch
+from torch.testing import assert_close
+
+
+def randn(*shape, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(shape, generator=generator, dtype=torch.float64)
+
+
+def randomize(model):
+    with torch.no_grad():
+        for seed, parameter in enumerate(model.parameters(), 10):
+            parameter.copy_(randn(*parameter.shape, seed=seed))
+    return model
+
+
+def take_step(model, *inputs):
+    """The output, the gradients of the inputs and the parameters, and the buffers."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    y = model(*inputs)
+    dy = randn(*y.shape, seed=9).to(y.dtype)
+    gradients = torch.autograd.grad(y, [*inputs, *model.parameters()], dy)
+    return y, gradients, list(model.buffers())
+
+
+def assert_steps_agree(model, reference, *inputs, atol=1e-10, rtol=1e-10):
+    steps = (take_step(each, *inputs) for each in (model, reference))
+    assert_close(*steps, atol=atol, rtol=rtol)
