@@ -54,7 +54,7 @@ LogicalResult decompose::decomposeFisher(BatchNormFisherOp op,
   Value samples = b.createOrFold<arith::IndexCastOp>(
       b.getI64Type(), b.createOrFold<tensor::DimOp>(op.getInput(), 0));
   SmallVector<Value> halves;
-  for (auto [parameter, sum] :
+  for (const auto &[parameter, sum] :
        {std::pair(Parameters::Scale, sums[1]), {Parameters::Bias, sums[0]}}) {
     if (!bitEnumContainsAll(op.getWrt(), parameter))
       continue;
