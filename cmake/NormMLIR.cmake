@@ -24,7 +24,8 @@ include(AddMLIR)
 # What a target needs in order to compile against LLVM and MLIR.
 add_library(NormUpstream INTERFACE)
 target_include_directories(NormUpstream SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
+  "$<BUILD_INTERFACE:${LLVM_INCLUDE_DIRS};${MLIR_INCLUDE_DIRS};${PROJECT_BINARY_DIR}/include>")
+target_compile_features(NormUpstream INTERFACE cxx_std_20)
 if(NOT NORM_SELF_CONTAINED)
   target_link_libraries(NormUpstream INTERFACE MLIR LLVM)
   return()

@@ -9,7 +9,7 @@ endfunction()
 
 # Parsing MLIR's headers is nearly all of a file's compile time, so every
 # target that uses them shares one precompiled copy.
-if(NORM_PRECOMPILE_HEADERS)
+if(NORM_PRECOMPILE_HEADERS AND NORM_BUILD_COMPILER)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
   add_library(NormPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
   target_link_libraries(NormPrecompiled PRIVATE NormUpstream)

@@ -21,7 +21,7 @@ set_target_properties(NormPython PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH $ORIGIN)
-install(TARGETS NormPython LIBRARY DESTINATION norm_mlir COMPONENT python)
+install(TARGETS NormPython LIBRARY DESTINATION norm_mlir COMPONENT python EXCLUDE_FROM_ALL)
 
 # With links, an edit to a Python file needs no build.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/norm_mlir

@@ -1,5 +1,10 @@
 add_subdirectory(unit)
 
+# For clang-tidy. The tests build these against an installation.
+foreach(example compiler kernel)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/examples/${example} examples/${example} EXCLUDE_FROM_ALL)
+endforeach()
+
 target_sources(norm-opt PRIVATE lib/TestPasses.cpp)
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

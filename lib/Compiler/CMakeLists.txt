@@ -1,7 +1,10 @@
 add_subdirectory(Simulator)
 
 norm_add_library(NormCompiler
-  Assembler.cpp
+  AheadOfTime/AheadOfTime.cpp
+  AheadOfTime/CHeader.cpp
+  AheadOfTime/CInterface.cpp
+  AheadOfTime/CWrappers.cpp
   Backend.cpp
   CacheKey.cpp
   Compiler.cpp
@@ -11,6 +14,7 @@ norm_add_library(NormCompiler
   Processor.cpp
   Program.cpp
   Signature.cpp
+  Toolchain.cpp
 
   LINK
   NormInitAll

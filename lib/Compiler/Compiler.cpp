@@ -3,6 +3,7 @@
 #include "norm/Compiler/Compiler.h"
 
 #include "Backend.h"
+#include "Compile.h"
 #include "Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -111,6 +112,13 @@ static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
 Expected<CompiledProgram> norm::compile(ModuleOp source,
                                         const CompileOptions &options,
                                         StageObserver observer) {
+  return compile(source, options, observer, /*editHost=*/nullptr);
+}
+
+Expected<CompiledProgram> norm::compile(ModuleOp source,
+                                        const CompileOptions &options,
+                                        StageObserver observer,
+                                        HostEditor editHost) {
   std::optional<Chip> chip = findChip(options.chip);
   if (!chip)
     return llvm::createStringError(describeUnknownChip(options.chip));
@@ -149,6 +157,9 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
   std::unique_ptr<llvm::Module> hostModule;
   if (Error error = host.translate(*module, context).moveInto(hostModule))
     return error;
+  if (editHost)
+    if (Error error = editHost(*hostModule, program))
+      return error;
   show(observer, "host-llvm", *hostModule);
   if (Error error = host.emit(*hostModule).moveInto(program.hostCode))
     return error;

@@ -4,6 +4,7 @@
 
 #include "Backend.h"
 #include "norm/Runtime/Simulator.h"
+#include "norm/Support/HostTensor.h"
 #include "norm/Support/MakeError.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
@@ -90,7 +91,7 @@ Error Executable::link() {
     else
       consumeError(library.takeError());
   }
-  if (Error error = defineSymbols(*jit, program, module))
+  if (Error error = defineSymbols(*jit, program, *module))
     return error;
 
   auto addObject = [&](StringRef code) {
@@ -108,12 +109,12 @@ Error Executable::link() {
   if (Error error = addObject(program.hostCode))
     return error;
   if (program.target == Target::CUDA) {
-    module.image = program.deviceCode.c_str();
+    module->image = program.deviceCode.c_str();
   } else if (!program.deviceModule.empty()) {
     if (Error error = addObject(program.deviceCode))
       return error;
     if (Error error =
-            lookUp(getImageSymbol(program.deviceModule), module.image))
+            lookUp(getImageSymbol(program.deviceModule), module->image))
       return error;
   }
 
@@ -131,11 +132,12 @@ Error Executable::link() {
 }
 
 Executable::Executable(CompiledProgram program, NormDevice *device)
-    : program(std::move(program)), device(device) {}
+    : program(std::move(program)), device(device),
+      module(std::make_unique<NormModule>()) {}
 
 Executable::~Executable() {
-  if (device && module.image)
-    device->unload(module);
+  if (device && module->image)
+    device->unload(*module);
 }
 
 Expected<std::unique_ptr<Executable>> Executable::load(CompiledProgram program,

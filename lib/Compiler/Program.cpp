@@ -8,8 +8,8 @@
 #include "norm/InitAll.h"
 #include "norm/Support/MakeError.h"
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -31,7 +31,7 @@ Expected<std::unique_ptr<Program>> Program::parse(StringRef contents,
   contents.consume_front("\xef\xbb\xbf");
 
   std::unique_ptr<Program> program(new Program(name));
-  llvm::SourceMgr sources;
+  llvm::SourceMgr &sources = program->sources;
   sources.AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBufferCopy(contents, name), SMLoc());
   if (llvm::Error error = captureDiagnostics(&program->context, [&] {
@@ -47,6 +47,27 @@ Expected<std::unique_ptr<Program>> Program::load(StringRef path) {
   if (!file)
     return makeError("cannot read '{0}': {1}", path, file.getError().message());
   return parse((*file)->getBuffer(), (*file)->getBufferIdentifier());
+}
+
+void Program::nameArguments() {
+  for (auto function : module->getOps<func::FuncOp>())
+    for (BlockArgument argument : function.getArguments()) {
+      // The parser forgets the name, but notes where it was.
+      auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
+      if (!place || place.getFilename() != name)
+        continue;
+      StringRef text =
+          sources
+              .FindLocForLineAndColumn(sources.getMainFileID(), place.getLine(),
+                                       place.getColumn())
+              .getPointer();
+      if (!text.consume_front("%"))
+        continue;
+      text = text.take_while([](char c) {
+        return llvm::isAlnum(c) || StringRef("$._-").contains(c);
+      });
+      argument.setLoc(NameLoc::get(StringAttr::get(&context, text), place));
+    }
 }
 
 static void eraseOtherFunctions(ModuleOp module, func::FuncOp root) {

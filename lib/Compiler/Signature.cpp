@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
+#include "norm/Support/HostTensor.h"
 #include "norm/Support/Locations.h"
 
 using namespace mlir;

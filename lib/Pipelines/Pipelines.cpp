@@ -15,6 +15,7 @@
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
 #include "norm/Conversion/NormToRuntime/NormToRuntime.h"
 #include "norm/Dialect/Norm/Transforms/Passes.h"
+#include "norm/Support/Chips.h"
 
 namespace mlir::norm {
 

@@ -23,4 +23,6 @@ target_link_libraries(NormRuntime PRIVATE NormCUDAHeaders NormMPIHeaders ${CMAKE
 # Ranks on different CPUs must merge to the same bits.
 target_compile_options(NormRuntime PRIVATE -ffp-contract=off)
 
-add_subdirectory(Sim)
+if(NORM_BUILD_COMPILER)
+  add_subdirectory(Sim)
+endif()

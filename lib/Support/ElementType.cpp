@@ -2,6 +2,8 @@
 
 #include "norm/Support/ElementType.h"
 
+#include "norm/Support/HostTensor.h"
+
 #include "llvm/Support/ErrorHandling.h"
 
 #include <algorithm>

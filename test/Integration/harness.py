@@ -5,6 +5,7 @@ The commands are taken from $NORM_BIN_DIR, or else from build/bin.
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,13 @@ class Result:
     outputs: list[NDArray[Any]]
     report: dict[str, Any]
     stdout: str
+
+
+def get_header_settings() -> list[str]:
+    """CMake options that give another build the headers which this one found."""
+    cache = (BIN.parent / "CMakeCache.txt").read_text()
+    found = re.findall(r"^NORM_\w+_INCLUDE_DIR:.*", cache, re.MULTILINE)
+    return [f"-D{setting}" for setting in found]
 
 
 def command(

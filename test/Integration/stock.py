@@ -31,13 +31,13 @@ NAIVE_LOOPS = (
 
 
 @functools.cache
-def _llvm() -> Path:
+def llvm() -> Path:
     config = shutil.which("llvm-config-22") or "llvm-config"
     return Path(subprocess.check_output([config, "--prefix"], text=True).strip())
 
 
-def _tool(name: str, *arguments: str | Path, stdin: str) -> str:
-    line = [_llvm() / "bin" / name, *arguments]
+def tool(name: str, *arguments: str | Path, stdin: str) -> str:
+    line = [llvm() / "bin" / name, *arguments]
     done = subprocess.run(line, input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -45,13 +45,13 @@ def _tool(name: str, *arguments: str | Path, stdin: str) -> str:
 
 @functools.cache
 def _compile(program: str, passes: tuple[str, ...]) -> ctypes.CDLL:
-    lowered = _tool("mlir-opt", *passes, *NAIVE_LOOPS, stdin=program)
-    llvm_ir = _tool("mlir-translate", "--mlir-to-llvmir", stdin=lowered)
+    lowered = tool("mlir-opt", *passes, *NAIVE_LOOPS, stdin=program)
+    llvm_ir = tool("mlir-translate", "--mlir-to-llvmir", stdin=lowered)
     with tempfile.TemporaryDirectory() as folder:
-        library, lib = Path(folder) / "program.so", _llvm() / "lib"
+        library, lib = Path(folder) / "program.so", llvm() / "lib"
         link = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmlir_float16_utils"]
         link += ["-lmlir_c_runner_utils", "-o", str(library)]
-        _tool("clang", "-shared", "-fPIC", "-xir", "-", *link, stdin=llvm_ir)
+        tool("clang", "-shared", "-fPIC", "-xir", "-", *link, stdin=llvm_ir)
         return ctypes.CDLL(str(library))
 
 

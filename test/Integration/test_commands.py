@@ -702,9 +702,11 @@ class TestCompile:
     @pytest.mark.parametrize(
         ("options", "message"),
         [
-            (["--target=cpu"], "cannot compile for cpu ahead of time"),
+            (["--target=cuda-sim"], "cannot compile for cuda-sim ahead of time"),
             (["--target=tpu"], "unknown target 'tpu'"),
-            (["--emit=object"], "cannot emit 'object'; use --emit=ptx or --emit=cubin"),
+            (["--emit=wasm"], "use --emit=ptx, cubin, object or shared"),
+            (["--target=cpu", "--emit=ptx"], "cannot emit 'ptx' for cpu"),
+            (["--prefix=net"], "--emit=ptx has no C interface"),
             (["--emit=cubin"], "name a file for it with -o"),
             (["--chip=sm_50"], "unknown chip 'sm_50'"),
             (["-o", "missing/norm.ptx"], "cannot write 'missing/norm.ptx'"),

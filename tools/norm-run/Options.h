@@ -5,6 +5,8 @@
 
 #include "norm/Compiler/Compiler.h"
 #include "norm/Runtime/Collectives/Communicator.h"
+#include "norm/Support/Chips.h"
+#include "norm/Support/HostTensor.h"
 
 #include <map>
 #include <optional>

@@ -4,7 +4,7 @@
 #define NORM_COMPILER_COMPILER_H
 
 #include "norm/Compiler/Signature.h"
-#include "norm/Support/Chips.h"
+#include "norm/Support/DefaultChip.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <string>
@@ -24,7 +24,7 @@ llvm::Expected<Target> parseTarget(llvm::StringRef name);
 
 struct CompileOptions {
   Target target = Target::CPU;
-  /// As findChip reads it. The CPU target ignores it.
+  /// As `--chip` takes it, such as "sm_90". The CPU target ignores it.
   std::string chip{kDefaultChip};
   /// The kind of schedule to prefer. Empty leaves the choice to the compiler.
   std::string schedule;
@@ -37,7 +37,8 @@ struct CompileOptions {
 };
 
 /// All that it takes to run a program. It is plain data, tied to no context or
-/// address.
+/// address. Pass it to Executable::load unchanged: releases differ in all its
+/// fields but `target`, `signatures` and `deviceCode`.
 struct CompiledProgram {
   Target target = Target::CPU;
   /// As in the options.
@@ -61,11 +62,6 @@ using StageObserver =
 llvm::Expected<CompiledProgram> compile(ModuleOp module,
                                         const CompileOptions &options,
                                         StageObserver observer = nullptr);
-
-/// Makes a cubin with NVIDIA's `ptxas`, which is looked for under CUDA_HOME and
-/// CUDA_PATH, beside the running program, on PATH and under /usr/local/cuda.
-llvm::Expected<std::string> assemblePTX(llvm::StringRef ptx,
-                                        llvm::StringRef chip);
 
 } // namespace mlir::norm
 

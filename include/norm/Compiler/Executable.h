@@ -3,10 +3,12 @@
 #ifndef NORM_COMPILER_EXECUTABLE_H
 #define NORM_COMPILER_EXECUTABLE_H
 
+#include "norm-c/Runtime.h"
 #include "norm/Compiler/Compiler.h"
-#include "norm/Runtime/ABI.h"
 
 #include <memory>
+
+struct NormModule;
 
 namespace llvm::orc {
 class LLJIT;
@@ -49,7 +51,7 @@ private:
 
   CompiledProgram program;
   NormDevice *device;
-  NormModule module{};
+  std::unique_ptr<NormModule> module;
   /// What the JIT reported apart from its return values.
   std::string linkProblem;
   std::unique_ptr<llvm::orc::LLJIT> jit;

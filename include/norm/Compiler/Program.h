@@ -7,6 +7,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/SourceMgr.h"
 
 #include <memory>
 
@@ -27,10 +28,15 @@ public:
   /// not need. An empty name means @main, or else the only public function.
   llvm::Expected<func::FuncOp> keepOnly(StringRef function);
 
+  /// Gives the functions' arguments the names that they have in the text, as
+  /// locations.
+  void nameArguments();
+
 private:
   explicit Program(StringRef name);
 
   std::string name;
+  llvm::SourceMgr sources;
   MLIRContext context;
   OwningOpRef<ModuleOp> module;
 };

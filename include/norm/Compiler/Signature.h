@@ -3,7 +3,9 @@
 #ifndef NORM_COMPILER_SIGNATURE_H
 #define NORM_COMPILER_SIGNATURE_H
 
-#include "norm/Support/HostTensor.h"
+#include "norm/Support/ElementType.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
 
 #include <string>
 #include <vector>

@@ -8,7 +8,7 @@
 #define NORM_PIPELINES_PIPELINES_H
 
 #include "mlir/Pass/PassOptions.h"
-#include "norm/Support/Chips.h"
+#include "norm/Support/DefaultChip.h"
 
 #include <string>
 

@@ -11,6 +11,8 @@
 #ifndef NORM_SUPPORT_CHIPS_H
 #define NORM_SUPPORT_CHIPS_H
 
+#include "norm/Support/DefaultChip.h"
+
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
@@ -70,8 +72,6 @@ inline constexpr Chip kChips[] = {{"sm_75", 70, 40, 1024, 64, 4 << 10, 1},
                                   {"sm_103", 88, 148, 2048, 227, 126 << 10, 8},
                                   {"sm_110", 90, 20, 1536, 227, 32 << 10, 8},
                                   {"sm_120", 87, 170, 1536, 99, 96 << 10, 8}};
-
-inline constexpr std::string_view kDefaultChip = "sm_90";
 
 /// The name that a description starts with.
 constexpr std::string_view getChipName(std::string_view description) {

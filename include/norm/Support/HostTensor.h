@@ -15,7 +15,34 @@
 
 namespace mlir::norm {
 
-using Shape = llvm::SmallVector<int64_t, 5>;
+/// A binary floating-point format.
+struct FloatFormat {
+  /// Excludes the leading bit.
+  int fractionBits;
+  /// Normal numbers have exponents from 1 - maxExponent to maxExponent.
+  int maxExponent;
+};
+
+/// `type` must be a float.
+constexpr FloatFormat getFloatFormat(ElementType type) {
+  switch (type) {
+  case ElementType::F16:
+    return {10, 15};
+  case ElementType::BF16:
+    return {7, 127};
+  case ElementType::F32:
+    return {23, 127};
+  default:
+    return {52, 1023};
+  }
+}
+
+/// Reads an element. A long double holds every value of every type.
+long double loadElement(ElementType type, const void *from);
+
+/// Writes an element, rounded to nearest even. For a float, `value` must be a
+/// double's; for an integer, in the type's range.
+void storeElement(ElementType type, void *to, long double value);
 
 /// Gives "2x?x3xf32" and the like. A negative size is a dynamic one.
 std::string describeTensor(llvm::ArrayRef<int64_t> shape,

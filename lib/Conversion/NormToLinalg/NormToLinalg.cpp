@@ -41,6 +41,26 @@ static void assertSizes(SizeRequirementsOpInterface op) {
     cf::AssertOp::create(b, op.getLoc(), check.holds, getStaticMessage(check));
 }
 
+static void dropCollectives(Operation *root) {
+  root->walk([](AllReduceOp op) {
+    if (!op.getCommunicator())
+      return;
+    op.replaceAllUsesWith(op.getInputs());
+    op.erase();
+  });
+  root->walk([](WorldOp op) {
+    if (op->use_empty())
+      op.erase();
+  });
+}
+
+void norm::populateNormToLinalgPatterns(RewritePatternSet &patterns,
+                                        bool accumulateInF64) {
+  populateDecomposePatterns(patterns);
+  populateMomentsToLinalgPatterns(patterns, accumulateInF64);
+  populateSumToLinalgPatterns(patterns, accumulateInF64);
+}
+
 namespace {
 struct ConvertNormToLinalgPass
     : norm::impl::ConvertNormToLinalgPassBase<ConvertNormToLinalgPass> {
@@ -53,6 +73,9 @@ struct ConvertNormToLinalgPass
     RewritePatternSet decomposition(&getContext());
     populateDecomposePatterns(decomposition);
     walkAndApplyPatterns(getOperation(), std::move(decomposition));
+
+    if (singleRank)
+      dropCollectives(getOperation());
 
     RewritePatternSet reductions(&getContext());
     populateMomentsToLinalgPatterns(reductions, accumulateInF64);

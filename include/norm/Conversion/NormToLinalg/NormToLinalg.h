@@ -15,6 +15,11 @@ namespace mlir::norm {
 #define GEN_PASS_REGISTRATION
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h.inc"
 
+/// Every rewrite of `--convert-norm-to-linalg`, for a driver that also visits
+/// the ops that patterns create. Dynamic sizes are not checked.
+void populateNormToLinalgPatterns(RewritePatternSet &patterns,
+                                  bool accumulateInF64 = true);
+
 /// Lowers `norm.moments` of any shape, as `--convert-norm-to-linalg` does.
 void populateMomentsToLinalgPatterns(RewritePatternSet &patterns,
                                      bool accumulateInF64 = true);

@@ -20,7 +20,9 @@ def ConvertNormToLinalgPass : Pass<"convert-norm-to-linalg"> {
     Option<"accumulateInF64", "accumulate-in-f64", "bool", "true",
            "Sum narrower data in f64; turn off for devices without f64">,
     Option<"checkSizes", "check-sizes", "bool", "true",
-           "Check with cf.assert that dynamic sizes agree">
+           "Check with cf.assert that dynamic sizes agree">,
+    Option<"singleRank", "single-rank", "bool", "false",
+           "Take every communicator for one rank, and drop its collectives">
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -1,0 +1,1 @@
+norm_add_tool(norm-lsp-server norm-lsp-server.cpp LINK NormInitAll)

@@ -1,0 +1,6 @@
+add_library(NormPlugin MODULE Plugin.cpp)
+norm_configure_target(NormPlugin)
+norm_use_mlir(NormPlugin)
+target_link_libraries(NormPlugin PRIVATE NormInitAll)
+target_compile_definitions(NormPlugin PRIVATE NORM_VERSION="${PROJECT_VERSION}")
+set_target_properties(NormPlugin PROPERTIES PREFIX "")
