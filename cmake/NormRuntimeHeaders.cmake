@@ -16,6 +16,21 @@ endif()
 add_library(NormCUDAHeaders INTERFACE)
 target_include_directories(NormCUDAHeaders SYSTEM INTERFACE ${NORM_CUDA_INCLUDE_DIR})
 
+# nccl.h comes with the toolkit or the system, or else from NVIDIA's wheel.
+list(TRANSFORM site_packages REPLACE "cu\\*$" nccl)
+file(GLOB nccl_wheels ${site_packages})
+find_path(NORM_NCCL_INCLUDE_DIR nccl.h
+  HINTS ${NORM_CUDA_INCLUDE_DIR}
+  PATHS ${nccl_wheels}
+  PATH_SUFFIXES include
+  DOC "The directory of nccl.h")
+if(NOT NORM_NCCL_INCLUDE_DIR)
+  message(FATAL_ERROR "norm needs nccl.h; run scripts/setup or set NORM_NCCL_INCLUDE_DIR")
+endif()
+add_library(NormNCCLHeaders INTERFACE)
+target_include_directories(NormNCCLHeaders SYSTEM INTERFACE ${NORM_NCCL_INCLUDE_DIR})
+target_link_libraries(NormNCCLHeaders INTERFACE NormCUDAHeaders)
+
 # A cross compiler cannot link with this machine's MPI, and the runtime need not.
 if(NOT (CMAKE_CROSSCOMPILING AND MPI_C_INCLUDE_DIRS))
   find_package(MPI COMPONENTS C)

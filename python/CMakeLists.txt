@@ -12,6 +12,7 @@ nanobind_add_module(NormPython NB_SUPPRESS_WARNINGS NOMINSIZE
   extension/Bindings.cpp
   extension/Call.cpp
   extension/NumPy.cpp
+  extension/Ranks.cpp
   extension/Replay.cpp
   extension/Torch.cpp)
 norm_configure_target(NormPython)

@@ -12,6 +12,7 @@
 
 #include "norm-c/Runtime.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #ifdef __cplusplus
@@ -81,7 +82,45 @@ NormStatus normSimulatorGetCount(const NormDevice *device,
 NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
                                      NormCommunicator **communicator);
 
-/// May follow MPI_Finalize.
+/// Makes a communicator over `comm`, an ncclComm_t of the NCCL that this
+/// process has loaded, for calls on its GPU. Sends nothing. `comm` is only
+/// borrowed: it must outlive the result, and after a failure it is the caller's
+/// to abort.
+NormStatus normCommunicatorCreateNCCL(void *comm,
+                                      NormCommunicator **communicator);
+
+/// The caller's own way to reach the other ranks. Each function returns null,
+/// or the reason why it failed, which is copied at once. All ranks must get the
+/// same sums. Give the three functions for the host, the two for streams, or
+/// all five; a real GPU's messages then stay on its stream.
+typedef struct NormTransport {
+  /// sizeof(NormTransport), so that later versions can add fields.
+  size_t size;
+  /// The first argument of each function. It must outlive the communicator.
+  void *user;
+  int rank;
+  int ranks;
+
+  /// These start a collective in host memory: a sum in place, or a join of the
+  /// ranks' messages in rank order. `poll` is then called until it sets `done`.
+  /// If norm gives up first, it leaves the memory valid for good.
+  const char *(*startAllReduce)(void *user, double *values, int64_t count);
+  const char *(*startAllGather)(void *user, const void *message, void *joined,
+                                int64_t bytes);
+  const char *(*poll)(void *user, bool *done);
+
+  /// These put the same on a CUstream, in the GPU's memory, without waiting.
+  const char *(*enqueueAllReduce)(void *user, double *values, int64_t count,
+                                  void *stream);
+  const char *(*enqueueAllGather)(void *user, const void *message, void *joined,
+                                  int64_t bytes, void *stream);
+} NormTransport;
+
+/// Makes a communicator over a copy of `transport`. Sends nothing.
+NormStatus normCommunicatorCreate(const NormTransport *transport,
+                                  NormCommunicator **communicator);
+
+/// May follow MPI_Finalize, or the end of its devices.
 void normCommunicatorDestroy(NormCommunicator *communicator);
 
 int normCommunicatorGetRank(const NormCommunicator *communicator);
@@ -90,6 +129,15 @@ int normCommunicatorGetSize(const NormCommunicator *communicator);
 /// Fails unless `seconds` is positive. It may be infinite.
 NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
                                       double seconds);
+
+/// While a call waits for other ranks, it asks `shouldStop` every 50 ms whether
+/// to give up, as it would after a timeout. Null never does.
+void normCommunicatorSetInterrupt(NormCommunicator *communicator,
+                                  bool (*shouldStop)(void *user), void *user);
+
+/// Waits for the collectives that are on a stream. Unlike a wait for the stream
+/// itself, it ends with the timeout and names the layer that is stuck.
+NormStatus normCommunicatorSynchronize(NormCommunicator *communicator);
 
 /// Names the layer that later calls synchronize, in place of its source
 /// location, so that layers can share one compiled function. Ranks check a

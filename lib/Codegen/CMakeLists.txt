@@ -1,6 +1,10 @@
 norm_tablegen(norm/Codegen/Passes.td Passes.h.inc -gen-pass-decls -name Codegen)
 
 norm_add_library(NormCodegen
+  Collectives/BatchExchanges.cpp
+  Collectives/FormMessages.cpp
+  Collectives/LowerCollectives.cpp
+  Collectives/MergeRanks.cpp
   Common/Access.cpp
   Common/Bufferize.cpp
   Common/Distribution.cpp

@@ -54,8 +54,10 @@ static Error defineSymbols(orc::LLJIT &jit, const CompiledProgram &program,
     symbols[jit.mangleAndIntern(name)] = {orc::ExecutorAddr::fromPtr(address),
                                           llvm::JITSymbolFlags::Exported};
   };
-  define("normRtAllReduceMoments", normRtAllReduceMoments);
   define("normRtCountResidentBlocks", normRtCountResidentBlocks);
+  define("normRtAllGather", normRtAllGather);
+  define("normRtAllReduce", normRtAllReduce);
+  define("normRtCountRanks", normRtCountRanks);
   define("normRtFail", normRtFail);
   define("normRtLaunch", normRtLaunch);
   define("normRtParallel", normRtParallel);

@@ -34,8 +34,10 @@ static void addFusion(OpPassManager &pm) {
   pm.addPass(createInsertSizeChecksPass());
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createDecomposePass());
+  pm.addPass(createLowerCollectivesPass());
   pm.addPass(createLinalgGeneralizeNamedOpsPass());
   addCleanup(pm);
+  pm.addPass(createBatchExchangesPass());
   pm.addPass(createFusePass());
   addCleanup(pm);
 }
@@ -44,6 +46,7 @@ static void addBufferization(OpPassManager &pm) {
   pm.addPass(createBufferizePass());
   addCleanup(pm);
   pm.addPass(createFindOverwritesPass());
+  pm.addPass(createFormMessagesPass());
 }
 
 /// From kernels on tiles to kernels on vectors, called without allocating.

@@ -5,10 +5,13 @@ else()
 endif()
 
 add_library(NormRuntime ${kind}
-  Collectives/AllReduce.cpp
-  Collectives/HostCommunicator.cpp
+  Collectives/Communicator.cpp
+  Collectives/HostChannel.cpp
+  Collectives/Layer.cpp
   Collectives/MPI.cpp
-  Collectives/Moments.cpp
+  Collectives/NCCL.cpp
+  Collectives/StreamChannel.cpp
+  Collectives/Transport.cpp
   CUDA/CUDADevice.cpp
   CUDA/Driver.cpp
   Context.cpp
@@ -18,10 +21,9 @@ add_library(NormRuntime ${kind}
 )
 norm_configure_target(NormRuntime)
 
-# The driver, MPI and OpenMP are loaded on demand.
-target_link_libraries(NormRuntime PRIVATE NormCUDAHeaders NormMPIHeaders ${CMAKE_DL_LIBS})
-# Ranks on different CPUs must merge to the same bits.
-target_compile_options(NormRuntime PRIVATE -ffp-contract=off)
+# The driver, MPI, NCCL and OpenMP are loaded on demand.
+target_link_libraries(NormRuntime PRIVATE
+  NormCUDAHeaders NormMPIHeaders NormNCCLHeaders ${CMAKE_DL_LIBS})
 
 if(NORM_BUILD_COMPILER)
   add_subdirectory(Sim)

@@ -5,6 +5,8 @@
 #include "Results.h"
 #include "norm/Runtime/CUDA/CUDADevice.h"
 #include "norm/Runtime/Collectives/MPI.h"
+#include "norm/Runtime/Collectives/NCCL.h"
+#include "norm/Runtime/Collectives/Transport.h"
 #include "norm/Runtime/Error.h"
 #include "norm/Runtime/Trace.h"
 
@@ -76,6 +78,16 @@ NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
       communicator);
 }
 
+NormStatus normCommunicatorCreateNCCL(void *comm,
+                                      NormCommunicator **communicator) {
+  return handOver(runtime::openNCCLCommunicator(comm), communicator);
+}
+
+NormStatus normCommunicatorCreate(const NormTransport *transport,
+                                  NormCommunicator **communicator) {
+  return handOver(runtime::openTransport(*transport), communicator);
+}
+
 void normCommunicatorDestroy(NormCommunicator *communicator) {
   delete communicator;
 }
@@ -94,6 +106,15 @@ NormStatus normCommunicatorSetTimeout(NormCommunicator *communicator,
     return NORM_FAILURE;
   communicator->setTimeout(runtime::Seconds(seconds));
   return NORM_SUCCESS;
+}
+
+void normCommunicatorSetInterrupt(NormCommunicator *communicator,
+                                  bool (*shouldStop)(void *), void *user) {
+  communicator->setInterrupt([=] { return shouldStop && shouldStop(user); });
+}
+
+NormStatus normCommunicatorSynchronize(NormCommunicator *communicator) {
+  return communicator->synchronize();
 }
 
 void normCommunicatorSetLayerName(NormCommunicator *communicator,

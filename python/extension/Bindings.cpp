@@ -8,6 +8,7 @@
 #include "Arrays.h"
 #include "Call.h"
 #include "GIL.h"
+#include "Ranks.h"
 #include "Replay.h"
 
 #include <nanobind/stl/optional.h>
@@ -50,12 +51,6 @@ static Device openSimulator(const OptionalString &chip) {
   check<std::invalid_argument>(
       normDeviceCreateSimulator(orNull(chip), /*seed=*/0, &device));
   return {{device, normDeviceDestroy}};
-}
-
-static Communicator joinMPI(uintptr_t comm, double timeout) {
-  NormCommunicator *communicator = nullptr;
-  check(normCommunicatorCreateMPI(toPointer(comm), timeout, &communicator));
-  return {{communicator, normCommunicatorDestroy}};
 }
 
 static std::shared_ptr<Module> compile(const nb::bytes &source,
@@ -141,21 +136,6 @@ static void bindContext(nb::module_ &m) {
   nb::class_<Device>(m, "Device")
       .def_static("cuda", openCUDA, WithoutGIL())
       .def_static("simulator", openSimulator, "chip"_a.none());
-  nb::class_<Communicator>(m, "Communicator")
-      .def_static("mpi", joinMPI, WithoutGIL())
-      .def_prop_ro("address",
-                   [](const Communicator &self) {
-                     return reinterpret_cast<uintptr_t>(self.handle.get());
-                   })
-      .def(
-          "set_layer_name",
-          [](const Communicator &self, const OptionalString &name) {
-            normCommunicatorSetLayerName(self.handle.get(), orNull(name));
-          },
-          "name"_a.none())
-      .def("set_timeout", [](const Communicator &self, double seconds) {
-        check(normCommunicatorSetTimeout(self.handle.get(), seconds));
-      });
 }
 
 static void bindCall(nb::module_ &m) {
@@ -189,6 +169,7 @@ NB_MODULE(_core, m) {
   Py_AtExit([] { compilerInUse.lock(); });
   m.attr("version") = normGetVersion();
   bindContext(m);
+  bindRanks(m);
   bindCompiler(m);
   bindCall(m);
   numpy::bind(m);

@@ -12,15 +12,23 @@
 #include "norm-c/Context.h"
 
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 namespace mlir::norm::python {
 
+/// What Python raised inside this thread's call, such as a KeyboardInterrupt.
+inline thread_local std::exception_ptr callbackError;
+
 template <typename Error = std::runtime_error>
 void check(NormStatus status) {
-  if (status != NORM_SUCCESS)
-    throw Error(normGetLastError());
+  if (status == NORM_SUCCESS)
+    return;
+  if (callbackError)
+    std::rethrow_exception(std::exchange(callbackError, nullptr));
+  throw Error(normGetLastError());
 }
 
 struct Device {

@@ -120,7 +120,7 @@ class Function:
 
         Args:
             arguments: An array for each tensor, a number for each scalar, and an
-                mpi4py communicator for each `!norm.communicator`.
+                mpi4py communicator or a process group for each `!norm.communicator`.
             world: The communicator that `norm.world` gives; a single rank by default.
             timeout: The seconds to wait for other ranks, 600 by default.
         """

@@ -137,8 +137,8 @@ def sync_batch_norm(
     variance and count. The other arguments are those of `batch_norm`.
 
     Args:
-        comm: An mpi4py communicator. All its ranks must make the same calls in the
-            same order.
+        comm: An mpi4py communicator or a torch.distributed process group. All its
+            ranks must make the same calls in the same order.
         name: What errors call this layer, alike on all ranks. Layers of different
             sizes save two messages a call by having names of their own.
         timeout: The seconds to wait for the other ranks, 600 by default.

@@ -1,27 +1,36 @@
-"""norm's communicators, one for each mpi4py communicator in use.
+"""norm's communicators, one for each mpi4py communicator or process group in use.
 
-mpi4py is never imported here: a caller who holds a communicator has done that.
+Neither mpi4py nor PyTorch is imported here: a caller who holds one has done that.
 """
 
+import functools
 import sys
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from . import _checks, _core, _forks
+from ._process_groups import Transport
 
 DEFAULT_TIMEOUT = 600.0
 
 _lock = _forks.make_lock()
 _keyval: int | None = None
+_groups: "weakref.WeakKeyDictionary[Any, Ranks]" = weakref.WeakKeyDictionary()
 
 
 class Ranks:
-    """The ranks of one mpi4py communicator."""
+    """The ranks of one mpi4py communicator or process group."""
 
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
+    def __init__(
+        self,
+        join: Callable[[float], _core.Communicator],
+        transport: Transport | None = None,
+    ) -> None:
+        self._join = join
+        self._transport = transport
         self._lock = threading.RLock()
         self._communicator: _core.Communicator | None = None
         self._failure: str | None = None
@@ -36,12 +45,14 @@ class Ranks:
             # A second attempt could meet a late rank's first, so there is only one.
             if self._communicator is None and self._failure is None:
                 try:
-                    self._communicator = _core.Communicator.mpi(self._handle, timeout)
+                    self._communicator = self._join(timeout)
                 except RuntimeError as error:
                     self._failure = str(error)
             if self._communicator is None:
                 what = f"the layer '{layer}'" if layer else "the ranks"
                 raise RuntimeError(f"cannot synchronize {what}: {self._failure}")
+            if self._transport:
+                self._transport.timeout = timeout
             self._communicator.set_timeout(timeout)
             self._communicator.set_layer_name(layer)
             yield self._communicator
@@ -49,12 +60,33 @@ class Ranks:
 
 def find_ranks(name: str, comm: Any) -> Ranks:
     """The ranks of the argument `name`. Sends nothing."""
-    global _keyval
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi is None or not isinstance(comm, mpi.Comm):
-        raise TypeError(
-            f"{name} must be an mpi4py communicator, not {type(comm).__name__}"
-        )
+    if mpi is not None and isinstance(comm, mpi.Comm):
+        return _find_mpi_ranks(name, comm, mpi)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available():
+        if isinstance(comm, distributed.ProcessGroup):
+            return _find_group_ranks(comm)
+        if type(comm) is int and comm == distributed.GroupMember.NON_GROUP_MEMBER:
+            raise ValueError(
+                f"{name} is a group without this rank; call only on its members"
+            )
+    raise TypeError(
+        f"{name} must be an mpi4py communicator or a torch.distributed process group, "
+        f"not {type(comm).__name__}"
+    )
+
+
+def _find_group_ranks(group: Any) -> Ranks:
+    with _lock:
+        if group not in _groups:
+            transport = Transport(group)
+            _groups[group] = Ranks(lambda _: transport.open(), transport)
+        return _groups[group]
+
+
+def _find_mpi_ranks(name: str, comm: Any, mpi: Any) -> Ranks:
+    global _keyval
     if not mpi.Is_initialized() or mpi.Is_finalized():
         raise ValueError(f"{name} cannot be used before MPI starts or after it ends")
     if comm == mpi.COMM_NULL:
@@ -67,7 +99,9 @@ def find_ranks(name: str, comm: Any) -> Ranks:
             _keyval = mpi.Comm.Create_keyval()
         ranks: Ranks | None = comm.Get_attr(_keyval)
         if ranks is None:
-            ranks = Ranks(mpi._handleof(comm))
+            ranks = Ranks(
+                functools.partial(_core.Communicator.mpi, mpi._handleof(comm))
+            )
             comm.Set_attr(_keyval, ranks)
         return ranks
 

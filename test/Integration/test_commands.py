@@ -612,8 +612,9 @@ class TestRanks:
         # After the colon, mpirun takes the second rank's command.
         broken = ("env", "NORM_TEST_CUDA_FAIL=cuLaunchKernel=700")
         second = (":", "-n", "1", *broken, harness.BIN / "norm-run", "sync.mlir")
+        on_mpi = {**DRIVER, "NORM_TEST_NCCL_FAIL": "ncclGetUniqueId"}
         message = self.fail(
-            "sync.mlir", *second, *self.FILES, ranks=1, environment=DRIVER, timeout=120
+            "sync.mlir", *second, *self.FILES, ranks=1, environment=on_mpi, timeout=120
         )
         assert "rank 1: " in message
         assert "CUDA_ERROR_ILLEGAL_ADDRESS" in message

@@ -48,20 +48,22 @@ def fuse(y, residual=None, activation=None):
     return replace(y, value=np.asarray(value), allowance=np.asarray(allowance))
 
 
-def run_python(*arguments, launcher=(), environment=None):
-    """Runs a new interpreter that finds the same modules, and returns its output."""
+def python_environment(settings=None):
+    """Lets a new interpreter find the same modules."""
     folders = [
         Path(norm_mlir.__file__).parents[1],
         Path(contract.__file__).parent,
         Path(__file__).parent,
     ]
+    path = os.pathsep.join(map(str, folders))
+    return {**os.environ, "PYTHONPATH": path, **(settings or {})}
+
+
+def run_python(*arguments, launcher=(), environment=None):
+    """Runs a new interpreter, and returns its output."""
     done = subprocess.run(
         [*launcher, sys.executable, *map(str, arguments)],
-        env={
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(map(str, folders)),
-            **(environment or {}),
-        },
+        env=python_environment(environment),
         capture_output=True,
         text=True,
         timeout=330,

@@ -95,7 +95,7 @@ TYPE_ERRORS = {
     "groups must be an integer, not 2.0": lambda: group_norm(X, 2.0),
     "feature_axes must be an integer, not 1.0": lambda: batch_norm(X, feature_axes=1.0),
     "eps must be a real number, not '1'": lambda: batch_norm(X, eps="1"),
-    "comm must be an mpi4py communicator, not int": lambda: sync_batch_norm(X, comm=0),
+    "process group, not int": lambda: sync_batch_norm(X, comm=0),
     "name must be a string, not 3": lambda: sync_batch_norm(X, comm=None, name=3),
     "count must be an integer, not 2.5": lambda: update(count=2.5),
     "factor must be a real number, not None": lambda: update(factor=None),

@@ -2,6 +2,7 @@
 
 #include "Call.h"
 
+#include "norm/Runtime/Collectives/Communicator.h"
 #include "norm/Support/MakeError.h"
 
 #include <chrono>
@@ -189,6 +190,10 @@ Expected<double> Call::run(NormTrace *trace) {
   auto start = std::chrono::steady_clock::now();
   if (Error error = function.run(context, values))
     return error;
+  // A wait for the stream has no timeout, so the collectives come first.
+  if (context.world)
+    if (Error error = toError(context.world->synchronize()))
+      return error;
   if (context.device)
     if (Error error = toError(context.device->synchronize(context.stream)))
       return error;

@@ -15,9 +15,9 @@ using llvm::Error;
 using llvm::Expected;
 
 bool Job::run() {
-  for (auto step : {&Job::compileProgram, &Job::prepareCall, &Job::callFunction,
-                    &Job::checkResults, &Job::stageOutputs, &Job::printText,
-                    &Job::commitOutputs})
+  for (auto step : {&Job::compileProgram, &Job::prepareCall, &Job::connectGPUs,
+                    &Job::callFunction, &Job::checkResults, &Job::stageOutputs,
+                    &Job::printText, &Job::commitOutputs})
     if (!ranks.agree((this->*step)()))
       return false;
   // Held back so that a failure is the only message.
@@ -29,7 +29,7 @@ bool Job::run() {
 Error Job::openDevice() {
   CompileOptions &chosen = report.options;
   if (options.target.value_or(Target::CUDA) == Target::CUDA)
-    device = runtime::openCUDADevice();
+    device = runtime::openCUDADevice(ranks.chooseGPU());
   chosen.target = options.target.value_or(device ? Target::CUDA : Target::CPU);
   chosen.cpu = options.cpu;
   chosen.schedule = options.schedule;
@@ -98,6 +98,17 @@ Error Job::prepareCall() {
   return call
       .emplace(compiled, device.get(), ranks.getWorld(), std::move(*arguments))
       .prepare(options);
+}
+
+Error Job::connectGPUs() {
+  std::string note;
+  bool isOnGPU = report.options.target == Target::CUDA;
+  if (Error error =
+          ranks.connectGPUs(isOnGPU ? device.get() : nullptr).moveInto(note))
+    return error;
+  if (!note.empty())
+    notes.push_back(note);
+  return Error::success();
 }
 
 Error Job::callFunction() {

@@ -23,6 +23,7 @@ public:
 private:
   llvm::Error compileProgram();
   llvm::Error prepareCall();
+  llvm::Error connectGPUs();
   llvm::Error callFunction();
   llvm::Error checkResults();
   llvm::Error stageOutputs();

@@ -4,7 +4,9 @@
 
 #include "Command.h"
 #include "norm/Compiler/Executable.h"
+#include "norm/Runtime/CUDA/CUDADevice.h"
 #include "norm/Runtime/Collectives/MPI.h"
+#include "norm/Runtime/Collectives/NCCL.h"
 #include "norm/Support/MakeError.h"
 #include "llvm/Support/Format.h"
 
@@ -44,6 +46,27 @@ void Ranks::setTimeout(Seconds value) {
   timeout = value;
   if (world)
     world->setTimeout(value);
+}
+
+int Ranks::chooseGPU() const {
+  if (getSize() == 1)
+    return 0;
+  int place = getRank();
+  for (const char *name : {"SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"})
+    if (const char *text = std::getenv(name))
+      StringRef(text).getAsInteger(/*Radix=*/10, place);
+  return place % std::max(runtime::countCUDADevices(), 1);
+}
+
+Expected<std::string> Ranks::connectGPUs(NormDevice *gpu) {
+  if (getSize() == 1)
+    return "";
+  std::string obstacle;
+  if (Error error = toError(runtime::addNCCL(*world, gpu, obstacle)))
+    return error;
+  if (obstacle.empty() || !gpu || getRank() != 0)
+    return "";
+  return "collectives go through the host, because " + obstacle;
 }
 
 Expected<std::string> Ranks::allGather(StringRef message) {

@@ -26,6 +26,12 @@ public:
   std::string getLabel() const;
   void setTimeout(runtime::Seconds value);
 
+  /// The GPU for this rank. Those of one machine take its GPUs in turn.
+  int chooseGPU() const;
+  /// Moves the program's collectives to NCCL if every rank has a `gpu` that it
+  /// can use. Returns a note for the user if some have one and that fails.
+  llvm::Expected<std::string> connectGPUs(NormDevice *gpu);
+
   /// Joins the ranks' messages, which have one size, in rank order.
   llvm::Expected<std::string> allGather(llvm::StringRef message);
 

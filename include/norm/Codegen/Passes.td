@@ -102,6 +102,41 @@ def PlanMemoryPass : Pass<"norm-plan-memory", "ModuleOp"> {
 }
 
 //===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+def LowerCollectivesPass : Pass<"norm-lower-collectives"> {
+  let summary = "Turn `norm.all_reduce` over ranks into an exchange of doubles";
+  let description = [{
+    Elementwise `linalg.generic` ops pack the message before the exchange and
+    unpack it afterwards.
+  }];
+  let dependentDialects = [
+    "arith::ArithDialect", "kernel::KernelDialect", "linalg::LinalgDialect",
+    "tensor::TensorDialect"];
+}
+
+def BatchExchangesPass : Pass<"norm-batch-exchanges"> {
+  let summary = "Send independent exchanges as one message";
+  let description = [{
+    An exchange joins the one before it in its block if they have the same
+    communicator, both sum or both gather, and it does not need that one's
+    results. Collectives thus keep their order.
+  }];
+}
+
+def FormMessagesPass : Pass<"norm-form-messages"> {
+  let summary = "Lay each exchange's buffers out as one message, and send it";
+  let description = [{
+    The buffers become views of one allocation. After an all-gather, one linalg
+    op merges the ranks' moments.
+  }];
+  let dependentDialects = [
+    "arith::ArithDialect", "linalg::LinalgDialect", "memref::MemRefDialect",
+    "scf::SCFDialect"];
+}
+
+//===----------------------------------------------------------------------===//
 // CPU
 //===----------------------------------------------------------------------===//
 

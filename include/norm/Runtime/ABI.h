@@ -76,15 +76,31 @@ NormStatus normRtZero(const NormContext *context, void *memory, int64_t bytes);
 NormStatus normRtParallel(const NormContext *context, NormKernel *kernel,
                           NormWorker worker, int64_t tasks, void **parameters);
 
-/// Merges the moments of `statistics` statistics, floats of `bits` bits, over
-/// the ranks. `buffers` holds this rank's count (one int64_t), mean and sum of
-/// squared deviations, then the three merged ones. A null communicator is a
-/// single rank. `layer` is the op's source location, whose text identifies the
-/// layer.
-NormStatus normRtAllReduceMoments(const NormContext *context,
-                                  NormCommunicator *communicator,
-                                  const char *layer, int64_t statistics,
-                                  int64_t bits, void **buffers);
+/// What one rank sends in a collective.
+struct NormMessage {
+  /// The op's source location, whose text identifies the layer.
+  const char *layer;
+  /// What the message holds, in words, with a `{}` for each of `sizes`.
+  const char *contents;
+  const int64_t *sizes;
+  /// In the memory of the context's device, or of the host if it has none.
+  double *data;
+  int64_t length;
+};
+
+/// A null communicator is a single rank, here and below.
+int32_t normRtCountRanks(const NormCommunicator *communicator);
+
+/// Sums the message over the ranks, in place.
+NormStatus normRtAllReduce(const NormContext *context,
+                           NormCommunicator *communicator,
+                           const NormMessage *message);
+
+/// Points `joined` to the ranks' messages, in rank order and in the same kind
+/// of memory. They last until the layer's next call.
+NormStatus normRtAllGather(const NormContext *context,
+                           NormCommunicator *communicator,
+                           const NormMessage *message, double **joined);
 
 /// Sets the last error to `message`, with `{0}`, `{1}` and so on up to `count`
 /// replaced by `values`, and returns NORM_FAILURE.

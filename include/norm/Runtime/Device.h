@@ -6,6 +6,8 @@
 #include "norm/Runtime/ABI.h"
 
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <string_view>
 
 /// Every method that fails also sets the last error.
@@ -41,6 +43,34 @@ struct NormDevice {
                                          int64_t &blocks) = 0;
   /// Frees what launches loaded. The module's kernels are not launched again.
   virtual void unload(NormModule &module) = 0;
+
+  /// Whether work is only enqueued. The defaults below suit a device that has
+  /// done it when a call returns.
+  virtual bool hasStreams() const { return false; }
+  /// Whether work on `stream` goes into a graph.
+  virtual bool isCapturing(void * /*stream*/) { return false; }
+  /// An event is done once the stream has reached the point where it was last
+  /// recorded.
+  virtual NormStatus createEvent(void ** /*event*/) { return NORM_SUCCESS; }
+  virtual void destroyEvent(void * /*event*/) {}
+  virtual NormStatus recordEvent(void * /*event*/, void * /*stream*/) {
+    return NORM_SUCCESS;
+  }
+  virtual NormStatus queryEvent(void * /*event*/, bool &done) {
+    done = true;
+    return NORM_SUCCESS;
+  }
+
+  /// Calls `body` with this GPU current, for libraries that look for that one.
+  virtual NormStatus whileCurrent(const std::function<NormStatus()> &body) {
+    return body();
+  }
+
+  /// Expires with the device, for those who hold its memory and may outlive it.
+  std::weak_ptr<void> getLifetime() const { return lifetime; }
+
+private:
+  std::shared_ptr<void> lifetime = std::make_shared<char>();
 };
 
 #endif // NORM_RUNTIME_DEVICE_H

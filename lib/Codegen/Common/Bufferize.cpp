@@ -10,7 +10,6 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "norm/Codegen/Passes.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
@@ -19,19 +18,6 @@ namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_BUFFERIZEPASS
 #include "norm/Codegen/Passes.h.inc"
-
-static void addDestinations(AllReduceOp op) {
-  OpBuilder b(op);
-  SmallVector<Value> outputs;
-  for (Value input : op.getInputs())
-    outputs.push_back(bufferization::AllocTensorOp::create(
-        b, op.getLoc(), cast<RankedTensorType>(input.getType()),
-        tensor::createDynamicDimValues(b, op.getLoc(), input)));
-  op->replaceAllUsesWith(kernel::ExchangeOp::create(
-      b, op.getLoc(), op.getResultTypes(), op.getCommunicator(), op.getInputs(),
-      outputs));
-  op.erase();
-}
 
 /// One-Shot Bufferize needs each iteration to leave its result where it found
 /// it.
@@ -110,10 +96,6 @@ namespace {
 struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    module.walk([](AllReduceOp op) {
-      if (op.getCommunicator())
-        addDestinations(op);
-    });
     if (module.walk(checkSupported).wasInterrupted())
       return signalPassFailure();
     module.walk(yieldInPlace);

@@ -46,6 +46,14 @@ static LogicalResult resolveDimOfBranch(memref::DimOp op,
   return success();
 }
 
+static LogicalResult eraseUnusedSend(kernel::SendOp op,
+                                     PatternRewriter &rewriter) {
+  if (!op->use_empty())
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}
+
 LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
   query.walk([](Operation *op) {
     if (op->getNumResults() == 0 && op->getNumRegions() == 0 &&
@@ -60,6 +68,7 @@ LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
   MLIRContext *context = query.getContext();
   RewritePatternSet patterns(context);
   memref::populateExpandStridedMetadataPatterns(patterns);
+  patterns.add(eraseUnusedSend);
   patterns.add(resolveDim);
   patterns.add(resolveDimOfBranch);
   for (RegisteredOperationName name : context->getRegisteredOperations())

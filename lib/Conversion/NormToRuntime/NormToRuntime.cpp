@@ -64,7 +64,9 @@ private:
   Value buildParameters(ValueRange arguments);
   void convert(gpu::LaunchFuncOp op);
   void convert(kernel::ParallelOp op);
-  void convert(kernel::ExchangeOp op);
+  Value countRanks(Value communicator);
+  void convert(kernel::RanksOp op);
+  void convert(kernel::SendOp op);
   void convert(kernel::CheckOp op);
   void convert(WorldOp op);
 
@@ -195,8 +197,8 @@ void FunctionConversion::convertOps() {
   SmallVector<Operation *> ops(llvm::make_pointer_range(function.getOps()));
   for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<gpu::LaunchFuncOp, kernel::ParallelOp, kernel::ExchangeOp,
-              kernel::CheckOp, WorldOp>([&](auto typed) {
+        .Case<gpu::LaunchFuncOp, kernel::ParallelOp, kernel::RanksOp,
+              kernel::SendOp, kernel::CheckOp, WorldOp>([&](auto typed) {
           b.setInsertionPoint(op);
           b.setLoc(op->getLoc());
           convert(typed);
@@ -257,20 +259,33 @@ void FunctionConversion::convert(kernel::ParallelOp op) {
           buildParameters(op.getArgs())});
 }
 
-void FunctionConversion::convert(kernel::ExchangeOp op) {
-  Value mean = op.getInputs()[1];
-  auto type = cast<MemRefType>(mean.getType());
-  Value statistics = b.getI64(1);
-  for (int64_t dim : llvm::seq(type.getRank()))
-    statistics = LLVM::MulOp::create(
-        b, statistics, b.lower(b.createOrFold<memref::DimOp>(mean, dim)));
-  Value buffers = b.buildArray(
-      llvm::map_to_vector(op->getOperands().drop_front(),
-                          [&](Value each) { return b.lower(each); }));
-  b.call("normRtAllReduceMoments",
-         {context, b.lower(op.getCommunicator()),
-          b.buildString(spellOut(op.getLoc())), statistics,
-          b.getI64(type.getElementTypeBitWidth()), buffers});
+Value FunctionConversion::countRanks(Value communicator) {
+  return b.emitCall("normRtCountRanks", b.lower(communicator));
+}
+
+void FunctionConversion::convert(kernel::RanksOp op) {
+  op.replaceAllUsesWith(countRanks(op.getCommunicator()));
+}
+
+void FunctionConversion::convert(kernel::SendOp op) {
+  std::string layer = llvm::join(
+      llvm::map_to_vector(kernel::getLayers(op.getLoc()), spellOut), " and ");
+  Value sizes = b.buildArray(llvm::map_to_vector(
+      op.getSizes(), [&](Value each) { return b.lower(each); }));
+  Value length = b.lower(b.createOrFold<memref::DimOp>(op.getMessage(), 0));
+  Value message =
+      b.buildArray({b.buildString(layer), b.buildString(op.getContents()),
+                    sizes, b.lower(op.getMessage()), length});
+  Value communicator = b.lower(op.getCommunicator());
+  Value joined = op.getJoined();
+  if (!joined)
+    return b.call("normRtAllReduce", {context, communicator, message});
+
+  Value address = b.buildArray(b.getI64(0));
+  b.call("normRtAllGather", {context, communicator, message, address});
+  Value ranks = b.lower(countRanks(op.getCommunicator()), /*widen=*/true);
+  joined.replaceAllUsesWith(
+      b.raise(b.loadPointer(address, 0), joined.getType(), {ranks, length}));
 }
 
 void FunctionConversion::convert(kernel::CheckOp op) {

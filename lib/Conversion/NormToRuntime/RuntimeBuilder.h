@@ -34,13 +34,14 @@ public:
   Value buildKernel(StringRef module, StringRef name, StringRef schedule,
                     StringRef roles);
 
+  /// Calls a function of the runtime that returns an i32.
+  Value emitCall(StringRef callee, ValueRange arguments);
   /// Calls the runtime, and leaves the function if that fails.
   void call(StringRef callee, ValueRange arguments);
   /// Leaves the function with `message` unless `holds`.
   void require(Value holds, StringRef message, ValueRange values);
 
 private:
-  Value emitCall(StringRef callee, ValueRange arguments);
   void returnUnless(Value holds, function_ref<Value()> buildStatus);
   LLVM::GlobalOp addGlobal(StringRef name, Type type, bool isConstant,
                            Attribute value = {});

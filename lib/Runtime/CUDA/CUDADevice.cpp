@@ -47,6 +47,13 @@ public:
   NormStatus countResidentBlocks(NormKernel &kernel, const NormGrid &grid,
                                  int64_t &blocks) override;
   void unload(NormModule &module) override;
+  bool hasStreams() const override { return true; }
+  bool isCapturing(void *stream) override;
+  NormStatus createEvent(void **event) override;
+  void destroyEvent(void *event) override;
+  NormStatus recordEvent(void *event, void *stream) override;
+  NormStatus queryEvent(void *event, bool &done) override;
+  NormStatus whileCurrent(const std::function<NormStatus()> &body) override;
 
 private:
   /// Calls `body` in the primary context, then restores the caller's context.
@@ -171,6 +178,15 @@ CUresult CUDADevice::inContext(Body body) const {
   return result ? result : popped;
 }
 
+NormStatus CUDADevice::whileCurrent(const std::function<NormStatus()> &body) {
+  NormStatus status = NORM_FAILURE;
+  CUresult result = inContext([&] {
+    status = body();
+    return CUDA_SUCCESS;
+  });
+  return failed(driver.check(result, "select the GPU")) ? NORM_FAILURE : status;
+}
+
 //===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//
@@ -233,6 +249,54 @@ NormStatus CUDADevice::zero(void *memory, size_t bytes, void *stream) {
                                   bytes, static_cast<CUstream>(stream));
   });
   return driver.check(result, "zero the GPU's memory");
+}
+
+//===----------------------------------------------------------------------===//
+// Events
+//===----------------------------------------------------------------------===//
+
+bool CUDADevice::isCapturing(void *stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  inContext([&] {
+    return driver.cuStreamIsCapturing(static_cast<CUstream>(stream), &status);
+  });
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+NormStatus CUDADevice::createEvent(void **event) {
+  CUevent created = nullptr;
+  CUresult result = inContext(
+      [&] { return driver.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING); });
+  *event = created;
+  return driver.check(result, "create an event");
+}
+
+void CUDADevice::destroyEvent(void *event) {
+  inContext([&] { return driver.cuEventDestroy(static_cast<CUevent>(event)); });
+}
+
+NormStatus CUDADevice::recordEvent(void *event, void *stream) {
+  CUresult result = inContext([&] {
+    return driver.cuEventRecord(static_cast<CUevent>(event),
+                                static_cast<CUstream>(stream));
+  });
+  return driver.check(result, "record an event");
+}
+
+NormStatus CUDADevice::queryEvent(void *event, bool &done) {
+  CUresult result = inContext([&] {
+    // In the default mode, a query would spoil any capture in the process.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (CUresult error = driver.cuThreadExchangeStreamCaptureMode(&mode))
+      return error;
+    CUresult queried = driver.cuEventQuery(static_cast<CUevent>(event));
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return queried;
+  });
+  done = result == CUDA_SUCCESS;
+  if (result == CUDA_ERROR_NOT_READY)
+    return NORM_SUCCESS;
+  return driver.check(result, "finish the work on the GPU's stream");
 }
 
 //===----------------------------------------------------------------------===//
@@ -388,6 +452,14 @@ void CUDADevice::unload(NormModule &module) {
   std::scoped_lock lock(modulesMutex);
   if (auto entry = modules.extract(&module))
     inContext([&] { return driver.cuModuleUnload(entry.mapped().handle); });
+}
+
+int mlir::norm::runtime::countCUDADevices() {
+  Driver driver;
+  int count = 0;
+  if (failed(driver.load()) || driver.cuDeviceGetCount(&count) != CUDA_SUCCESS)
+    return 0;
+  return count;
 }
 
 std::unique_ptr<NormDevice> mlir::norm::runtime::openCUDADevice(int ordinal) {

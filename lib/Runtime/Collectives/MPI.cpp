@@ -4,7 +4,7 @@
 
 #include "../Message.h"
 #include "../SharedLibrary.h"
-#include "HostCommunicator.h"
+#include "HostChannel.h"
 
 #include <link.h>
 #include <mpi.h>
@@ -62,24 +62,22 @@ struct Library {
   std::string error;
 };
 
-class MPICommunicator final : public HostCommunicator {
+class MPIChannel final : public HostChannel {
 public:
   /// Duplicates `parent`, which keeps norm's messages and error handler apart
   /// from the program's own.
   static std::unique_ptr<NormCommunicator>
   open(const Library &mpi, MPI_Comm parent, Seconds timeout);
 
-  ~MPICommunicator() override {
+  ~MPIChannel() override {
     if (handle && !isBroken() && !mpi.isFinalized())
       mpi.commFree(&handle);
   }
 
-  int getRank() const override { return rank; }
-  int getSize() const override { return size; }
+  MPIChannel(const NormCommunicator &ranks, const Library &mpi)
+      : HostChannel(ranks), mpi(mpi) {}
 
 private:
-  explicit MPICommunicator(const Library &mpi) : mpi(mpi) {}
-
   NormStatus startAllReduce(std::span<const double> message,
                             double *sum) override;
   NormStatus startAllGather(std::span<const std::byte> message,
@@ -90,8 +88,6 @@ private:
   const Library &mpi;
   MPI_Comm handle = nullptr;
   MPI_Request request = nullptr;
-  int rank = 0;
-  int size = 1;
 };
 
 } // namespace
@@ -146,20 +142,23 @@ NormStatus Library::check(int code, const char *action) const {
 }
 
 std::unique_ptr<NormCommunicator>
-MPICommunicator::open(const Library &mpi, MPI_Comm parent, Seconds timeout) {
-  std::unique_ptr<MPICommunicator> self(new MPICommunicator(mpi));
-  self->setTimeout(timeout);
-  mpi.commRank(parent, &self->rank);
-  mpi.commSize(parent, &self->size);
+MPIChannel::open(const Library &mpi, MPI_Comm parent, Seconds timeout) {
+  int rank = 0, size = 1;
+  mpi.commRank(parent, &rank);
+  mpi.commSize(parent, &size);
+  auto ranks = std::make_unique<NormCommunicator>(rank, size);
+  ranks->setTimeout(timeout);
+  auto self = std::make_unique<MPIChannel>(*ranks, mpi);
   if (failed(mpi.check(mpi.commIdup(parent, &self->handle, &self->request),
                        "duplicate an MPI communicator")) ||
       failed(self->finish("use this communicator")))
     return nullptr;
   mpi.commSetErrhandler(self->handle, mpi.errorsReturn);
-  return self;
+  ranks->setChannel(std::move(self));
+  return ranks;
 }
 
-NormStatus MPICommunicator::checkCanSend(size_t elements) const {
+NormStatus MPIChannel::checkCanSend(size_t elements) const {
   if (mpi.isFinalized())
     return fail("MPI is already finalized; finalize it after the last call");
   constexpr size_t kMaxLength = std::numeric_limits<int>::max();
@@ -170,8 +169,8 @@ NormStatus MPICommunicator::checkCanSend(size_t elements) const {
   return NORM_SUCCESS;
 }
 
-NormStatus MPICommunicator::startAllReduce(std::span<const double> message,
-                                           double *sum) {
+NormStatus MPIChannel::startAllReduce(std::span<const double> message,
+                                      double *sum) {
   if (failed(checkCanSend(message.size())))
     return NORM_FAILURE;
   return mpi.check(mpi.iallreduce(message.data(), sum, message.size(),
@@ -179,8 +178,8 @@ NormStatus MPICommunicator::startAllReduce(std::span<const double> message,
                    "start an MPI all-reduce");
 }
 
-NormStatus MPICommunicator::startAllGather(std::span<const std::byte> message,
-                                           void *joined) {
+NormStatus MPIChannel::startAllGather(std::span<const std::byte> message,
+                                      void *joined) {
   if (failed(checkCanSend(message.size())))
     return NORM_FAILURE;
   return mpi.check(mpi.iallgather(message.data(), message.size(), mpi.byteType,
@@ -189,7 +188,7 @@ NormStatus MPICommunicator::startAllGather(std::span<const std::byte> message,
                    "start an MPI all-gather");
 }
 
-NormStatus MPICommunicator::poll(bool &done) {
+NormStatus MPIChannel::poll(bool &done) {
   int flag = 0;
   int code = mpi.test(&request, &flag, MPI_STATUS_IGNORE);
   done = flag != 0;
@@ -236,7 +235,7 @@ std::unique_ptr<NormCommunicator> runtime::openMPIWorld() {
   static const Library mpi("libmpi.so.40");
   if (failed(initialize(mpi)))
     return nullptr;
-  return MPICommunicator::open(mpi, mpi.world, kDefaultTimeout);
+  return MPIChannel::open(mpi, mpi.world, kDefaultTimeout);
 }
 
 /// The paths of the loaded libraries that may be an MPI. One that a Python
@@ -307,7 +306,7 @@ runtime::openMPICommunicator(void *comm, Seconds timeout) {
   auto parent = static_cast<MPI_Comm>(comm);
   if (failed(checkCanOpen(mpi, parent)))
     return nullptr;
-  return MPICommunicator::open(mpi, parent, timeout);
+  return MPIChannel::open(mpi, parent, timeout);
 }
 
 NormStatus runtime::finalizeMPI() {

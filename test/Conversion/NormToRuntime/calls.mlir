@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: func.func @norm_run_f(
 // CHECK-SAME: %[[CONTEXT:[^:]*]]: !llvm.ptr, %{{.*}}: !llvm.ptr) -> i32
-// CHECK: %[[STATUS:.*]] = llvm.call @normRtAllReduceMoments(%[[CONTEXT]],
+// CHECK: %[[STATUS:.*]] = llvm.call @normRtAllReduce(%[[CONTEXT]],
 // CHECK: %[[OK:.*]] = llvm.icmp "eq" %[[STATUS]]
 // CHECK: cf.cond_br %[[OK]], ^{{.*}}, ^[[FAILED:.*]]
 // CHECK: ^[[FAILED]]:
@@ -13,17 +13,15 @@
 
 // CHECK-DAG: "encoder.bn1 (model.py:7:3)\00"
 // CHECK-DAG: "model.py:9:1: {0} is too many\00"
-func.func @f(%count: memref<i64>, %m: memref<f32>, %workspace: memref<?xi8>)
+func.func @f(%m: memref<4xf64>, %workspace: memref<?xi8>)
     attributes {norm_kernel.results = 0 : i64} {
   %world = norm.world
-  norm_kernel.exchange over(%world : !norm.communicator)
-      ins(%count, %m, %m : memref<i64>, memref<f32>, memref<f32>)
-      outs(%count, %m, %m : memref<i64>, memref<f32>, memref<f32>)
+  norm_kernel.send "sums"() over(%world : !norm.communicator) %m : memref<4xf64>
       loc("encoder.bn1"("model.py":7:3))
   return
 }
 
-func.func @f.query(%count: memref<i64>, %m: memref<f32>) -> index
+func.func @f.query(%m: memref<4xf64>) -> index
     attributes {norm_kernel.query_of = @f} {
   %false = arith.constant false
   %c0 = arith.constant 0 : index

@@ -97,8 +97,24 @@ func.func @f(%value: f32, %out: memref<2xf32>) {
 // -----
 
 func.func @f(%comm: !norm.communicator) {
-  // expected-error @+1 {{needs a count, a mean and an m2, in and out}}
-  norm_kernel.exchange over(%comm : !norm.communicator)
+  // expected-error @+1 {{needs something to send}}
+  norm_kernel.exchange "nothing"() over(%comm : !norm.communicator)
+  return
+}
+
+// -----
+
+func.func @f(%comm: !norm.communicator, %m: memref<f64>) {
+  // expected-error @+1 {{gathers only a count, means and m2s together}}
+  norm_kernel.exchange gathers "a count"() over(%comm : !norm.communicator) outs(%m : memref<f64>)
+  return
+}
+
+// -----
+
+func.func @f(%comm: !norm.communicator, %m: memref<4xf64>) {
+  // expected-error @+1 {{needs a size for each {} of its contents}}
+  norm_kernel.send "{} values"() over(%comm : !norm.communicator) %m : memref<4xf64>
   return
 }
 

@@ -1,6 +1,5 @@
 norm_add_unittest(NormRuntimeTests
   Collectives/AllReduceTest.cpp
-  Collectives/MomentsTest.cpp
   CUDA/NoDriverTest.cpp
   ErrorTest.cpp
   LaunchTest.cpp

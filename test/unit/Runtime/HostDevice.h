@@ -22,10 +22,14 @@ public:
   }
 
   std::string_view getChip() const override { return "sm_90"; }
-  NormStatus allocate(size_t, void **) override {
-    return runtime::fail("calls must not allocate");
+  NormStatus allocate(size_t bytes, void **memory) override {
+    ++allocations;
+    *memory = translate(::operator new(bytes));
+    return NORM_SUCCESS;
   }
-  void deallocate(void *) override {}
+  void deallocate(void *memory) override {
+    ::operator delete(translate(memory));
+  }
   NormStatus copyToDevice(void *to, const void *from, size_t bytes,
                           void *stream) override {
     std::memcpy(translate(to), from, bytes);
@@ -56,6 +60,7 @@ public:
   }
   void unload(NormModule &) override {}
 
+  int allocations = 0;
   int launches = 0;
   int waits = 0;
   void *lastStream = nullptr;

@@ -9,6 +9,9 @@
 
 namespace mlir::norm::runtime {
 
+/// Zero if there is no driver.
+int countCUDADevices();
+
 /// Loads the driver and opens a GPU in its primary context. Returns null and
 /// sets the last error if there is no driver or no such GPU, or if either is
 /// too old.

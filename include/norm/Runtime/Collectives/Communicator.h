@@ -3,11 +3,12 @@
 #ifndef NORM_RUNTIME_COLLECTIVES_COMMUNICATOR_H
 #define NORM_RUNTIME_COLLECTIVES_COMMUNICATOR_H
 
-#include "norm-c/Runtime.h"
+#include "norm/Runtime/ABI.h"
 
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,60 +19,67 @@ using Seconds = std::chrono::duration<double>;
 
 inline constexpr Seconds kDefaultTimeout{600};
 
-/// Moments in the memory of the context's device, or of the host if it has
-/// none: one int64_t, and two arrays with a float per statistic.
-struct MomentBuffers {
-  void *count;
-  void *mean;
-  /// The sum of squared deviations from the mean.
-  void *m2;
-};
-
-/// One layer's call of `norm.all_reduce`. `merged` may alias `local`.
-struct MomentsRequest {
-  std::string_view layer;
-  int64_t statistics;
-  /// The width of the floats: 32 or 64.
-  int64_t bits;
-  MomentBuffers local;
-  MomentBuffers merged;
-};
+class HostChannel;
+class StreamChannel;
 
 } // namespace mlir::norm::runtime
 
 /// Every rank must make the same calls in the same order, from one thread at a
-/// time.
+/// time. Every method that fails also sets the last error.
 struct NormCommunicator {
-  NormCommunicator() = default;
+  using Seconds = mlir::norm::runtime::Seconds;
+
+  NormCommunicator(int rank, int size);
   NormCommunicator(const NormCommunicator &) = delete;
   NormCommunicator &operator=(const NormCommunicator &) = delete;
-  virtual ~NormCommunicator() = default;
+  ~NormCommunicator();
 
-  virtual int getRank() const = 0;
-  virtual int getSize() const = 0;
+  int getRank() const { return rank; }
+  int getSize() const { return size; }
+
+  /// A real GPU's messages stay on its stream if there is a channel for that.
+  /// All others prefer the host's channel.
+  void setChannel(std::unique_ptr<mlir::norm::runtime::HostChannel> channel);
+  void setChannel(std::unique_ptr<mlir::norm::runtime::StreamChannel> channel);
 
   /// How long a collective waits for the other ranks.
-  mlir::norm::runtime::Seconds getTimeout() const { return timeout; }
-  void setTimeout(mlir::norm::runtime::Seconds value) { timeout = value; }
+  Seconds getTimeout() const { return timeout; }
+  void setTimeout(Seconds value) { timeout = value; }
+
+  /// A long wait asks `shouldStop` now and then whether to give up.
+  void setInterrupt(std::function<bool()> shouldStop) {
+    interrupt = std::move(shouldStop);
+  }
 
   /// Unless it is empty, this stands in for each layer's source location.
-  const std::string &getLayerName() const { return layerName; }
   void setLayerName(std::string_view name) { layerName = name; }
 
-  /// Gives every rank the moments of all ranks' data, with the same bits. A
-  /// failure sets the last error.
-  virtual NormStatus
-  allReduceMoments(const NormContext &context,
-                   const mlir::norm::runtime::MomentsRequest &request) = 0;
+  /// normRtAllGather, or normRtAllReduce if `joined` is null.
+  NormStatus exchange(const NormContext &context, const NormMessage &message,
+                      double **joined);
 
   /// Writes the ranks' messages to `joined`, in rank order. They have one size
-  /// and are in host memory. A failure sets the last error.
-  virtual NormStatus allGather(std::span<const std::byte> message,
-                               std::byte *joined) = 0;
+  /// and are in host memory.
+  NormStatus allGather(std::span<const std::byte> message, std::byte *joined);
+
+  /// Waits for the collectives that are on a stream, within the timeout.
+  NormStatus synchronize();
+
+  /// For channels: calls `poll` until it sets its argument. On a timeout, the
+  /// message tells the user to make every rank do `action`.
+  NormStatus wait(const std::function<NormStatus(bool &)> &poll,
+                  const char *action) const;
+  NormStatus failAfterTimeout(const char *action) const;
 
 private:
-  mlir::norm::runtime::Seconds timeout = mlir::norm::runtime::kDefaultTimeout;
+  int rank, size;
+  Seconds timeout = mlir::norm::runtime::kDefaultTimeout;
+  std::function<bool()> interrupt;
   std::string layerName;
+  /// How messages call the current layer. Kept so that calls do not allocate.
+  std::string layer;
+  std::unique_ptr<mlir::norm::runtime::HostChannel> host;
+  std::unique_ptr<mlir::norm::runtime::StreamChannel> stream;
 };
 
 #endif // NORM_RUNTIME_COLLECTIVES_COMMUNICATOR_H

@@ -28,7 +28,7 @@ struct DestinationModel
     : DstBufferizableOpInterfaceExternalModel<DestinationModel<Op>, Op> {
   bool bufferizesToMemoryRead(Operation *op, OpOperand &operand,
                               const AnalysisState &) const {
-    return !cast<Op>(op).isDpsInit(&operand);
+    return isa<ExchangeOp>(op) || !cast<Op>(op).isDpsInit(&operand);
   }
 
   /// Strided operands go through contiguous copies.
@@ -56,7 +56,8 @@ struct DestinationModel
         return failure();
       if (isOutput)
         copiesOut.emplace_back(*copy, operand);
-      else if (failed(options.createMemCpy(rewriter, loc, operand, *copy)))
+      if ((!isOutput || isa<ExchangeOp>(op)) &&
+          failed(options.createMemCpy(rewriter, loc, operand, *copy)))
         return failure();
       operand = *copy;
     }

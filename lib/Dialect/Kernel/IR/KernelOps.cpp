@@ -196,21 +196,48 @@ LogicalResult FusionOp::verifyRegions() {
 }
 
 //===----------------------------------------------------------------------===//
-// ExchangeOp
+// ExchangeOp and SendOp
 //===----------------------------------------------------------------------===//
 
+/// Tells a list of layers from one layer whose own location is fused.
+static Attribute getLayersTag(Location loc) {
+  return StringAttr::get(loc.getContext(), "norm.layers");
+}
+
+Location mlir::norm::kernel::joinLayers(Location first, Location second) {
+  return FusedLoc::get({first, second}, getLayersTag(first),
+                       first.getContext());
+}
+
+SmallVector<Location> mlir::norm::kernel::getLayers(Location message) {
+  if (auto fused = dyn_cast<FusedLoc>(message);
+      fused && fused.getMetadata() == getLayersTag(message) &&
+      !fused.getLocations().empty())
+    return llvm::to_vector(fused.getLocations());
+  return {message};
+}
+
+template <typename Op>
+static LogicalResult verifyMessage(Op op) {
+  if (op.getContents().count("{}") != op.getSizes().size())
+    return op.emitOpError("needs a size for each {} of its contents");
+  return verifyContiguous(op);
+}
+
+LogicalResult SendOp::verify() { return verifyMessage(*this); }
+
 void ExchangeOp::getEffects(Effects &effects) {
-  getBufferEffects(*this, effects);
   // The other ranks wait for it, even if nothing here uses its results.
+  effects.emplace_back(MemoryEffects::Read::get());
   effects.emplace_back(MemoryEffects::Write::get());
 }
 
 LogicalResult ExchangeOp::verify() {
-  if (getInputs().size() != 3 || getOutputs().size() != 3 ||
-      failed(verifyCompatibleShapes(getInputs().getTypes(),
-                                    getOutputs().getTypes())))
-    return emitOpError("needs a count, a mean and an m2, in and out");
-  return verifyContiguous(*this);
+  if (getOutputs().empty())
+    return emitOpError("needs something to send");
+  if (getGathers() && getOutputs().size() % 3 != 0)
+    return emitOpError("gathers only a count, means and m2s together");
+  return verifyMessage(*this);
 }
 
 //===----------------------------------------------------------------------===//

@@ -11,6 +11,7 @@
 //   NORM_TEST_CUDA_STATIC_SHARED every kernel's static shared memory (0)
 //   NORM_TEST_CUDA_PROCESSORS    the multiprocessors (132)
 //   NORM_TEST_CUDA_COOPERATIVE   whether it has cooperative launches (1)
+//   NORM_TEST_CUDA_CAPTURING     whether streams are being captured (0)
 //
 //===----------------------------------------------------------------------===//
 
@@ -35,6 +36,8 @@
 struct CUctx_st {
   std::atomic<int> references = 0;
 };
+
+struct CUevent_st {};
 
 struct CUfunc_st {
   std::string name;
@@ -249,6 +252,48 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
 CUresult cuStreamSynchronize(CUstream stream) {
   ENTER(Context, " stream=", getNumber(stream));
   return CUDA_SUCCESS;
+}
+
+static bool isCapturing() { return getSetting("NORM_TEST_CUDA_CAPTURING", 0); }
+
+static thread_local CUstreamCaptureMode captureMode =
+    CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) {
+  ENTER(Context);
+  *status = isCapturing() ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                          : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  ENTER(Initialization);
+  std::swap(*mode, captureMode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  ENTER(Context);
+  *event = new CUevent_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  ENTER(Context);
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ENTER(Context, " stream=", getNumber(stream));
+  return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  ENTER(Context);
+  if (isCapturing() && captureMode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image,

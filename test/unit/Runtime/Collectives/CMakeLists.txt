@@ -24,3 +24,13 @@ norm_add_mpi_test(RankThatNeverOpens 2 Fatal.RankThatNeverOpens
 norm_add_mpi_test(MissingRank 2 Fatal.MissingRank
   PASS_REGULAR_EXPRESSION "aborting after the timeout"
   FAIL_REGULAR_EXPRESSION "FAILED")
+
+# Beside the recording driver, so that the real NCCL never meets that.
+add_library(NormRecordingNCCL SHARED RecordingNCCL.cpp)
+norm_configure_target(NormRecordingNCCL)
+target_link_libraries(NormRecordingNCCL PRIVATE NormNCCLHeaders NormRecordingDriver)
+set_target_properties(NormRecordingNCCL PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/recording-driver)
+
+norm_add_unittest(NormNCCLTests NCCLTest.cpp
+  LINK NormRuntime NormNCCLHeaders NormRecordingNCCL)

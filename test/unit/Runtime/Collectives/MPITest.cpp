@@ -33,16 +33,18 @@ protected:
     size = world->getSize();
   }
 
-  /// Each rank holds one value, its rank, for each statistic.
+  /// Each rank sends its rank for each statistic.
   template <typename Float>
   NormStatus mergeRankNumbers(const char *layer, size_t statistics) {
-    Moments<Float> moments{1, std::vector<Float>(statistics, rank),
-                           std::vector<Float>(statistics, 0)};
-    if (allReduce(context, layer, moments, moments) != NORM_SUCCESS)
+    std::vector<double> values(statistics, rank), expected;
+    if (exchange(context, layer, values, 8 * sizeof(Float)) != NORM_SUCCESS)
       return NORM_FAILURE;
-    EXPECT_EQ(moments.count, size);
-    EXPECT_THAT(moments.mean, Each((size - 1) / 2.0));
-    EXPECT_THAT(moments.m2, Each(size * (size * size - 1) / 12.0));
+    if (std::is_same_v<Float, float>)
+      expected.assign(statistics, size * (size - 1) / 2.0);
+    else
+      for (int peer = 0; peer < size; ++peer)
+        expected.insert(expected.end(), statistics, peer);
+    EXPECT_EQ(values, expected);
     return NORM_SUCCESS;
   }
 
@@ -63,51 +65,53 @@ using Fatal = Ranks;
 using FloatTypes = Types<float, double>;
 TYPED_TEST_SUITE(TypedRanks, FloatTypes);
 
-TYPED_TEST(TypedRanks, MergeUnevenAndEmptyShards) {
-  // The values {1}, {2, 2, 8} and none.
-  Moments<TypeParam> shards[] = {
-      {1, {1}, {0}}, {3, {4}, {24}}, {0, {NAN}, {NAN}}};
-  HostDevice hostDevice;
-  for (HostDevice *device : {&hostDevice, static_cast<HostDevice *>(nullptr)}) {
-    this->context.device = device;
-    this->context.stream = device;
-    Moments<TypeParam> merged;
-    ASSERT_EQ(allReduce(this->context, "bn", shards[this->rank], merged),
+TYPED_TEST(TypedRanks, ReachADeviceOnItsStream) {
+  HostDevice device;
+  this->context.device = &device;
+  this->context.stream = &device;
+  for (int call = 0; call < 3; ++call)
+    ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("bn", 5),
               NORM_SUCCESS);
-    EXPECT_THAT(merged, FieldsAre(4, ElementsAre(3.25), ElementsAre(30.75)));
-  }
-  EXPECT_EQ(hostDevice.lastStream, &hostDevice);
+  EXPECT_EQ(device.lastStream, &device);
+  EXPECT_EQ(device.allocations, sizeof(TypeParam) == 8 ? 1 : 0);
+
+  device.faulty = true;
+  EXPECT_EQ(this->template mergeRankNumbers<TypeParam>("bn", 5), NORM_FAILURE);
+  EXPECT_STREQ(normGetLastError(),
+               "cannot synchronize the layer at bn: the device is faulty");
+  this->world.reset();
 }
 
-TYPED_TEST(TypedRanks, MergeNothing) {
-  Moments<TypeParam> moments{0, {NAN}, {NAN}};
-  ASSERT_EQ(allReduce(this->context, "bn", moments, moments), NORM_SUCCESS);
-  EXPECT_THAT(moments, FieldsAre(0, ElementsAre(0), ElementsAre(0)));
-  EXPECT_EQ(this->template mergeRankNumbers<TypeParam>("no features", 0),
-            NORM_SUCCESS);
-}
-
-TYPED_TEST(TypedRanks, GetTheSameBits) {
+TEST_F(Ranks, GetTheSameBits) {
   // MPI picks its algorithm by the message's size.
-  for (size_t statistics : {3, 50000}) {
-    std::mt19937 random(this->rank);
-    std::normal_distribution<TypeParam> normal;
-    Moments<TypeParam> moments{1000 + this->rank, {}, {}};
-    for (size_t i = 0; i < statistics; ++i) {
-      moments.mean.push_back(normal(random));
-      moments.m2.push_back(std::exp(normal(random)));
-    }
-    ASSERT_EQ(allReduce(this->context, "bn", moments, moments), NORM_SUCCESS);
-
-    // Only equal f64 values merge to no variance.
-    Moments<double> results{1, {moments.mean.begin(), moments.mean.end()}, {}};
-    results.mean.insert(results.mean.end(), moments.m2.begin(),
-                        moments.m2.end());
-    results.m2.resize(results.mean.size());
-    ASSERT_EQ(allReduce(this->context, "compare", results, results),
-              NORM_SUCCESS);
-    EXPECT_THAT(results.m2, Each(0));
+  for (size_t length : {3, 50000}) {
+    std::mt19937 random(rank);
+    std::normal_distribution<double> normal;
+    std::vector<double> sums(length);
+    for (double &value : sums)
+      value = normal(random);
+    ASSERT_EQ(exchange(context, "bn", sums), NORM_SUCCESS);
+    std::vector<double> all = sums;
+    ASSERT_EQ(exchange(context, "compare", all, 64), NORM_SUCCESS);
+    EXPECT_TRUE(std::equal(all.begin() + length, all.end(), all.begin()));
   }
+}
+
+TEST_F(Ranks, SumANaNThatLooksLikeANotice) {
+  for (int call = 0; call < 2; ++call) {
+    std::vector<double> sums = {rank == 0 ? NAN : 0, 1};
+    ASSERT_EQ(exchange(context, "bn", sums), NORM_SUCCESS);
+    EXPECT_THAT(sums, ElementsAre(IsNan(), size));
+  }
+}
+
+TEST_F(Ranks, CheckEachDirectionOfALayerOnce) {
+  for (int call = 0; call < 3; ++call) {
+    ASSERT_EQ(mergeRankNumbers<float>("bn", 7), NORM_SUCCESS);
+    std::vector<double> sums(4);
+    ASSERT_EQ(exchange(context, "bn", sums, 32, "{} f{} sums"), NORM_SUCCESS);
+  }
+  EXPECT_EQ(trace.sizeChecks, 2);
 }
 
 TYPED_TEST(TypedRanks, CheckEachLayerOnceAndSendOneMessageACall) {
@@ -117,12 +121,11 @@ TYPED_TEST(TypedRanks, CheckEachLayerOnceAndSendOneMessageACall) {
     ASSERT_EQ(this->template mergeRankNumbers<TypeParam>("b", 20),
               NORM_SUCCESS);
   }
-  int doubles =
-      std::is_same_v<TypeParam, float> ? 31 + 61 : (21 + 41) * this->size;
+  int doubles = std::is_same_v<TypeParam, float> ? 30 : 30 * this->size;
   EXPECT_EQ(this->trace.collectives, 6);
   EXPECT_EQ(this->trace.collectiveBytes, 3 * doubles * 8);
   EXPECT_EQ(this->trace.sizeChecks, 2);
-  EXPECT_EQ(this->trace.sizeCheckBytes, 2 * 16 * this->size);
+  EXPECT_EQ(this->trace.sizeCheckBytes, 2 * 128 * this->size);
 }
 
 TYPED_TEST(TypedRanks, FollowALayerThatChangesSize) {

@@ -59,6 +59,10 @@ struct Dependents {
   DenseSet<Value> ofStatistics, ofGroups;
 };
 
+/// The location of a message that several layers share, and those layers.
+Location joinLayers(Location first, Location second);
+SmallVector<Location> getLayers(Location message);
+
 } // namespace mlir::norm::kernel
 
 #define GET_ATTRDEF_CLASSES

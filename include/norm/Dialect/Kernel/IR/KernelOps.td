@@ -111,15 +111,55 @@ def Kernel_YieldOp : Kernel_Op<"yield", [
 }
 
 def Kernel_ExchangeOp : Kernel_DestinationOp<"exchange"> {
-  let summary = "`norm.all_reduce` over a communicator, with destinations";
+  let summary = "Merges arrays of doubles over the ranks, in place";
+  let description = [{
+    The `outputs` are the sections of one message. Each element becomes its sum
+    over the ranks. With `gathers`, the sections are instead a count, means and
+    m2s, any number of times, and are merged as moments in rank order.
+
+    `contents` tells a user what the message holds, with a `{}` for each of
+    `sizes`. The ranks check that they agree on it.
+  }];
   let arguments = (ins
     AnyType:$communicator,
-    Variadic<Kernel_Buffer>:$inputs,
-    Variadic<Kernel_Buffer>:$outputs
+    Variadic<AnyTypeOf<[RankedTensorOf<[F64]>, MemRefOf<[F64]>]>>:$outputs,
+    UnitAttr:$gathers,
+    StrAttr:$contents,
+    Variadic<Index>:$sizes
   );
-  let assemblyFormat = "`over` `(` $communicator `:` type($communicator) `)`"
-      # buffersFormat # "attr-dict (`->` type($results)^)?";
+  let assemblyFormat = [{
+    (`gathers` $gathers^)? $contents `` `(` $sizes `)`
+    `over` `(` $communicator `:` type($communicator) `)`
+    (`outs` `(` $outputs^ `:` type($outputs) `)`)?
+    attr-dict (`->` type($results)^)?
+  }];
   let extraClassDeclaration = destinationDeclaration;
+}
+
+def Kernel_SendOp : Kernel_Op<"send", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "An all-reduce or an all-gather of one contiguous message";
+  let description = [{
+    Without a result, sums `message` over the ranks in place. A result has each
+    rank's message as a row. It belongs to the communicator, since no workspace
+    can be sized for an unknown number of ranks, and lasts until the layer's
+    next call. `contents` and `sizes` are those of `norm_kernel.exchange`.
+  }];
+  let arguments = (ins
+    AnyType:$communicator, MemRefRankOf<[F64], [1]>:$message,
+    StrAttr:$contents, Variadic<Index>:$sizes);
+  let results = (outs Optional<MemRefRankOf<[F64], [2]>>:$joined);
+  let assemblyFormat = [{
+    $contents `` `(` $sizes `)` `over` `(` $communicator `:` type($communicator) `)`
+    $message attr-dict `:` type($message) (`->` type($joined)^)?
+  }];
+  let hasVerifier = 1;
+}
+
+def Kernel_RanksOp : Kernel_Op<"ranks", [Pure]> {
+  let summary = "The number of a communicator's ranks";
+  let arguments = (ins AnyType:$communicator);
+  let results = (outs I32:$ranks);
+  let assemblyFormat = "$communicator attr-dict `:` type($communicator)";
 }
 
 def Kernel_ParallelOp : Kernel_Op<"parallel", [

@@ -1,0 +1,215 @@
+//===- LowerCollectives.cpp - Collectives as exchanges of doubles ---------===//
+//
+// Packing and unpacking are elementwise, so they fuse into the kernels on
+// either side and a message never has to visit the host.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Common/Index.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
+#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
+
+#include <limits>
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_LOWERCOLLECTIVESPASS
+#include "norm/Codegen/Passes.h.inc"
+
+using Builder = ImplicitLocOpBuilder;
+
+static Value buildDouble(Builder &b, double value) {
+  return buildConstant(b, b.getF64Type(), value);
+}
+
+static Value widen(Builder &b, Value scalar) {
+  return buildConvert(b, scalar, b.getF64Type());
+}
+
+/// Which NaN a sum keeps depends on the order of its operands, which may differ
+/// between ranks, so all become the same one.
+static Value narrow(Builder &b, Value value, Type type) {
+  Value narrowed = buildConvert(b, value, type);
+  Value isNaN =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, narrowed, narrowed);
+  Value nan = buildConstant(b, type, std::numeric_limits<double>::quiet_NaN());
+  return arith::SelectOp::create(b, isNaN, nan, narrowed);
+}
+
+static Value unpack(Builder &b, Value section, Type type) {
+  return buildElementwise(b, {section}, type, [&](Builder &b, ValueRange in) {
+    return narrow(b, in[0], type);
+  });
+}
+
+/// `contents` has a `{}` for the size of the op's last input, and one for the
+/// width of its floats.
+static ValueRange buildExchange(Builder &b, AllReduceOp op, ValueRange sections,
+                                const Twine &contents, bool gathers = false) {
+  Value last = op.getInputs().back();
+  auto type = cast<RankedTensorType>(last.getType());
+  Value size = arith::ConstantIndexOp::create(b, 1);
+  for (int64_t dim : llvm::seq(type.getRank()))
+    size = b.createOrFold<arith::MulIOp>(
+        size, b.createOrFold<tensor::DimOp>(last, dim));
+  Value bits = arith::ConstantIndexOp::create(b, type.getElementTypeBitWidth());
+  return kernel::ExchangeOp::create(b, sections.getTypes(),
+                                    op.getCommunicator(), sections, gathers,
+                                    contents.str(), ValueRange{size, bits})
+      .getResults();
+}
+
+//===----------------------------------------------------------------------===//
+// Sums
+//===----------------------------------------------------------------------===//
+
+static SmallVector<Value> lowerSums(Builder &b, AllReduceOp op) {
+  SmallVector<Value> sections;
+  for (Value sum : op.getInputs())
+    sections.push_back(buildElementwise(
+        b, {sum}, b.getF64Type(), [](Builder &b, ValueRange in) -> Value {
+          // A mere copy would fold away, and come back as a launch of its own
+          // wherever the local sum is also used.
+          return arith::AddFOp::create(b, widen(b, in[0]), buildDouble(b, 0));
+        }));
+  Type type = getElementTypeOrSelf(op.getInputs().front());
+  std::string sums = sections.size() == 1
+                         ? "a sum"
+                         : std::to_string(sections.size()) + " sums";
+  return llvm::map_to_vector(
+      buildExchange(b, op, sections, sums + " of {} f{} values"),
+      [&](Value section) { return unpack(b, section, type); });
+}
+
+//===----------------------------------------------------------------------===//
+// Moments
+//===----------------------------------------------------------------------===//
+
+static void checkSizes(AllReduceOp op) {
+  Value mean = op.getInputs()[1], m2 = op.getInputs()[2];
+  if (auto moments = mean.getDefiningOp<MomentsOp>();
+      moments && moments == m2.getDefiningOp())
+    return;
+  KernelBuilder b(op);
+  for (int64_t axis : llvm::seq(cast<ShapedType>(mean.getType()).getRank())) {
+    Index needed(b, b.createOrFold<tensor::DimOp>(mean, axis));
+    Index size(b, b.createOrFold<tensor::DimOp>(m2, axis));
+    require(b, equal(size, needed),
+            "m2 has {0} elements on axis " + Twine(axis) +
+                ", but the mean has {1}; give them the same shape",
+            {size, needed});
+  }
+}
+
+/// Packs `count^countPower * moment^power`, with powers up to 1 and 2.
+static Value pack(Builder &b, Value count, int countPower, Value moment,
+                  int power) {
+  return buildElementwise(
+      b, {moment, count}, b.getF64Type(),
+      [&](Builder &b, ValueRange in) -> Value {
+        Value value = widen(b, in[0]);
+        // The square of an f32 is exact, so the product rounds only once.
+        if (power == 2)
+          value = arith::MulFOp::create(b, value, value);
+        if (countPower == 1)
+          value = arith::MulFOp::create(b, widen(b, in[1]), value);
+        // The moments of no values may hold anything.
+        return arith::SelectOp::create(b, buildExceeds(b, in[1], 0), value,
+                                       buildDouble(b, 0));
+      });
+}
+
+static Value buildMean(Builder &b, Value total, Value count) {
+  return arith::DivFOp::create(
+      b, total, arith::MaximumFOp::create(b, count, buildDouble(b, 1)));
+}
+
+/// A bound on the relative rounding error of the difference of the two sums.
+static Value buildNoise(Builder &b, Value communicator) {
+  Value ranks = arith::MaxSIOp::create(
+      b, kernel::RanksOp::create(b, b.getI32Type(), communicator),
+      buildConstant(b, b.getI32Type(), 2));
+  return arith::MulFOp::create(
+      b, widen(b, ranks),
+      buildDouble(b, 2 * std::numeric_limits<double>::epsilon()));
+}
+
+/// An f64 has room for the digits that cancel, so plain sums merge f32 moments,
+/// and the message does not grow with the ranks.
+static SmallVector<Value> lowerFloatMoments(Builder &b, AllReduceOp op) {
+  Value count = op.getInputs()[0], mean = op.getInputs()[1],
+        m2 = op.getInputs()[2];
+  Value noise = buildNoise(b, op.getCommunicator());
+  ValueRange sums = buildExchange(
+      b, op,
+      {buildCast(b, count, b.getF64Type()), pack(b, count, 1, mean, 1),
+       pack(b, count, 1, mean, 2), pack(b, count, 0, m2, 1)},
+      "{} f{} statistics");
+  Value counts = sums[0], totals = sums[1], squares = sums[2], within = sums[3];
+
+  Type type = b.getF32Type();
+  Value mergedCount = buildCast(b, counts, b.getI64Type());
+  Value mergedMean = buildElementwise(
+      b, {totals, counts}, type, [&](Builder &b, ValueRange in) {
+        return narrow(b, buildMean(b, in[0], in[1]), type);
+      });
+  Value mergedM2 = buildElementwise(
+      b, {totals, counts, squares, within}, type,
+      [&](Builder &b, ValueRange in) {
+        Value between = arith::SubFOp::create(
+            b, in[2],
+            arith::MulFOp::create(b, in[0], buildMean(b, in[0], in[1])));
+        // What is within the sums' rounding error counts as nothing, so that
+        // equal values have no variance and none is ever negative.
+        Value isNoise =
+            arith::CmpFOp::create(b, arith::CmpFPredicate::OLE, between,
+                                  arith::MulFOp::create(b, noise, in[2]));
+        between =
+            arith::SelectOp::create(b, isNoise, buildDouble(b, 0), between);
+        return narrow(b, arith::AddFOp::create(b, in[3], between), type);
+      });
+  return {mergedCount, mergedMean, mergedM2};
+}
+
+static SmallVector<Value> lowerDoubleMoments(Builder &b, AllReduceOp op) {
+  Value count = op.getInputs()[0];
+  Type type = b.getF64Type();
+  ValueRange merged = buildExchange(b, op,
+                                    {buildCast(b, count, type),
+                                     pack(b, count, 0, op.getInputs()[1], 1),
+                                     pack(b, count, 0, op.getInputs()[2], 1)},
+                                    "{} f{} statistics", /*gathers=*/true);
+  return {buildCast(b, merged[0], b.getI64Type()), unpack(b, merged[1], type),
+          unpack(b, merged[2], type)};
+}
+
+namespace {
+struct LowerCollectivesPass
+    : impl::LowerCollectivesPassBase<LowerCollectivesPass> {
+  void runOnOperation() override {
+    getOperation()->walk([](AllReduceOp op) {
+      if (!op.getCommunicator())
+        return;
+      if (op.getKind() == ReductionKind::Moments)
+        checkSizes(op);
+      Builder b(op.getLoc(), op);
+      if (op.getKind() == ReductionKind::Sum)
+        op->replaceAllUsesWith(lowerSums(b, op));
+      else if (getElementTypeOrSelf(op.getInputs().back()).isF32())
+        op->replaceAllUsesWith(lowerFloatMoments(b, op));
+      else
+        op->replaceAllUsesWith(lowerDoubleMoments(b, op));
+      op.erase();
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,27 @@
+//===- MergeRanks.h - Merging gathered moments in rank order ----*- C++ -*-===//
+
+#ifndef NORM_CODEGEN_COLLECTIVES_MERGERANKS_H
+#define NORM_CODEGEN_COLLECTIVES_MERGERANKS_H
+
+#include "Common/Index.h"
+
+namespace mlir::norm::codegen {
+
+/// The sections of an exchange, in one array of doubles.
+struct Message {
+  Value buffer = {};
+  /// Views of `buffer`.
+  Values sections = {};
+  /// Where each section starts, and then where the last one ends.
+  SmallVector<Index> bounds;
+};
+
+/// Builds one linalg op that overwrites `message` with the merge of the rows of
+/// `joined`, which are the ranks' messages. The sections are a count, means and
+/// m2s, any number of times.
+void mergeRanks(KernelBuilder &b, Value joined, const Index &ranks,
+                const Message &message);
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_COLLECTIVES_MERGERANKS_H

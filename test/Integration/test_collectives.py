@@ -1,0 +1,183 @@
+"""Sums, gradients and shared messages over MPI ranks, and NCCL under norm-run."""
+
+import contract
+import harness
+import numpy as np
+import pytest
+
+DRIVER = {"LD_LIBRARY_PATH": str(harness.BIN.parent / "test" / "recording-driver")}
+
+FORWARD = """!x = tensor<?x5x3x{0}>
+!c = tensor<5x{0}>
+func.func @main(%x: !x, %comm: !norm.communicator) -> (!x, !c, !c, tensor<i64>) {{
+  %y, %m, %v, %n = norm.sync_batch_norm %x over %comm : !x
+  return %y, %m, %v, %n : !x, !c, !c, tensor<i64>
+}}"""
+
+STEP = """!x = tensor<?x5x3x{0}>
+!c = tensor<5x{0}>
+func.func @main(%x: !x, %dy: !x, %comm: !norm.communicator)
+    -> (!x, !c, !c, !x, !c, !c) {{
+  %y, %m, %v, %n = norm.sync_batch_norm %x over %comm : !x
+  %dx, %dg, %db = norm.sync_batch_norm_grad %dy, %x over %comm
+      mean(%m : !c) variance(%v : !c) count(%n : tensor<i64>) : !x
+  return %y, %m, %v, %dx, %dg, %db : !x, !c, !c, !x, !c, !c
+}}"""
+
+SUMS = """!s = tensor<?x{0}>
+func.func @main(%a: !s, %b: !s, %comm: !norm.communicator) -> (!s, !s, !s, !s) {{
+  %sum:3 = norm.all_reduce sum(%a, %b, %a) over %comm : !s, !s, !s
+  return %sum#0, %sum#1, %sum#2, %a : !s, !s, !s, !s
+}}"""
+
+# The first two layers are independent, and the third needs the first.
+THREE_LAYERS = """!a = tensor<?x5x3x{0}>
+!b = tensor<?x?x{0}>
+func.func @main(%a: !a, %b: !b, %comm: !norm.communicator) -> (!a, !b, tensor<i64>) {{
+  %first:4 = norm.sync_batch_norm %a over %comm : !a
+  %second:4 = norm.sync_batch_norm %b over %comm : !b
+  %third:4 = norm.sync_batch_norm %first#0 over %comm : !a
+  return %third#0, %second#0, %second#3 : !a, !b, tensor<i64>
+}}"""
+
+on_targets = pytest.mark.parametrize("target", harness.TARGETS)
+in_types = pytest.mark.parametrize("dtype", ["f32", "f64"])
+
+
+def draw(counts, dtype="f32", features=(5, 3), seed=0):
+    random = np.random.default_rng(seed)
+    numpy_type = dtype.replace("f", "float")
+    return [random.normal(3, 2, (n, *features)).astype(numpy_type) for n in counts]
+
+
+def have_the_same_bits(results, *positions):
+    return all(len({r.outputs[i].tobytes() for r in results}) == 1 for i in positions)
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("cpu", "f64"), ("cuda-sim", "f32")])
+def test_sums_travel_in_f64(target, dtype):
+    values = [[2**25, np.nan, 1], [1, 0, 2], [-(2**25), -np.nan, 3]]
+    inputs = [[a, a[::-1]] for a in np.array(values, dtype.replace("f", "float"))]
+    results = harness.run_on_ranks(SUMS.format(dtype), inputs, target, check=False)
+    assert have_the_same_bits(results, 0, 1, 2)
+    total = [1, np.nan, 6]
+    for result, (own, _) in zip(results, inputs, strict=True):
+        np.testing.assert_equal(result.outputs, [total, total[::-1], total, own])
+        assert result.report["collectives"] == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        ("cpu", "f32"),
+        pytest.param("cpu", "f64", marks=pytest.mark.full),
+        pytest.param("cuda-sim", "f32", marks=pytest.mark.full),
+        pytest.param("cuda-sim", "f64", marks=pytest.mark.full),
+    ],
+)
+def test_a_training_step_on_eight_ranks_matches_the_joined_batch(target, dtype):
+    counts = [3, 0, 1, 7, 2, 2, 5, 4]
+    xs, dys = draw(counts, dtype), draw(counts, dtype, seed=1)
+    inputs = list(zip(xs, dys, strict=True))
+    results = harness.run_on_ranks(STEP.format(dtype), inputs, target)
+    assert have_the_same_bits(results, 1, 2)
+    for result, expected in zip(results, contract.sync_batch_norm(xs), strict=True):
+        contract.check(expected[:3], result.outputs[:3])
+
+    x, dy = np.concatenate(xs, dtype="f8"), np.concatenate(dys, dtype="f8")
+    over = {"axis": (0, 2), "keepdims": True}
+    r = 1 / np.sqrt(x.var(**over) + 1e-5)
+    unit = (x - x.mean(**over)) * r
+    dx = r * (dy - dy.mean(**over) - unit * (dy * unit).mean(**over))
+    _, _, _, dxs, dscales, dbiases = zip(*(r.outputs for r in results), strict=True)
+    bound = 64 * np.finfo(xs[0].dtype).eps
+    np.testing.assert_allclose(np.concatenate(dxs), dx, atol=bound * abs(dx).max())
+    for parts, terms in ((dscales, dy * unit), (dbiases, dy)):
+        error = abs(np.sum(parts, axis=0, dtype="f8") - terms.sum((0, 2)))
+        assert (error <= bound * abs(terms).sum((0, 2))).all()
+
+    report = results[0].report
+    assert report["collectives"] == 2
+    if dtype == "f32":
+        pair = harness.run_on_ranks(STEP.format(dtype), inputs[:2], target)[0].report
+        assert report["collective_bytes"] == pair["collective_bytes"] == 8 * (16 + 10)
+
+
+@on_targets
+@in_types
+def test_independent_layers_share_a_message(target, dtype):
+    a, b = draw([2, 0, 3], dtype), draw([1, 4, 0], dtype, features=[7])
+    inputs = list(zip(a, b, strict=True))
+    results = harness.run_on_ranks(THREE_LAYERS.format(dtype), inputs, target)
+    for result, expected in zip(results, contract.sync_batch_norm(b), strict=True):
+        contract.check([expected[0], expected[3]], result.outputs[1:])
+        assert result.report["collectives"] == 2
+
+
+@on_targets
+@in_types
+def test_packing_costs_no_launch(target, dtype):
+    program, shards = FORWARD.format(dtype), [[x] for x in draw([2, 2], dtype)]
+    report = harness.run_on_ranks(program, shards, target)[0].report
+    # Only merging gathered moments takes a kernel of its own.
+    assert report["launches"] - (dtype == "f64") <= 3
+    assert str(report).count("plain_") == (dtype == "f64")
+
+
+def run_two(folder, programs, *options, **environment):
+    for rank, (program, x) in enumerate(zip(programs, draw([2, 3]), strict=True)):
+        (folder / f"p{rank}.mlir").write_text(program)
+        np.save(folder / f"x{rank}.npy", x)
+    return harness.command(
+        "norm-run",
+        *("p{rank}.mlir", "--input=x{rank}.npy", *options),
+        ranks=2,
+        cwd=folder,
+        environment=environment,
+        timeout=120,
+    )
+
+
+def test_a_rank_that_skips_the_backward_pass_ends_the_other(tmp_path):
+    step = STEP.format("f32")
+    alone = step.replace(
+        "sync_batch_norm_grad %dy, %x over %comm", "batch_norm_grad %dy, %x"
+    )
+    alone = alone.replace("count(%n : tensor<i64>)", "")
+    options = ("--input=x{rank}.npy", "--target=cpu", "--timeout=2")
+    done = run_two(tmp_path, [step, alone], *options)
+    assert done.returncode == 1
+    assert "the layer at p0.mlir:6:" in done.stderr
+    assert "waited 2 s" in done.stderr
+
+
+class TestNCCL:
+    """Against the recording driver, whose kernels do nothing."""
+
+    def run(self, folder, *options, **settings):
+        settings = {"NORM_TEST_CUDA_LOG": "log", "NORM_TEST_NCCL_ECHO": "1", **settings}
+        programs = [FORWARD.format("f32")] * 2
+        done = run_two(
+            folder, programs, "--target=cuda", *options, **DRIVER, **settings
+        )
+        return done, (folder / "log").read_text()
+
+    def test_carries_the_collectives_of_gpus(self, tmp_path):
+        done, log = self.run(tmp_path, "--repeat=2")
+        assert done.returncode == 0, done.stderr
+        assert log.count("ncclGetUniqueId") == 1
+        assert log.count("ncclAllGather") == log.count("ncclCommAbort") == 2
+        assert log.count("ncclAllReduce count=16 ") == 2 * 3
+
+    def test_gives_way_to_mpi(self, tmp_path):
+        done, log = self.run(tmp_path, NORM_TEST_NCCL_FAIL="ncclCommInitRankConfig")
+        assert done.returncode == 0, done.stderr
+        assert "through the host, because rank 0 cannot connect" in done.stderr
+        assert "ncclAll" not in log
+
+    def test_aborts_what_is_stuck(self, tmp_path):
+        stuck = {"NORM_TEST_CUDA_FAIL": "cuEventQuery=600"}
+        done, log = self.run(tmp_path, "--timeout=3", **stuck)
+        assert done.returncode == 1
+        assert "the layer at p0.mlir:4:" in done.stderr
+        assert "ncclCommAbort" in log

@@ -1,0 +1,183 @@
+//===- NCCLTest.cpp - Tests of collectives on a stream --------------------===//
+
+#include "norm-c/Context.h"
+#include "norm/Runtime/Device.h"
+
+#include <gmock/gmock.h>
+#include <nccl.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+using namespace testing;
+
+namespace {
+/// A caller's own NCCL communicator, as norm borrows it. The recording driver's
+/// memory is the host's.
+struct Rank {
+  Rank(ncclUniqueId id, int rank, int size, bool isBlocking) {
+    EXPECT_EQ(normDeviceCreateCUDA(0, &context.device), NORM_SUCCESS);
+    context.stream = std::bit_cast<void *>(uintptr_t{7});
+    context.device->whileCurrent([&] {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = isBlocking;
+      ncclResult_t state =
+          ncclCommInitRankConfig(&comm, size, id, rank, &config);
+      while (state == ncclInProgress)
+        ncclCommGetAsyncError(comm, &state);
+      return NORM_SUCCESS;
+    });
+    EXPECT_EQ(normCommunicatorCreateNCCL(comm, &context.world), NORM_SUCCESS);
+  }
+  Rank(const Rank &) = delete;
+  Rank &operator=(const Rank &) = delete;
+  ~Rank() {
+    normCommunicatorDestroy(context.world);
+    normDeviceDestroy(context.device);
+    ncclCommAbort(comm);
+  }
+
+  /// Returns the error, if there is one.
+  std::string send(const char *layer, std::vector<double> &values,
+                   double **joined = nullptr) {
+    int64_t size = std::ssize(values);
+    NormMessage message{layer, "{} values", &size, values.data(), size};
+    NormStatus status =
+        joined ? normRtAllGather(&context, context.world, &message, joined)
+               : normRtAllReduce(&context, context.world, &message);
+    return status == NORM_SUCCESS ? "" : normGetLastError();
+  }
+
+  ncclComm_t comm = nullptr;
+  NormContext context{};
+};
+
+ncclUniqueId makeId() {
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  return id;
+}
+
+/// One rank of two, whose peer is a copy of it, after a first call of "a".
+class Stream : public Test {
+protected:
+  void SetUp() override {
+    setenv("NORM_TEST_NCCL_ECHO", "1", /*replace=*/1);
+    ASSERT_EQ(rank.send("a", values), "");
+    setenv("NORM_TEST_CUDA_LOG", log.c_str(), /*replace=*/1);
+  }
+  void TearDown() override {
+    for (const char *name :
+         {"NORM_TEST_NCCL_ECHO", "NORM_TEST_NCCL_FAIL", "NORM_TEST_CUDA_LOG",
+          "NORM_TEST_CUDA_FAIL", "NORM_TEST_CUDA_CAPTURING"})
+      unsetenv(name);
+    unlink(log.c_str());
+  }
+
+  /// The calls since the last time, without those that only ask.
+  std::vector<std::string> takeCalls() {
+    std::vector<std::string> calls;
+    std::ifstream file(log);
+    for (std::string line; std::getline(file, line);)
+      if (!Value(line, ContainsRegex("cuCtx|Captur|cuEventQuery")))
+        calls.push_back(line);
+    unlink(log.c_str());
+    return calls;
+  }
+
+  std::string log = TempDir() + "nccl" + std::to_string(getpid());
+  Rank rank{makeId(), 0, 2, /*isBlocking=*/false};
+  std::vector<double> values = {1, 2, 3};
+};
+} // namespace
+
+TEST(NCCL, SumsGathersAndChecksSizesBetweenThreads) {
+  for (bool isBlocking : {true, false}) {
+    ncclUniqueId id = makeId();
+    auto run = [&](int number) {
+      Rank rank(id, number, 3, isBlocking);
+      std::vector<double> uneven(2 + number / 2);
+      EXPECT_THAT(rank.send("bad", uneven),
+                  HasSubstr("the layer at bad: rank 0 has 2 values and rank 2 "
+                            "has 3 values"));
+      for (int call = 0; call < 100; ++call) {
+        std::vector<double> values = {1.0 * number, 1.0 * call};
+        double *joined = nullptr;
+        ASSERT_EQ(rank.send("gather", values, &joined), "");
+        EXPECT_THAT(std::vector(joined, joined + 6),
+                    ElementsAre(0, call, 1, call, 2, call));
+        ASSERT_EQ(rank.send("sum", values), "");
+        EXPECT_THAT(values, ElementsAre(3, 3 * call));
+      }
+      EXPECT_EQ(normCommunicatorSynchronize(rank.context.world), NORM_SUCCESS);
+    };
+    std::jthread first(run, 0), second(run, 1), third(run, 2);
+  }
+}
+
+TEST(NCCL, RefusesANullCommunicator) {
+  NormCommunicator *communicator = nullptr;
+  EXPECT_EQ(normCommunicatorCreateNCCL(nullptr, &communicator), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(), HasSubstr("null NCCL communicator"));
+}
+
+TEST_F(Stream, LaterCallsOnlyEnqueue) {
+  double *first = nullptr, *second = nullptr;
+  ASSERT_EQ(rank.send("b", values, &first), "");
+  takeCalls();
+  ASSERT_EQ(rank.send("a", values), "");
+  ASSERT_EQ(rank.send("b", values, &second), "");
+  EXPECT_EQ(first, second);
+  EXPECT_THAT(takeCalls(), ElementsAre("ncclAllReduce count=3 stream=7",
+                                       "cuEventRecord stream=7",
+                                       "ncclAllGather count=24 stream=7",
+                                       "cuEventRecord stream=7"));
+}
+
+TEST_F(Stream, CapturesAllButAFirstCall) {
+  setenv("NORM_TEST_CUDA_CAPTURING", "1", /*replace=*/1);
+  EXPECT_EQ(rank.send("a", values), "");
+  EXPECT_THAT(rank.send("b", values), HasSubstr("once before the capture"));
+  EXPECT_THAT(takeCalls(), ElementsAre("ncclAllReduce count=3 stream=7"));
+}
+
+TEST_F(Stream, ATimeoutNamesTheLayerThatIsStuck) {
+  // CUDA_ERROR_NOT_READY, for more calls than there are events.
+  setenv("NORM_TEST_CUDA_FAIL", "cuEventQuery=600", /*replace=*/1);
+  for (int call = 0; call < 100; ++call)
+    ASSERT_EQ(rank.send("a", values), "");
+  normCommunicatorSetTimeout(rank.context.world, 1e-9);
+  EXPECT_THAT(rank.send("b", values),
+              HasSubstr("the layer at b: the collective of the layer at a "
+                        "failed: rank 0 of 2 waited 1e-09 s"));
+  EXPECT_THAT(takeCalls(), Not(Contains("ncclCommAbort")));
+}
+
+TEST_F(Stream, AWaitEndsWithTheTimeout) {
+  setenv("NORM_TEST_CUDA_FAIL", "cuEventQuery=600", /*replace=*/1);
+  normCommunicatorSetTimeout(rank.context.world, 0.05);
+  EXPECT_EQ(normCommunicatorSynchronize(rank.context.world), NORM_FAILURE);
+  EXPECT_THAT(normGetLastError(), HasSubstr("the layer at a failed: rank 0"));
+}
+
+TEST_F(Stream, AFailureSurfacesAtEveryLaterCall) {
+  setenv("NORM_TEST_NCCL_FAIL", "ncclCommGetAsyncError", /*replace=*/1);
+  for (int call = 0; call < 2; ++call) {
+    EXPECT_THAT(rank.send("b", values),
+                HasSubstr("the layer at a failed: cannot finish an NCCL "
+                          "collective: an NCCL error: from the recording"));
+    unsetenv("NORM_TEST_NCCL_FAIL");
+  }
+  EXPECT_THAT(takeCalls(), IsEmpty());
+}
+
+TEST_F(Stream, RefusesTheHostsMemory) {
+  NormDevice *device = std::exchange(rank.context.device, nullptr);
+  EXPECT_THAT(rank.send("a", values), HasSubstr("only a GPU's memory"));
+  rank.context.device = device;
+}
