@@ -138,19 +138,6 @@ def run_two(folder, programs, *options, **environment):
     )
 
 
-def test_a_rank_that_skips_the_backward_pass_ends_the_other(tmp_path):
-    step = STEP.format("f32")
-    alone = step.replace(
-        "sync_batch_norm_grad %dy, %x over %comm", "batch_norm_grad %dy, %x"
-    )
-    alone = alone.replace("count(%n : tensor<i64>)", "")
-    options = ("--input=x{rank}.npy", "--target=cpu", "--timeout=2")
-    done = run_two(tmp_path, [step, alone], *options)
-    assert done.returncode == 1
-    assert "the layer at p0.mlir:6:" in done.stderr
-    assert "waited 2 s" in done.stderr
-
-
 class TestNCCL:
     """Against the recording driver, whose kernels do nothing."""
 

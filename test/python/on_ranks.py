@@ -119,6 +119,23 @@ def missing_rank():
     WORLD.Barrier()
 
 
+def missing_rank_in_backward():
+    module = norm_mlir.compile("""
+    !x = tensor<?x4xf32>
+    !c = tensor<4xf32>
+    func.func @main(%x: !x, %c: !c, %n: tensor<i64>, %comm: !norm.communicator) -> !x {
+      %d:3 = norm.sync_batch_norm_grad %x, %x over %comm mean(%c : !c) variance(%c : !c)
+          count(%n : tensor<i64>) : !x loc("head")
+      return %d#0 : !x
+    }""")
+    arguments = (normal((2, 4)), np.ones(4, "f4"), np.array(4), WORLD.Dup())
+    module.main(*arguments)
+    if WORLD.rank == 0:
+        with pytest.raises(RuntimeError, match=r"layer at head: .*waited 0\.2 s"):
+            module.main(*arguments, timeout=0.2)
+    WORLD.Barrier()
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         globals()[name]()
