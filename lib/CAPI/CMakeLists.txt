@@ -7,7 +7,7 @@ target_compile_definitions(NormCAPI PRIVATE NORM_VERSION="${PROJECT_VERSION}")
 # Users get norm's headers and normGetLastError, and nothing of LLVM's.
 set_target_properties(NormCAPI PROPERTIES
   OUTPUT_NAME Norm
-  INTERFACE_LINK_LIBRARIES "$<$<NOT:$<BOOL:${NORM_SELF_CONTAINED}>>:NormRuntime>"
+  INTERFACE_LINK_LIBRARIES NormRuntime
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 target_link_options(NormCAPI PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
@@ -16,7 +16,9 @@ target_link_options(NormCAPI PRIVATE
 
 if(NORM_SELF_CONTAINED)
   # Nothing in the compiler calls the runtime's part of the C API.
-  set_target_properties(NormCAPI PROPERTIES LINK_LIBRARY_OVERRIDE_NormRuntime WHOLE_ARCHIVE)
+  set_target_properties(NormCAPI PROPERTIES
+    LINK_LIBRARY_OVERRIDE_NormRuntime WHOLE_ARCHIVE
+    INTERFACE_LINK_LIBRARIES "")
   target_link_options(NormCAPI PRIVATE LINKER:--gc-sections,--as-needed,--no-undefined)
   install(TARGETS NormCAPI LIBRARY DESTINATION norm_mlir COMPONENT python)
 endif()
