@@ -3,6 +3,9 @@
 
 set(package ${PROJECT_BINARY_DIR}/python/norm_mlir)
 
+# A wheel gets this command from pyproject.toml.
+configure_file(norm-import-onnx.in ${PROJECT_BINARY_DIR}/bin/norm-import-onnx @ONLY)
+
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include(), end='')"
   OUTPUT_VARIABLE numpy_headers

@@ -26,6 +26,7 @@ sys.exit(any(r.failed for r in results) or not any(r.attempted for r in results)
         "norm_mlir._kernels",
         "norm_mlir._modules",
         "norm_mlir._ops",
+        pytest.param(harness.ROOT / "docs" / "onnx.md", id="onnx.md"),
         pytest.param(harness.ROOT / "docs" / "python.md", id="python.md"),
     ],
 )

@@ -66,6 +66,9 @@ def check_installation(python):
     (package,) = python.parents[1].glob("lib/python*/site-packages/norm_mlir")
     check_self_contained(package)
     assert (package / "py.typed").exists()
+    assert (package / "onnx/__init__.py").exists()
+    importer = [python.with_name("norm-import-onnx"), "model.onnx"]
+    assert b"norm-mlir[onnx]" in subprocess.run(importer, capture_output=True).stderr
     run(*MPIRUN, "-n", "2", python, "installed.py", "", "norm_mlir")
 
 

@@ -1,0 +1,108 @@
+"""Reads a model, and on demand its tensors, which may lie in other files."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, numpy_helper
+from onnx.checker import ValidationError
+
+from ._nodes import element_type, printable, text
+from ._sizes import Known
+
+Model: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
+
+_REMEDY = "it may be truncated, or in another format"
+
+
+class Source:
+    """A model, with the folder of its external data."""
+
+    def __init__(self, model: Model) -> None:
+        self._folder: Path | None = None
+        if isinstance(model, str | os.PathLike):
+            self._folder = Path(model).absolute().parent
+            model = Path(model).read_bytes()
+        if isinstance(model, bytes):
+            try:
+                model = onnx.ModelProto.FromString(model)
+            except DecodeError:
+                raise ValueError(f"this is not an ONNX model; {_REMEDY}") from None
+        if not isinstance(model, onnx.ModelProto):
+            raise TypeError(
+                "model must be a ModelProto, its bytes or a path, "
+                f"not {type(model).__name__}"
+            )
+        # A file that ends between two fields still parses.
+        if not (model.graph.output and model.opset_import):
+            raise ValueError(f"the model lacks its outputs or its opsets; {_REMEDY}")
+        self.model = _inline_functions(model) if model.functions else model
+
+        self.data_files: set[Path] = set()
+        for tensor in self.model.graph.initializer:
+            if external_data_helper.uses_external_data(tensor):
+                self._load_external(tensor, probe=True)
+
+    def read(self, tensor: onnx.TensorProto) -> Known:
+        if external_data_helper.uses_external_data(tensor):
+            tensor = self._load_external(tensor)
+        name = text(tensor.name)
+        try:
+            if element_type(tensor.data_type).kind == "O":
+                raise ValueError("it holds strings")
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("it has a negative size")
+            return np.asarray(numpy_helper.to_array(tensor))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"cannot read the tensor {name!r}: {error}") from None
+
+    def _load_external(
+        self, tensor: onnx.TensorProto, probe: bool = False
+    ) -> onnx.TensorProto:
+        """A probe only checks that the data is there: most weights are never needed."""
+        entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+        location = entries.get("location", "")
+        subject = f"the tensor {text(tensor.name)!r} has its data in {location!r}"
+        if self._folder is None:
+            raise ValueError(f"{subject}; give the model's path, so that it is found")
+        path = self._folder / location
+        if "\0" in location or not _is_within(path, self._folder):
+            raise ValueError(
+                f"{subject}, which leads outside the model's folder; "
+                "put the file itself beside the model"
+            )
+        if not path.is_file():
+            raise ValueError(f"{subject}, which is missing; put it beside the model")
+        self.data_files.add(path)
+
+        loaded = onnx.TensorProto()
+        try:
+            end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
+            if end > (size := path.stat().st_size):
+                raise ValueError(f"it has {size} of {end} bytes, so may be truncated")
+            if not probe:
+                loaded.CopyFrom(tensor)
+                external_data_helper.load_external_data_for_tensor(
+                    loaded, str(self._folder)
+                )
+        except (ValidationError, ValueError, TypeError, OSError) as error:
+            reason = printable(str(error))
+            raise ValueError(f"{subject}, which cannot be read: {reason}") from None
+        return loaded
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    # Unlike Path.resolve, this does not raise on a loop of links.
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (ValidationError, RuntimeError, ValueError) as error:
+        reason = printable(str(error))
+        raise ValueError(f"cannot inline the model's functions: {reason}") from None

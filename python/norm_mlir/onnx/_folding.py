@@ -1,0 +1,163 @@
+"""Evaluates on import the nodes that only arrange weights or compute shapes."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._nodes import Node, UnsupportedError, axis, element_type, integers
+from ._sizes import Known, broadcast, is_static, product, quotient, to_known
+from ._syntax import FLOATS
+from ._views import RESHAPES, expansion, permutation
+
+# A longer range is data, not a list of axes.
+_LONGEST_RANGE = 1 << 20
+
+Folder = Callable[[Node, list[Any]], Any]
+"""Gives an array, or None for what has to be computed at run time after all."""
+
+
+def value_inputs(node: Node) -> list[str]:
+    """The inputs of which the node needs more than the type."""
+    count = {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op)
+    return node.inputs[:count]
+
+
+def fold(node: Node, operands: list[Any]) -> Known | None:
+    """`operands` are arrays, types where the values are unknown, or None if absent."""
+    needed = operands[: len(value_inputs(node))]
+    if node.op not in FOLDERS or not all(
+        each is None or isinstance(each, np.ndarray) for each in needed
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        result = FOLDERS[node.op](node, operands)
+    if result is None:
+        return None
+    result = np.asarray(result)
+    return to_known(result) if result.dtype == object else result
+
+
+def dtype_of(operand: Any) -> np.dtype[Any]:
+    return np.dtype(np.int64 if operand.dtype == object else operand.dtype)
+
+
+def cast_type(node: Node, operands: list[Any]) -> np.dtype[Any]:
+    if node.op == "CastLike":
+        return dtype_of(operands[1])
+    return element_type(node.attributes["to"])
+
+
+def _numpy(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return function(*arguments, **options)
+    except (ValueError, IndexError, TypeError, OverflowError) as error:
+        raise ValueError(f"has operands that do not fit it: {error}") from None
+
+
+def _constant(node: Node, operands: list[Any]) -> Any:
+    for name, value in node.attributes.items():
+        if name == "value":
+            return value
+        if name.startswith(("value_int", "value_float")):
+            return np.array(value, np.int64 if "int" in name else np.float32)
+    raise UnsupportedError("is not a dense tensor of numbers")
+
+
+def _cast(node: Node, operands: list[Any]) -> Any:
+    value, dtype = operands[0], cast_type(node, operands)
+    if value.dtype == object:
+        return value if dtype.kind == "i" else None
+    # NumPy rounds to the 8-bit floats by other rules than ONNX's.
+    return value.astype(dtype) if dtype.kind in "iub" or dtype in FLOATS else None
+
+
+def _shape(node: Node, operands: list[Any]) -> Any:
+    start, end = node.attributes.get("start"), node.attributes.get("end")
+    return to_known(operands[0].shape[start:end])
+
+
+def _gather(node: Node, operands: list[Any]) -> Any:
+    data, indices = operands
+    integers("indices", indices)
+    return _numpy(np.take, data, indices, axis(node.attributes["axis"], data.ndim))
+
+
+def _slice(node: Node, operands: list[Any]) -> Any:
+    data, names = operands[0], ("starts", "ends", "axes", "steps")
+    given = node.attributes | dict(zip(names, operands[1:], strict=False))
+    starts, ends, axes, steps = (
+        None if given.get(name) is None else integers(name, given[name])
+        for name in names
+    )
+    count = len(starts or [])
+    columns = [axes or range(count), starts or [], ends or [], steps or [1] * count]
+    if any(len(column) != count for column in columns) or 0 in columns[3]:
+        raise ValueError("needs one start, end and step other than 0 for each axis")
+    index = [slice(None)] * data.ndim
+    for number, start, end, step in zip(*columns, strict=True):
+        number = axis(number, data.ndim)
+        # Going backwards, Python would let a start fall off the front.
+        index[number] = slice(max(start, -data.shape[number]), end, step)
+    return data[tuple(index)]
+
+
+def _expand(value: Any, shape_operand: Any) -> Any:
+    shape = broadcast([value.shape, expansion(shape_operand)])
+    return _numpy(np.broadcast_to, value, shape) if is_static(shape) else None
+
+
+def fill_value(node: Node) -> Known:
+    """The element of a ConstantOfShape."""
+    value: Known = node.attributes.get("value", np.zeros(1, np.float32))
+    if value.size != 1:
+        raise ValueError(f"has {value.size} values, but takes one")
+    return value.reshape(())
+
+
+def _range(node: Node, operands: list[Any]) -> Any:
+    if any(each.dtype.kind != "i" or each.size != 1 for each in operands):
+        return None
+    start, limit, step = (each.item() for each in operands)
+    if step == 0 or (limit - start) // step > _LONGEST_RANGE:
+        return None
+    return np.arange(start, limit, step, dtype=operands[0].dtype)
+
+
+def _on_sizes(function: Callable[..., Any]) -> Folder:
+    """Floats are left to the kernels, where they fuse."""
+
+    def folder(node: Node, operands: list[Any]) -> Any:
+        if any(each.dtype.kind not in "iO" for each in operands):
+            return None
+        broadcast([each.shape for each in operands])
+        each_element = np.frompyfunc(function, len(operands), 1)
+        result = np.array(each_element(*operands), object)
+        if is_static(result.flat):
+            return _numpy(result.astype, dtype_of(operands[0]))
+        return result
+
+    return folder
+
+
+FOLDERS: dict[str, Folder] = {
+    **dict.fromkeys(RESHAPES, lambda n, o: o[0].reshape(RESHAPES[n.op](n, o))),
+    "Add": _on_sizes(operator.add),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda n, o: _numpy(np.concatenate, o, n.attributes["axis"]),
+    "Constant": _constant,
+    "ConstantOfShape": lambda n, o: _expand(fill_value(n), o[0]),
+    "Div": _on_sizes(quotient),
+    "Expand": lambda n, o: _expand(*o),
+    "Gather": _gather,
+    "Mul": _on_sizes(operator.mul),
+    "Neg": _on_sizes(operator.neg),
+    "Range": _range,
+    "Shape": _shape,
+    "Size": lambda n, o: to_known(product(o[0].shape)),
+    "Slice": _slice,
+    "Sub": _on_sizes(operator.sub),
+    "Transpose": lambda n, o: o[0].transpose(permutation(n, o[0].ndim)),
+}

@@ -1,0 +1,100 @@
+"""The arithmetic and the activations, each as a formula on one element."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ._builder import Scalar
+
+Attributes = dict[str, Any]
+
+
+def sqrt(x: Scalar) -> Scalar:
+    return x.apply("math.sqrt")
+
+
+def _maximum(x: Scalar, y: Scalar | float) -> Scalar:
+    # Unlike maxnumf, maximumf keeps a NaN.
+    return x.apply("arith.maximumf", x, y)
+
+
+def _minimum(x: Scalar, y: Scalar | float) -> Scalar:
+    return x.apply("arith.minimumf", x, y)
+
+
+def _clip(x: Scalar, low: Scalar | float, high: Scalar | float) -> Scalar:
+    return _minimum(_maximum(x, low), high)
+
+
+def _times_sigmoid(numerator: Scalar | float, x: Scalar) -> Scalar:
+    return numerator / ((-x).apply("math.exp") + 1)
+
+
+def _softplus(x: Scalar) -> Scalar:
+    # log(1 + exp(x)) would overflow.
+    tail = (-x.apply("math.absf")).apply("math.exp").apply("math.log1p")
+    return _maximum(x, 0) + tail
+
+
+def _elu(x: Scalar, alpha: float) -> Scalar:
+    return x.unless_negative(x.apply("math.expm1") * alpha)
+
+
+def _gelu(attributes: Attributes, x: Scalar) -> Scalar:
+    match attributes["approximate"]:
+        case b"none":
+            odd = (x * math.sqrt(0.5)).apply("math.erf")
+        case b"tanh":
+            inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+            odd = inner.apply("math.tanh")
+        case other:
+            raise ValueError(f"has approximate={other!r}, but takes none or tanh")
+    return x * 0.5 * (odd + 1)
+
+
+def _unary(op: str) -> Callable[..., Scalar]:
+    return lambda a, x: x.apply(op)
+
+
+def _variadic(combine: Callable[[Scalar, Scalar], Scalar]) -> Callable[..., Scalar]:
+    return lambda a, *operands: functools.reduce(combine, operands)
+
+
+# Each takes the node's attributes, and then its inputs.
+FORMULAS: dict[str, Callable[..., Scalar]] = {
+    "Abs": _unary("math.absf"),
+    "Add": _variadic(operator.add),
+    "Celu": lambda a, x: x.unless_negative(
+        (x / a["alpha"]).apply("math.expm1") * a["alpha"]
+    ),
+    "Clip": lambda a, x, low, high: _clip(x, low, high),
+    "Div": _variadic(operator.truediv),
+    "Elu": lambda a, x: _elu(x, a["alpha"]),
+    "Erf": _unary("math.erf"),
+    "Exp": _unary("math.exp"),
+    "Gelu": _gelu,
+    "HardSigmoid": lambda a, x: _clip(x * a["alpha"] + a["beta"], 0, 1),
+    "HardSwish": lambda a, x: x * _clip(x / 6 + 0.5, 0, 1),
+    "LeakyRelu": lambda a, x: x.unless_negative(x * a["alpha"]),
+    "Log": _unary("math.log"),
+    "Max": _variadic(_maximum),
+    "Min": _variadic(_minimum),
+    "Mish": lambda a, x: x * _softplus(x).apply("math.tanh"),
+    "Mul": _variadic(operator.mul),
+    "Neg": lambda a, x: -x,
+    "Pow": lambda a, x, y: x.apply("math.powf", x, y),
+    "PRelu": lambda a, x, slope: x.unless_negative(x * slope),
+    "Reciprocal": lambda a, x: 1 / x,
+    "Relu": lambda a, x: _maximum(x, 0),
+    "Selu": lambda a, x: _elu(x, a["alpha"]) * a["gamma"],
+    "Sigmoid": lambda a, x: _times_sigmoid(1, x),
+    "Softplus": lambda a, x: _softplus(x),
+    "Softsign": lambda a, x: x / (x.apply("math.absf") + 1),
+    "Sqrt": _unary("math.sqrt"),
+    "Sub": _variadic(operator.sub),
+    "Sum": _variadic(operator.add),
+    "Swish": lambda a, x: _times_sigmoid(x, x * a["alpha"]),
+    "Tanh": _unary("math.tanh"),
+}

@@ -1,0 +1,173 @@
+"""Nodes, checked against ONNX's schemas, and errors that name them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs
+
+from ._sizes import Size, is_static
+
+_FIRST_OPSET = 7
+
+
+class UnsupportedError(ValueError):
+    """The model may be valid, but norm cannot express this part of it."""
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    op: str
+    """Outside ONNX's own domain, it begins with the domain."""
+    opset: int | None
+    inputs: list[str]
+    """An input or output that is left out is the empty string."""
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    parts: tuple[str, ...] = ()
+    """The names of the file's nodes, if this one replaces several."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.parts or (self.name,)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Puts this node in front of the message of an error."""
+        subject = f"node {self.name!r} ({printable(self.op)}, opset {self.opset})"
+        try:
+            yield
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{subject} {error}") from None
+        except ValueError as error:
+            raise ValueError(f"{subject} {error}") from None
+        except MemoryError:
+            raise ValueError(f"{subject} has a constant too large for memory") from None
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def printable(name: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def domain(name: str | bytes) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def read_node(proto: onnx.NodeProto, opsets: dict[str, int]) -> Node:
+    """What the node's subgraphs, such as a loop's body, read counts as its inputs."""
+    op = ".".join(filter(None, (domain(proto.domain), text(proto.op_type))))
+    outputs = [text(name) for name in proto.output]
+    name = text(proto.name) or next(filter(None, outputs), op)
+    inputs = [text(name) for name in (*proto.input, *_captures(proto))]
+    return Node(name, op, opsets.get(domain(proto.domain)), inputs, outputs)
+
+
+def _captures(node: onnx.NodeProto) -> Iterator[str]:
+    for attribute in node.attribute:
+        for graph in (attribute.g, *attribute.graphs):
+            local = {each.name for each in (*graph.input, *graph.initializer)}
+            local.update(each.values.name for each in graph.sparse_initializer)
+            used = [each.name for each in graph.output]
+            for inner in graph.node:
+                local.update(inner.output)
+                used += [*inner.input, *_captures(inner)]
+            yield from (name for name in used if name not in local)
+
+
+def apply_schema(node: Node, proto: onnx.NodeProto) -> None:
+    """Checks the node, and fills in its attributes and absent operands.
+
+    ONNX's checker would refuse GroupNormalization 18, which it deems deprecated.
+    """
+    last = defs.onnx_opset_version()
+    if node.opset is None:
+        raise ValueError("is in a model that imports no opset of ONNX's own")
+    if node.opset < _FIRST_OPSET:
+        raise ValueError(
+            f"is older than opset {_FIRST_OPSET}, the first that norm imports; "
+            "convert the model with onnx.version_converter"
+        )
+    if node.opset > last:
+        raise ValueError(f"is newer than opset {last}; upgrade the onnx package")
+    try:
+        schema = defs.get_schema(node.op, node.opset)
+    except defs.SchemaError:
+        raise ValueError("does not exist in that opset; export a later one") from None
+
+    _fill("input", node.inputs, schema.inputs)
+    _fill("output", node.outputs, schema.outputs)
+    given = {text(attribute.name): attribute for attribute in proto.attribute}
+    if unknown := given.keys() - schema.attributes.keys():
+        raise ValueError(f"has the attribute {min(unknown)!r}, which that opset lacks")
+    for name, expected in schema.attributes.items():
+        attribute = given.get(name, expected.default_value)
+        if attribute.type == int(expected.type) and not attribute.ref_attr_name:
+            node.attributes[name] = onnx.helper.get_attribute_value(attribute)
+        elif name in given or expected.required:
+            raise ValueError(
+                f"needs an attribute {name!r} of type {expected.type.name}"
+            )
+
+
+def _fill(kind: str, names: list[str], formals: Any) -> None:
+    options = defs.OpSchema.FormalParameterOption
+    if formals and formals[-1].option == options.Variadic:
+        formals = [*formals, *[formals[-1]] * (len(names) - len(formals))]
+    if len(names) > len(formals):
+        raise ValueError(f"has {len(names)} {kind}s, but takes at most {len(formals)}")
+    names += [""] * (len(formals) - len(names))
+    for name, formal in zip(names, formals, strict=True):
+        if not name and formal.option != options.Optional:
+            raise ValueError(f"lacks its {kind} {formal.name!r}")
+
+
+def element_type(code: int) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise ValueError(f"has the unknown element type {code}") from None
+    return dtype
+
+
+def sizes(what: str, value: Any) -> list[Size]:
+    """An attribute or an operand that holds integers or symbolic sizes."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, np.ndarray):
+        raise UnsupportedError(
+            f"takes its {what} from a tensor's values; "
+            "norm needs constants or the sizes of tensors there"
+        )
+    if value.dtype.kind not in "iuO":
+        raise ValueError(f"has {what} of type {value.dtype}, but needs integers")
+    return list(value.ravel().tolist())
+
+
+def integers(what: str, value: Any) -> list[int]:
+    numbers = sizes(what, value)
+    if not is_static(numbers):
+        raise UnsupportedError(f"takes its {what} from symbolic sizes; fix those")
+    return [number for number in numbers if isinstance(number, int)]
+
+
+def axis(number: int, rank: int) -> int:
+    """Counts from the front."""
+    if not -rank <= number < rank:
+        raise ValueError(f"names axis {number} of a tensor of rank {rank}")
+    return number % rank
+
+
+def axes(node: Node, operands: list[Any], rank: int) -> list[int]:
+    """The axes, which later opsets take as the second input; none if left out."""
+    given = operands[1] if len(operands) > 1 else node.attributes.get("axes")
+    numbers = [] if given is None else integers("axes", given)
+    return sorted({axis(number, rank) for number in numbers})

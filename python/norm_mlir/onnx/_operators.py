@@ -1,0 +1,107 @@
+"""Turns one node into values: at once if it can be folded, and else by writing ops."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._builder import Builder, Tensor, Value
+from ._folding import FOLDERS, cast_type, dtype_of, fill_value, fold
+from ._formulas import FORMULAS
+from ._nodes import Node, UnsupportedError
+from ._norms import NORMS, Lowering, reduce_mean
+from ._syntax import FLOATS
+from ._views import RESHAPES, expansion, permutation
+
+
+def _require_floats(*operands: Any) -> None:
+    for operand in operands:
+        if operand is not None and operand.dtype not in FLOATS:
+            raise UnsupportedError(
+                f"works on {dtype_of(operand)}; "
+                "norm computes in float16, bfloat16, float32 and float64"
+            )
+
+
+def _bound(node: Node, name: str, given: Value | None) -> Value:
+    """Clip's bounds are attributes before opset 11, and optional inputs since."""
+    default = node.attributes.get(name, math.inf if name == "max" else -math.inf)
+    return np.array(default, np.float32) if given is None else given
+
+
+def _formula(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
+    dtype = operands[0].dtype
+    # An exponent may have any type.
+    alike = operands[:1] if node.op == "Pow" else operands
+    _require_floats(*alike)
+    if others := [e.dtype for e in alike if e is not None and e.dtype != dtype]:
+        raise ValueError(f"mixes {dtype} and {others[0]}; put a Cast before it")
+    if node.op == "Clip":
+        x, low, high = [*operands, None, None][:3]
+        operands = [x, _bound(node, "min", low), _bound(node, "max", high)]
+    formula = functools.partial(FORMULAS[node.op], node.attributes)
+    return [b.elementwise(formula, operands, dtype)]
+
+
+def _cast(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
+    x, dtype = b.tensor(operands[0]), cast_type(node, operands)
+    if dtype != x.dtype and dtype not in FLOATS:
+        raise UnsupportedError(f"casts to {dtype}; norm casts only to its four floats")
+    return [b.cast(x, dtype)]
+
+
+def _spread(b: Builder, value: Value, shape: Any) -> list[Tensor]:
+    _require_floats(value)
+    return [b.elementwise(lambda x: x, [value], value.dtype, expansion(shape))]
+
+
+def _dropout(b: Builder, node: Node, operands: list[Any]) -> list[Value]:
+    training = operands[2] if len(operands) > 2 else None
+    if isinstance(training, Tensor) or np.any(training):
+        raise UnsupportedError("drops at random; export the model for inference")
+    return operands[:1]
+
+
+def _reduce_mean(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
+    _require_floats(operands[0])
+    return reduce_mean(b, node, operands)
+
+
+def _norm(b: Builder, node: Node, operands: list[Any]) -> Sequence[Value | None]:
+    _require_floats(*operands)
+    return NORMS[node.op](b, node, operands)
+
+
+_LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(NORMS, _norm),
+    **dict.fromkeys(FORMULAS, _formula),
+    **dict.fromkeys(RESHAPES, lambda b, n, o: [b.reshape(o[0], RESHAPES[n.op](n, o))]),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "ConstantOfShape": lambda b, n, o: _spread(b, fill_value(n), o[0]),
+    "Dropout": _dropout,
+    "Expand": lambda b, n, o: _spread(b, *o),
+    "ReduceMean": _reduce_mean,
+    "Transpose": lambda b, n, o: [b.transpose(o[0], permutation(n, len(o[0].shape)))],
+}
+
+OPERATORS = frozenset(_LOWERINGS | FOLDERS)
+
+
+def require_operator(node: Node) -> None:
+    if node.op not in OPERATORS:
+        raise UnsupportedError(
+            "is not supported: norm imports normalizations, and the reshapes, casts, "
+            "arithmetic and activations round them"
+        )
+
+
+def lower(b: Builder, node: Node, operands: list[Any]) -> Sequence[Value | None]:
+    known = fold(node, operands)
+    if known is not None:
+        return [known]
+    if node.op not in _LOWERINGS:
+        raise UnsupportedError("is supported only on constants and on sizes")
+    return _LOWERINGS[node.op](b, node, operands)
