@@ -109,7 +109,7 @@ nb::object Replay::run(const nb::tuple &arrays, nb::handle world) const {
     ReleasedGIL unlocked;
     call.run(addresses, communicator);
   }
-  if (writtenTensors.size() != 0)
+  if (nb::len(writtenTensors) != 0)
     torch::markWritten(writtenTensors);
   return returned;
 }

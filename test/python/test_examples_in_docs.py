@@ -1,7 +1,11 @@
-"""The examples in the ops' docstrings and in docs/python.md."""
+"""The examples in the ops' docstrings and in the pages on Python and PyTorch."""
+
+import doctest
 
 import harness
+import norm_mlir.torch
 import pytest
+import torch
 from support import run_python
 
 # One example starts MPI, which this process must not do if it is to call mpirun.
@@ -32,3 +36,18 @@ sys.exit(any(r.failed for r in results) or not any(r.attempted for r in results)
 )
 def test_the_examples_pass(place):
     assert run_python("-c", SCRIPT, place, environment=harness.MPI_ENVIRONMENT) == ""
+
+
+@pytest.mark.parametrize("module", [norm_mlir.torch, norm_mlir.torch.functional])
+def test_the_examples_for_pytorch_pass(module):
+    results = doctest.testmod(
+        module, extraglobs={"norm_mlir": norm_mlir, "torch": torch}
+    )
+    assert results.attempted and not results.failed
+
+
+def test_the_page_on_pytorch():
+    text = (harness.ROOT / "docs" / "pytorch.md").read_text().replace("```", "")
+    test = doctest.DocTestParser().get_doctest(text, {}, "pytorch.md", None, 0)
+    results = doctest.DocTestRunner().run(test)
+    assert results.attempted and not results.failed

@@ -97,13 +97,16 @@ class _Norm:
         return total / self.count.clamp(min=1)
 
 
+def activate(activation: str | None, z: Tensor) -> Tensor:
+    return z if activation is None else getattr(torch.nn.functional, activation)(z)
+
+
 def forward(
     options: Options, inputs: Inputs, given: Sequence[Tensor], peers: Peers
 ) -> list[Tensor]:
     """y, and then any mean, variance and count."""
     norm, x = _Norm(options, inputs, given, peers), inputs[0]
-    y = getattr(torch.nn.functional, norm.activation)(norm.z) if options[5] else norm.z
-    y = y.reshape(x.shape).to(x.dtype)
+    y = activate(norm.activation, norm.z).reshape(x.shape).to(x.dtype)
     if norm.op in (INFERENCE, *ROW_NORMS):
         return [y]
     shape = [norm.shape[axis] for axis in norm.statistic_axes]

@@ -10,7 +10,7 @@ from ._modules import Fused, SyncBatchNorm
 Model = TypeVar("Model", bound=nn.Module)
 
 _BATCH_NORMS = (_modules.BatchNorm1d, _modules.BatchNorm2d, _modules.BatchNorm3d)
-_OURS = {
+_OURS: dict[Any, Any] = {
     getattr(nn, layer.__name__): layer
     for layer in (
         *_BATCH_NORMS,
@@ -41,17 +41,17 @@ def convert(model: Model, sync: bool = False, process_group: Any = None) -> Mode
         process_group: For the synchronized layers that have none yet.
     """
     _check_model(model)
+    synchronized: set[Any] = {SyncBatchNorm, *(_BATCH_NORMS if sync else ())}
     for name, layer in model.named_modules():
-        kind = _OURS.get(type(layer), type(layer))
-        if sync and kind in _BATCH_NORMS:
-            kind = SyncBatchNorm
-        if kind is not type(layer):
-            layer.__class__ = kind
-        if kind is SyncBatchNorm:
-            if layer.name is None and name:
-                layer.name = name
+        old: Any = type(layer)
+        new = _OURS.get(old, old)
+        if new in synchronized:
+            layer.__class__ = SyncBatchNorm
+            layer.name = layer.name or name or None
             if layer.process_group is None:
                 layer.process_group = process_group
+        elif old in _OURS:
+            layer.__class__ = new
     return model
 
 

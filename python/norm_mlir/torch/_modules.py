@@ -126,7 +126,7 @@ class SyncBatchNorm(_BatchNorm, nn.modules.batchnorm._BatchNorm):
 
     _check_input_dim = nn.SyncBatchNorm._check_input_dim
 
-    def _normalize(self, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+    def _normalize(self, *args: Any, **kwargs: Any) -> Tensor:
         # Without running statistics, evaluation uses this rank's batch alone.
         if not self.training:
             return functional.batch_norm(*args, **kwargs)

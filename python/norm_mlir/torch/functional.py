@@ -56,11 +56,16 @@ def batch_norm(
     >>> mean
     tensor([ 1., 15.])
     """
+    shape = _get_shape(input)
+    if len(shape) < 2:
+        # PyTorch lets this one through, though it has no axis of channels.
+        if shape == (0,):
+            return input.clone() if residual is None else input + residual
+        raise _too_few_axes(shape)
     inputs = (input, weight, bias, residual, mask)
     if not training:
         return _infer(inputs, running_mean, running_var, eps, activation)
-    channels = _count_channels(input)
-    if channels != 0 and input.numel() == channels:
+    if shape[0] == 1 and math.prod(shape[2:]) == 1:
         raise ValueError(
             "Expected more than 1 value per channel when training, but input has shape "
             f"{tuple(input.shape)}; use a larger batch, or the running statistics"
@@ -137,10 +142,10 @@ def instance_norm(
     activation: Activation | None = None,
 ) -> Tensor:
     """Normalizes each channel of each sample, or else by the running statistics."""
+    channels = _count_channels(input)
     inputs = (input, weight, bias, residual, None)
     if not use_input_stats:
         return _infer(inputs, running_mean, running_var, eps, activation)
-    channels = _count_channels(input)
     count = math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
@@ -230,7 +235,6 @@ def _infer(
     activation: str | None,
 ) -> Tensor:
     x, weight, bias, residual, mask = inputs
-    _count_channels(x)
     if not _has_running(mean, var):
         raise ValueError(
             "evaluation needs running_mean and running_var, but they are None; "
@@ -246,7 +250,7 @@ def _infer(
     inputs = (x.where(keep, 0), weight, bias, None, None)
     y = normalize((*options[:5], None), inputs, mean, var).where(keep, 0)
     y = y if residual is None else (y + residual).to(y.dtype)
-    return y if activation is None else getattr(torch.nn.functional, activation)(y)
+    return _formulas.activate(activation, y)
 
 
 def _has_running(mean: Tensor | None, var: Tensor | None) -> bool:
@@ -266,11 +270,15 @@ def _get_shape(input: Tensor) -> Any:
 def _count_channels(input: Tensor) -> Any:
     shape = _get_shape(input)
     if len(shape) < 2:
-        raise ValueError(
-            f"input has shape {tuple(shape)}, but needs at least 2 axes, "
-            "the samples and the channels"
-        )
+        raise _too_few_axes(shape)
     return shape[1]
+
+
+def _too_few_axes(shape: Sequence[int]) -> ValueError:
+    return ValueError(
+        f"input has shape {tuple(shape)}, but needs at least 2 axes, "
+        "the samples and the channels"
+    )
 
 
 def _check_shape(name: str, tensor: Tensor, shape: Any, reason: str) -> None:

@@ -1,0 +1,45 @@
+"""SyncBatchNorm under torchrun, and the example that trains a ResNet-18."""
+
+import re
+from pathlib import Path
+
+import harness
+import pytest
+from support import run_python
+
+SCRIPT = Path(__file__).with_name("on_torch_ranks.py")
+EAGER = ["ddp", "gradient_penalty", "fused_and_masked", "arrays"]
+
+
+def torchrun(ranks, *arguments):
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    line = ["-m", "torch.distributed.run", *options, *arguments]
+    return run_python(*line, environment={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+def test_two_ranks():
+    last = ["compiled", "copies_keep_their_group", "errors_name_the_layer"]
+    assert torchrun(2, SCRIPT, *EAGER, *last) == "passed\n"
+
+
+@pytest.mark.full
+def test_three_ranks():
+    assert torchrun(3, SCRIPT, *EAGER) == "passed\n"
+
+
+@pytest.mark.full
+def test_inductor():
+    assert torchrun(2, SCRIPT, "inductor") == "passed\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_resnet18_trains_as_it_does_unconverted(ranks, tmp_path):
+    plot = tmp_path / "losses.png"
+    line = [harness.ROOT / "examples/train_resnet18.py", "--steps=20", "--plot", plot]
+    output = run_python(*line) if ranks == 1 else torchrun(ranks, *line)
+    rows = {n: cells for n, *cells in (re.split(r"  +", r) for r in output.split("\n"))}
+    assert float(rows["largest difference in the first 20 losses"][0]) <= 1e-6
+    assert float(rows["last loss"][0]) < float(rows["first loss"][0]) / 2
+    assert len(set(rows["held-out accuracy"])) == 1
+    assert plot.read_bytes().startswith(b"\x89PNG")
