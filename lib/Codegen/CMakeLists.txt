@@ -28,7 +28,10 @@ norm_add_library(NormCodegen
   Common/VectorizeTiles.cpp
   CPU/ChooseSchedules.cpp
   CPU/Distribute.cpp
+  CPU/Invariants.cpp
+  CPU/LegalizeVectors.cpp
   CPU/Loops.cpp
+  CPU/Reduce.cpp
   CPU/Workers.cpp
   GPU/Block.cpp
   GPU/ChooseSchedules.cpp

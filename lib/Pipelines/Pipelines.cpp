@@ -84,7 +84,8 @@ void buildNormToCPUPipeline(OpPassManager &pm,
   addCleanup(pm);
   pm.addPass(arith::createArithEmulateUnsupportedFloats(
       {.sourceTypeStrs = {"bf16"}, .targetTypeStr = "f32"}));
-  pm.addPass(createLegalizeFloatsPass({.features = options.features}));
+  pm.addPass(createLegalizeFloatsPass());
+  pm.addPass(createLegalizeCPUVectorsPass({.features = options.features}));
   addFlattening(pm);
   pm.addPass(createConvertMathToLLVMPass());
   // For the few functions that LLVM has no intrinsic for.
@@ -108,8 +109,7 @@ void buildNormToGPUPipeline(OpPassManager &pm,
 void buildNormToNVVMPipeline(OpPassManager &pm,
                              const GPUPipelineOptions &options) {
   buildNormToGPUPipeline(pm, options);
-  pm.addNestedPass<gpu::GPUModuleOp>(
-      createLegalizeFloatsPass({.gpu = true, .features = ""}));
+  pm.addNestedPass<gpu::GPUModuleOp>(createLegalizeFloatsPass({.gpu = true}));
   addFlattening(pm);
   pm.addPass(createConvertNormToRuntimePass());
   pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());

@@ -76,9 +76,7 @@ def LegalizeFloatsPass : Pass<"norm-legalize-floats"> {
   let summary = "Replace the float operations that would become library calls";
   let options = [
     Option<"gpu", "gpu", "bool", "false",
-           "Keep bf16 conversions, and refuse what still needs a library">,
-    Option<"features", "features", "std::string", "",
-           "The CPU's features, such as +avx2,+fma (default: the host's)">
+           "Refuse what still needs a library">
   ];
   let dependentDialects = [
     "arith::ArithDialect", "math::MathDialect", "vector::VectorDialect"];
@@ -139,6 +137,16 @@ def FormMessagesPass : Pass<"norm-form-messages"> {
 //===----------------------------------------------------------------------===//
 // CPU
 //===----------------------------------------------------------------------===//
+
+def LegalizeCPUVectorsPass : Pass<"norm-legalize-cpu-vectors"> {
+  let summary = "Spell out the conversions and accesses that LLVM lowers badly";
+  let options = [
+    Option<"features", "features", "std::string", "",
+           "The CPU's features, such as +avx2,+fma (default: the host's)">
+  ];
+  let dependentDialects = [
+    "arith::ArithDialect", "LLVM::LLVMDialect", "vector::VectorDialect"];
+}
 
 def ChooseCPUSchedulesPass : Pass<"norm-choose-cpu-schedules"> {
   let summary = "Give each fusion without schedules a list of them, for a CPU";

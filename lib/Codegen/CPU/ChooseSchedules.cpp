@@ -25,14 +25,17 @@ using kernel::ScheduleKind;
 static constexpr int64_t kTasks = 64;
 /// With fewer panels, a task per panel leaves threads idle.
 static constexpr int64_t kMinPanels = 16;
-/// Less than this is not worth waking a thread for.
-static constexpr int64_t kTaskBytes = int64_t{64} << 10;
-/// A chunk's moments are small beside this many rows.
+/// A chunk's partial results are small beside this many rows.
 static constexpr int64_t kMinChunkRows = 128;
 /// A statistic's runs must fill this many vectors to repay merging their lanes.
-static constexpr int64_t kMinRunVectors = 8;
+static constexpr int64_t kMinRunVectors = 6;
 /// The width of a strip that is read twice, and of one that is streamed.
 static constexpr int64_t kCachedStripBytes = 1024, kStreamedStripBytes = 4096;
+
+/// Rows that are a multiple of this apart share a set of the first cache.
+static constexpr int64_t kCacheWayBytes = 4096;
+/// The processor overlaps iterations, so a taller tile would only spill.
+static constexpr int64_t kTile = 4;
 
 static int64_t getHostCacheBytes() {
   constexpr int64_t kTypical = int64_t{32} << 20;
@@ -51,12 +54,15 @@ public:
   SmallVector<Schedule> choose(std::optional<ScheduleKind> preferred) const;
 
 private:
+  bool prefersColumns() const;
+  void chooseStrip(Schedule &schedule) const;
+  void chooseChunks(Schedule &schedule) const;
   Schedule getSchedule(ScheduleKind kind) const;
-  bool isWorthStreaming(const Schedule &schedule) const;
+  std::optional<Schedule> getStreaming(Schedule schedule) const;
 
   const Fusion &fusion;
   int64_t cacheBytes;
-  int64_t elementBytes = 1, vector, tile;
+  int64_t elementBytes = 1, vector;
   Index bytes;
 };
 
@@ -76,62 +82,95 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
       elementBytes * 8,
       fusion.reduces() ? fusion.getReduction().type.getWidth() : 32);
   vector = std::max<int64_t>(vectorBits / computeBits, 1);
-  // Half of the registers: AVX-512 has 32, and AVX2 has 16.
-  tile = vectorBits >= 512 ? 16 : 8;
+  // Conversions are cheapest from and to a full register.
+  if (elementBytes == 2)
+    vector *= 2;
   bytes = product(fusion.sizes) * elementBytes;
 }
 
-Schedule Chooser::getSchedule(ScheduleKind kind) const {
-  Schedule schedule{.kind = kind, .vector = vector, .tile = tile};
+bool Chooser::prefersColumns() const {
   int64_t span = fusion.getSpan();
+  return span == 1 || (span > 0 && span < kMinRunVectors * vector &&
+                       fusion.hasRuns() && fusion.groupSums.empty());
+}
 
-  if (span == 1 || (span > 0 && span < kMinRunVectors * vector &&
-                    fusion.hasRuns() && fusion.groupSums.empty())) {
-    int64_t wanted =
-        kind == ScheduleKind::Cache ? kCachedStripBytes : kStreamedStripBytes;
-    int64_t unit = std::lcm(span, vector);
-    if (int64_t group = getGroupColumns(fusion);
-        group > 0 && std::lcm(group, vector) <= kMaxColumns)
-      unit = std::lcm(group, vector);
-    int64_t columns =
-        std::max<int64_t>(wanted / std::max<int64_t>(elementBytes, 4) / unit,
-                          1) *
-        unit;
-    columns =
-        min(fusion.getVolume(fusion.getColumnAxis(), fusion.getRank()), columns)
-            .getConstant()
-            .value_or(columns);
-    schedule.layout = Layout::Columns;
-    schedule.strip =
-        std::max<int64_t>(llvm::divideCeilSigned(columns, vector), 1);
+void Chooser::chooseStrip(Schedule &schedule) const {
+  Index width = fusion.getVolume(fusion.getColumnAxis(), fusion.getRank());
+  // A band that evicts itself must finish each line at its first visit.
+  if (elementBytes >= 4 &&
+      equal(width * elementBytes % kCacheWayBytes, 0).is(true))
+    schedule.vector = std::max(vector, kLineBytes / elementBytes);
+  while (schedule.vector > 1 && (width <= schedule.vector / 2).is(true))
+    schedule.vector /= 2;
+
+  int64_t unit = std::lcm(fusion.getSpan(), schedule.vector);
+  if (int64_t group = getGroupColumns(fusion);
+      group > 0 && std::lcm(group, schedule.vector) <= kMaxColumns)
+    unit = std::lcm(group, schedule.vector);
+  int64_t wanted =
+      (schedule.kind == ScheduleKind::Cache ? kCachedStripBytes
+                                            : kStreamedStripBytes) /
+      std::max<int64_t>(elementBytes, 4);
+  int64_t columns = std::max<int64_t>(wanted / unit, 1) * unit;
+  columns = min(width, columns).getConstant().value_or(columns);
+  // Strips of whole statistics and whole vectors can be too wide.
+  if (columns > kMaxColumns) {
+    schedule.vector = vector;
+    return;
   }
-  if (kind != ScheduleKind::Cache) {
-    int64_t rowBytes = schedule.strip * vector * elementBytes;
-    schedule.tasks = kTasks;
-    schedule.taskRows = static_cast<int64_t>(
-        llvm::alignTo(std::max(kTaskBytes / rowBytes, kMinChunkRows), tile));
+  schedule.layout = Layout::Columns;
+  schedule.strip =
+      std::max<int64_t>(llvm::divideCeilSigned(columns, schedule.vector), 1);
+}
+
+void Chooser::chooseChunks(Schedule &schedule) const {
+  int64_t rowBytes = schedule.strip * schedule.vector * elementBytes;
+  int64_t least = std::max(kTaskBytes / rowBytes, kMinChunkRows);
+  Tiling whole = getWholeTiling(fusion, schedule);
+  schedule.tasks = kTasks;
+  schedule.taskRows = llvm::divideCeilSigned(least, kBandRows) * kBandRows;
+  // A power of two of equal chunks divides evenly among the threads.
+  if (std::optional<int64_t> most =
+          max(whole.panels * whole.rows / least, 1).getConstant()) {
+    schedule.tasks =
+        std::min<int64_t>(llvm::bit_floor<uint64_t>(*most), kTasks);
+    schedule.taskRows = kBandRows;
   }
+}
+
+Schedule Chooser::getSchedule(ScheduleKind kind) const {
+  Schedule schedule{.kind = kind, .vector = vector, .tile = kTile};
+  if (prefersColumns())
+    chooseStrip(schedule);
+  if (kind != ScheduleKind::Cache)
+    chooseChunks(schedule);
   return schedule;
 }
 
 /// Streaming saves reading the output's lines first, but is slower if they
 /// would have stayed in the cache.
-bool Chooser::isWorthStreaming(const Schedule &schedule) const {
-  return (cacheBytes <= bytes * 2).is(true) && !fusion.dataOutputs.empty() &&
-         getApplyTiling(fusion, schedule).hasWholeVectors().is(true) &&
-         // LLVM turns streaming stores of 16-bit floats into ordinary ones.
-         llvm::all_of(fusion.dataOutputs, [](const Operand &output) {
-           return output.getElementBytes() >= 4;
-         });
+std::optional<Schedule> Chooser::getStreaming(Schedule schedule) const {
+  if (fusion.dataOutputs.empty())
+    return std::nullopt;
+  int64_t bytesPerPoint = 0;
+  for (const Operand &operand : fusion.getData())
+    bytesPerPoint += operand.getElementBytes();
+  Index points = product(fusion.sizes);
+  Predicate isLarge = cacheBytes <= points * bytesPerPoint;
+  if ((isLarge & canStream(getWholeTiling(fusion, schedule))).is(false))
+    return std::nullopt;
+  schedule.streaming = true;
+  if (isLarge.isUnknown())
+    schedule.minElements = cacheBytes / bytesPerPoint;
+  return schedule;
 }
 
 SmallVector<Schedule>
 Chooser::choose(std::optional<ScheduleKind> preferred) const {
   SmallVector<Schedule> list;
   Schedule cache = getSchedule(ScheduleKind::Cache);
-  Tiling tiling = getApplyTiling(fusion, cache);
-  Index taskPanels = getTaskPanels(tiling);
-  Predicate hasPanels = kMinPanels <= tiling.panels / taskPanels;
+  Tiling tiling = getWholeTiling(fusion, cache);
+  Predicate hasPanels = kMinPanels <= countTasks(tiling);
   if (!fusion.reduces()) {
     list = {getSchedule(ScheduleKind::Stream)};
   } else if (!holdsWholeGroups(tiling)) {
@@ -141,16 +180,18 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
   } else if (hasPanels.is(true) || (bytes <= 2 * kTaskBytes).is(true)) {
     list = {cache};
   } else {
-    cache.minPanels = kMinPanels * taskPanels.getConstant().value_or(1);
+    cache.minPanels = kMinPanels;
     if (hasPanels.isUnknown())
       list = {cache};
     list.push_back(getSchedule(ScheduleKind::Split));
   }
-  if (Schedule first = list.front(); isWorthStreaming(first)) {
-    first.streaming = true;
-    list.insert(list.begin(), first);
+  SmallVector<Schedule> both;
+  for (const Schedule &schedule : list) {
+    if (std::optional<Schedule> streaming = getStreaming(schedule))
+      both.push_back(*streaming);
+    both.push_back(schedule);
   }
-  return list;
+  return both;
 }
 
 void ChooseCPUSchedulesPass::runOnOperation() {

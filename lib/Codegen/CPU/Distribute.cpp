@@ -1,5 +1,6 @@
 //===- Distribute.cpp - Fusions to worker functions -----------------------===//
 
+#include "CPU/Reduce.h"
 #include "CPU/Workers.h"
 #include "Common/Distribution.h"
 #include "Common/Outline.h"
@@ -46,11 +47,12 @@ private:
   /// Emits a worker whose body is given its range of tasks.
   void emitWorker(KernelBuilder &b, const Index &tasks, const Launch &launch,
                   function_ref<void(Index, Index)> body);
-  /// Emits a worker that runs `body` on each task, and stores the side outputs
-  /// even if there is none.
-  void emitTasks(KernelBuilder &b, const Fusion &fusion, const Index &tasks,
-                 bool streaming, const Launch &launch,
-                 function_ref<void(Index)> body);
+  /// The same, but it also stores the side outputs, even if there is no task.
+  /// Work on few `points` stays on the calling thread.
+  void emitWithSideOutputs(KernelBuilder &b, const Fusion &fusion,
+                           const Index &tasks, const Index &points,
+                           const Launch &launch,
+                           function_ref<void(Index, Index)> body);
 };
 
 struct DistributeToCPUPass
@@ -81,11 +83,13 @@ std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
 
 Predicate CPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
                                    const Schedule &schedule) {
-  Tiling tiling = getApplyTiling(fusion, schedule);
+  Tiling tiling = getWholeTiling(fusion, schedule);
   if (!schedule.streaming)
     return tiling.isWithinLimits();
-  return tiling.isWithinLimits() & tiling.hasWholeVectors() &
-         isAligned(b, fusion.dataOutputs, schedule.vector);
+  Predicate holds = tiling.isWithinLimits() & canStream(tiling);
+  for (const Operand &output : fusion.dataOutputs)
+    holds = holds & isAligned(b, output, kAlignment / output.getElementBytes());
+  return holds;
 }
 
 void CPUDistribution::emitWorker(KernelBuilder &b, const Index &tasks,
@@ -117,40 +121,35 @@ void CPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
              [&](Index begin, Index end) { buildFor(b, begin, end, 1, body); });
 }
 
-void CPUDistribution::emitTasks(KernelBuilder &b, const Fusion &fusion,
-                                const Index &tasks, bool streaming,
-                                const Launch &launch,
-                                function_ref<void(Index)> body) {
-  emitWorker(b, max(tasks, 1), launch, [&](Index begin, Index end) {
-    if (!tasks.is(0))
-      buildFor(b, begin, min(end, tasks), 1, body);
-    if (!fusion.sideOutputs.empty())
-      buildIf(b, equal(begin, 0),
-              [&] { TileEmitter(b, fusion).storeSideOutputs(0, 1); });
-    // Streaming stores are not ordered with the ones that end the task.
-    if (streaming)
-      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
-  });
-}
-
-/// A thread's tasks are consecutive, so they follow the order of memory: chunks
-/// within a panel in the rows layout, and strips within a chunk otherwise.
-static std::pair<Index, Index> getPanelAndChunk(const Tiling &tiling,
-                                                const Index &task) {
-  Index strip = task % tiling.strips, rest = task / tiling.strips;
-  return {rest / tiling.chunks * tiling.strips + strip, rest % tiling.chunks};
+void CPUDistribution::emitWithSideOutputs(
+    KernelBuilder &b, const Fusion &fusion, const Index &tasks,
+    const Index &points, const Launch &launch,
+    function_ref<void(Index, Index)> body) {
+  Predicate isSmall = points <= kTaskBytes / int64_t{sizeof(float)};
+  emitWorker(b, select(isSmall, 1, max(tasks, 1)), launch,
+             [&](Index begin, Index end) {
+               if (!tasks.is(0))
+                 body(begin, select(isSmall, tasks, min(end, tasks)));
+               if (!fusion.sideOutputs.empty())
+                 buildIf(b, equal(begin, 0), [&] {
+                   TileEmitter(b, fusion).storeSideOutputs(0, 1);
+                 });
+             });
 }
 
 void CPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
                                  const Schedule &schedule,
                                  const Launch &launch) {
-  Tiling tiling = getApplyTiling(fusion, schedule);
-  Index panels = getTaskPanels(tiling);
-  emitTasks(b, fusion, tiling.panels / panels * tiling.chunks,
-            schedule.streaming, launch, [&](Index task) {
-              auto [panel, chunk] = getPanelAndChunk(tiling, task);
-              emitTask(b, fusion, schedule, panel * panels, chunk);
-            });
+  Tiling tiling = getWholeTiling(fusion, schedule);
+  emitWithSideOutputs(b, fusion, countTasks(tiling), product(fusion.sizes),
+                      launch, [&](Index begin, Index end) {
+                        emitTasks(b, tiling, begin, end);
+                        // Streaming stores are not ordered with the ones that
+                        // end the task.
+                        if (schedule.streaming)
+                          LLVM::FenceOp::create(b,
+                                                LLVM::AtomicOrdering::seq_cst);
+                      });
 }
 
 Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
@@ -160,10 +159,9 @@ Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
   Tiling tiling = getReduceTiling(fusion, schedule);
   Merge merge = allocateMerge(b, tiling);
   emitForEach(b, tiling.panels * tiling.chunks, launch, [&](Index task) {
-    auto [panel, chunk] = getPanelAndChunk(tiling, task);
-    Index first = chunk * merge.statistics;
-    emitReduce({b, tiling, panel, chunk}, [&](const Position &at,
-                                              const Partial &partial) {
+    Loops loops = getTaskLoops(b, tiling, task);
+    Index first = loops.chunk * merge.statistics;
+    emitReduce(loops, [&](const Position &at, const Partial &partial) {
       merge.partials.store(
           b, partial,
           {first + getOffset(fusion, fusion.getKeptAxes(), at), at.lanes});
@@ -199,8 +197,11 @@ void CPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
             });
     tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
   };
-  emitTasks(b, fusion, product(fusion.getSizes(outer)) * vectors,
-            /*streaming=*/false, launch, mergeVector);
+  emitWithSideOutputs(b, fusion, product(fusion.getSizes(outer)) * vectors,
+                      merge.chunks * merge.statistics, launch,
+                      [&](Index first, Index last) {
+                        buildFor(b, first, last, 1, mergeVector);
+                      });
 }
 
 } // namespace mlir::norm::codegen

@@ -25,10 +25,20 @@ Tiling getReduceTiling(const Fusion &fusion, const kernel::Schedule &schedule) {
   return getCPUTiling(fusion, schedule, fusion.getReducedInputs());
 }
 
-Tiling getApplyTiling(const Fusion &fusion, const kernel::Schedule &schedule) {
+Tiling getWholeTiling(const Fusion &fusion, const kernel::Schedule &schedule) {
   SmallVector<Operand> operands = fusion.getAppliedInputs();
+  llvm::append_range(operands, fusion.getReducedInputs());
   llvm::append_range(operands, fusion.dataOutputs);
   return getCPUTiling(fusion, schedule, operands);
+}
+
+Predicate canStream(const Tiling &tiling) {
+  Predicate aligned = true;
+  for (const Operand &output : tiling.fusion.dataOutputs)
+    for (const Index &step : {tiling.innerSize, Index(tiling.schedule.vector)})
+      aligned =
+          aligned & equal(step * output.getElementBytes() % kAlignment, 0);
+  return aligned;
 }
 
 int64_t getGroupColumns(const Fusion &fusion) {
@@ -42,17 +52,6 @@ bool holdsWholeGroups(const Tiling &tiling) {
     return true;
   int64_t size = getGroupColumns(tiling.fusion);
   return size > 0 && (tiling.columns % size == 0 || tiling.strips.is(1));
-}
-
-Value allocateOnStack(KernelBuilder &b, Type element, int64_t size) {
-  constexpr int64_t kCacheLine = 64;
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(&b.getBlock()
-                                  ->getParent()
-                                  ->getParentOfType<FunctionOpInterface>()
-                                  .front());
-  return memref::AllocaOp::create(b, MemRefType::get(size, element),
-                                  b.getI64IntegerAttr(kCacheLine));
 }
 
 Values forEachVector(KernelBuilder &b, const Index &count, int64_t width,
@@ -101,44 +100,89 @@ Loops::Loops(KernelBuilder &b, const Tiling &tiling, const Index &panel,
              const Index &chunk)
     : b(b), tiling(tiling), start(tiling.getPanelStart(panel)), chunk(chunk) {}
 
-Values Loops::walkRows(int64_t tile, ValueRange state, RowsBody body) const {
-  int64_t width = tiling.schedule.vector;
-  auto walkRun = [&](const Position &first, const Index &size,
-                     ValueRange state) {
-    Values next = forEachTile(
-        b, size / width, tile, state,
-        [&](Index row, int64_t rows, ValueRange state) {
-          return body(llvm::map_to_vector(llvm::seq(rows),
-                                          [&](int64_t i) {
-                                            return first.advance(
-                                                (row + i) * width, {width});
-                                          }),
-                      state);
-        });
-    if (tiling.hasWholeVectors().is(true))
-      return next;
-    Index rest = size % width;
-    return buildFor(b, 0, rest, width, next, [&](Index, ValueRange state) {
-      return body(first.advance(size - rest, {width, true, rest}), state);
-    });
-  };
+Loops Loops::getNeighbour(const Index &distance) const {
+  Loops moved = *this;
+  if (!distance.is(0)) {
+    Index &coordinate = moved.start.coordinates[tiling.panelAxes.back()];
+    coordinate = coordinate + distance;
+  }
+  return moved;
+}
 
+Values Loops::forEachRun(
+    ValueRange state,
+    function_ref<Values(const Position &, Index, ValueRange)> body) const {
   if (tiling.chunks.is(1))
     return buildFor(
         b, 0, tiling.runs, 1, state, [&](Index run, ValueRange state) {
-          return walkRun(tiling.getRun(start, run), tiling.innerSize, state);
+          return body(tiling.getRun(start, run), tiling.innerSize, state);
         });
   // A chunk may begin and end inside a run.
-  auto [begin, end] = tiling.getChunkRows(chunk);
+  int64_t width = tiling.schedule.vector;
+  auto [begin, end] = getRows();
   return buildFor(b, begin / tiling.runRows, ceilDiv(end, tiling.runRows), 1,
                   state, [&](Index run, ValueRange state) {
                     Index runBegin = run * tiling.runRows;
                     Index from = max(begin - runBegin, 0) * width;
                     Index to = min((end - runBegin) * width, tiling.innerSize);
-                    return walkRun(
+                    return body(
                         tiling.getRun(start, run).advance(from, start.lanes),
                         to - from, state);
                   });
+}
+
+Values Loops::walkRun(const Position &first, const Index &size, int64_t tile,
+                      ValueRange state, RowsBody body) const {
+  int64_t width = tiling.schedule.vector;
+  auto getVector = [&](const Index &row) {
+    return first.advance(row * width, {width});
+  };
+  auto walkVectors = [&](const Index &count) {
+    return forEachTile(
+        b, count, tile, state, [&](Index row, int64_t rows, ValueRange state) {
+          return body(llvm::map_to_vector(
+                          llvm::seq(rows),
+                          [&](int64_t i) { return getVector(row + i); }),
+                      state);
+        });
+  };
+  if (tiling.hasWholeVectors().is(true) || equal(size % width, 0).is(true))
+    return walkVectors(size / width);
+
+  // Masked accesses are slow on most CPUs, so only a tiny run gets one.
+  Index vectors = ceilDiv(size, width);
+  Values next = walkVectors(max(vectors - 2, 0));
+  next = buildIf(b, 1 < vectors, next, [&] {
+    Lanes overlapping{.width = width, .repeated = vectors * width - size};
+    return body(
+        {getVector(vectors - 2), first.advance(size - width, overlapping)},
+        next);
+  });
+  return buildIf(b, equal(vectors, 1), next, [&] {
+    return body(first.advance(0, {width, true, size}), next);
+  });
+}
+
+std::pair<Index, Index> Loops::getElements() const {
+  if (tiling.chunks.is(1))
+    return {0, tiling.runs * tiling.innerSize};
+  auto getElement = [&](const Index &row) {
+    return row / tiling.runRows * tiling.innerSize +
+           row % tiling.runRows * tiling.schedule.vector;
+  };
+  auto [begin, end] = getRows();
+  return {getElement(begin), getElement(end)};
+}
+
+Value Loops::allocateColumns(Type element) const {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(&b.getBlock()
+                                  ->getParent()
+                                  ->getParentOfType<FunctionOpInterface>()
+                                  .front());
+  return memref::AllocaOp::create(
+      b, MemRefType::get(tiling.columns + tiling.schedule.vector, element),
+      b.getI64IntegerAttr(kLineBytes));
 }
 
 Index Loops::getColumnCount() const {
@@ -159,23 +203,108 @@ void Loops::forEachColumnVector(PointBody body) const {
     forEachVector(b, getColumnCount(), width, visit);
 }
 
-void Loops::walkColumns(int64_t tile, ColumnsBody body) const {
-  auto [begin, end] = tiling.getChunkRows(chunk);
-  auto walkTile = [&](Index row, int64_t rows, ValueRange) {
-    SmallVector<Position> starts =
-        llvm::map_to_vector(llvm::seq(rows), [&](int64_t i) {
-          return tiling.getRow(start, begin + row + i);
-        });
-    forEachColumnVector([&](const Position &at, Index column) {
-      body(llvm::map_to_vector(starts,
-                               [&](const Position &each) {
-                                 return each.advance(column, at.lanes);
-                               }),
-           column);
-    });
-    return Values();
+void Loops::forEachBand(int64_t height,
+                        function_ref<void(Index, Index)> body) const {
+  auto [begin, end] = getRows();
+  bool even = equal(tiling.rows % height, 0).is(true) &&
+              equal(tiling.chunkRows % height, 0).is(true);
+  buildFor(b, begin, end, height, [&](Index row) {
+    body(row, even ? height : min(end - row, height));
+  });
+}
+
+Values Loops::walkDown(
+    const Position &at, const Index &first, const Index &rows, int64_t tile,
+    ValueRange state,
+    function_ref<Values(ArrayRef<Position>, Index, ValueRange)> body) const {
+  return forEachTile(
+      b, rows, tile, state, [&](Index row, int64_t count, ValueRange state) {
+        return body(llvm::map_to_vector(llvm::seq(count),
+                                        [&](int64_t i) {
+                                          return tiling.getRow(at,
+                                                               first + row + i);
+                                        }),
+                    first + row, state);
+      });
+}
+
+bool Loops::splitsPairs() const {
+  const Fusion &fusion = tiling.fusion;
+  auto isBF16 = [](const Operand &each) {
+    return each.scalar.getType().isBF16();
   };
-  forEachTile(b, end - begin, tile, {}, walkTile);
+  auto isLoadedFreely = [&](const Operand &input) {
+    return isBF16(input) || tiling.isColumns() ||
+           getStride(input, tiling.innerBegin, fusion.getRank()) ==
+               Stride::Zero;
+  };
+  return llvm::all_of(fusion.getData(), isBF16) &&
+         llvm::all_of(fusion.inputs, isLoadedFreely);
+}
+
+TileEmitter Loops::getTiles() const {
+  TileEmitter tiles(b, tiling.fusion,
+                    tiling.schedule.streaming ? TileEmitter::Data::Streamed
+                                              : TileEmitter::Data::Unaligned);
+  tiles.splitPairsIf(splitsPairs());
+  return tiles;
+}
+
+void Loops::reorder(Value array,
+                    function_ref<Value(KernelBuilder &, Value)> shuffle) const {
+  if (!splitsPairs())
+    return;
+  int64_t width = tiling.schedule.vector;
+  buildFor(b, 0, getColumnCount(), width, [&](Index column) {
+    Access access{column, {width}};
+    store(b, shuffle(b, load(b, array, access)), array, access);
+  });
+}
+
+void Loops::reorderForTiles(Value array) const { reorder(array, splitPairs); }
+void Loops::reorderFromTiles(Value array) const { reorder(array, joinPairs); }
+
+void Loops::prefetchLines(const Position &first, int64_t vectors) const {
+  for (const Operand &input : tiling.fusion.inputs) {
+    int64_t line = kLineBytes / input.getElementBytes();
+    for (int64_t i = 0; i < vectors * tiling.schedule.vector; i += line)
+      TileEmitter(b, tiling.fusion).prefetch(input, first.advance(i, {}));
+  }
+}
+
+void Loops::prefetchAfter(ArrayRef<Position> rows) const {
+  if (tiling.fusion.getData().empty())
+    return;
+  // What arrives in the time that memory takes to answer.
+  constexpr int64_t kDistanceBytes = 2048;
+  // A shorter run than this many distances ends too soon to look ahead in it.
+  constexpr int64_t kLongRun = 4;
+  int64_t distance =
+      kDistanceBytes / tiling.fusion.getData().front().getElementBytes();
+  Position ahead = rows.front();
+  Predicate isLong = kLongRun * distance <= tiling.innerSize;
+  // The next run may well be the next in memory.
+  if (tiling.runAxes.empty() ||
+      tiling.runAxes.back() == tiling.innerBegin - 1) {
+    isLong = true;
+  } else {
+    Index &run = ahead.coordinates[tiling.runAxes.back()];
+    run = run + select(isLong, 0, ceilDiv(distance, tiling.innerSize));
+  }
+  ahead.inner = ahead.inner + select(isLong, distance, 0);
+  prefetchLines(ahead, std::ssize(rows));
+}
+
+void Loops::prefetchBand(int64_t height, const Index &first, const Index &row,
+                         const Index &column, int64_t rows) const {
+  const kernel::Schedule &schedule = tiling.schedule;
+  Index visited = column / schedule.vector * height + row;
+  Position ahead =
+      height == 1
+          ? tiling.getRow(start, first).advance(column, {})
+          : tiling.getRow(start, first + visited / schedule.strip)
+                .advance(visited % schedule.strip * schedule.vector, {});
+  prefetchLines(ahead, rows);
 }
 
 int64_t Loops::getSegmentSize() const {

@@ -7,13 +7,22 @@
 
 namespace mlir::norm::codegen {
 
+/// The rows that each column reduces between two visits to its state.
+inline constexpr int64_t kBandRows = 16;
+/// Less than this is not worth waking a thread for.
+inline constexpr int64_t kTaskBytes = int64_t{64} << 10;
 /// The widest strip. Each column has a few values on the stack.
 inline constexpr int64_t kMaxColumns = 2048;
 
-/// The tilings for the loops that reduce and for those that apply. In the rows
-/// layout their runs are as long as the operands that they touch allow.
+inline constexpr int64_t kLineBytes = 64;
+
+/// In the rows layout, its runs are as long as the operands allow. Those are
+/// the reduction's, or all.
 Tiling getReduceTiling(const Fusion &fusion, const kernel::Schedule &schedule);
-Tiling getApplyTiling(const Fusion &fusion, const kernel::Schedule &schedule);
+Tiling getWholeTiling(const Fusion &fusion, const kernel::Schedule &schedule);
+
+/// Whether every vector of the outputs starts `kAlignment` bytes from the last.
+Predicate canStream(const Tiling &tiling);
 
 /// The statistics of a group, if that is a static number and they are adjacent
 /// columns; otherwise 0.
@@ -22,8 +31,10 @@ int64_t getGroupColumns(const Fusion &fusion);
 /// Whether no group of statistics is cut between two strips.
 bool holdsWholeGroups(const Tiling &tiling);
 
-/// An array in the frame of the function at `b`, aligned to a cache line.
-Value allocateOnStack(KernelBuilder &b, Type element, int64_t size);
+/// The statistic of a segment, or of a panel in the rows layout.
+inline Position getStatistic(const Position &along) {
+  return {along.coordinates};
+}
 
 /// Covers `count` elements with whole vectors, and then one partial vector.
 Values forEachVector(KernelBuilder &b, const Index &count, int64_t width,
@@ -36,16 +47,37 @@ void forEachVector(KernelBuilder &b, const Index &count, int64_t width,
 class Loops {
 public:
   using RowsBody = function_ref<Values(ArrayRef<Position>, ValueRange)>;
-  /// These are also given their first column in the panel.
-  using ColumnsBody = function_ref<void(ArrayRef<Position>, Index)>;
+  /// Is also given its first column in the panel.
   using PointBody = function_ref<void(const Position &, Index)>;
 
   Loops(KernelBuilder &b, const Tiling &tiling, const Index &panel,
         const Index &chunk);
 
-  /// Visits the tiles of the rows layout, or those of the columns layout.
-  Values walkRows(int64_t tile, ValueRange state, RowsBody body) const;
-  void walkColumns(int64_t tile, ColumnsBody body) const;
+  /// The same chunk, `distance` panels on along the last axis that numbers
+  /// them.
+  Loops getNeighbour(const Index &distance) const;
+
+  /// In the rows layout, visits the chunk's part of each run, with its size.
+  Values forEachRun(
+      ValueRange state,
+      function_ref<Values(const Position &, Index, ValueRange)> body) const;
+  /// Visits the tiles of `size` contiguous elements. A ragged end is covered by
+  /// a vector that overlaps the one before it, in the same tile.
+  Values walkRun(const Position &first, const Index &size, int64_t tile,
+                 ValueRange state, RowsBody body) const;
+  /// The chunk's elements in the rows layout, as numbered in its panel.
+  std::pair<Index, Index> getElements() const;
+
+  /// In the columns layout, cuts the chunk into bands of `height` rows or
+  /// fewer, and visits each with its first row and its number of rows.
+  void forEachBand(int64_t height, function_ref<void(Index, Index)> body) const;
+  /// Visits the tiles of some rows, in the vector of columns `at`, each
+  /// with its first row.
+  Values walkDown(
+      const Position &at, const Index &first, const Index &rows, int64_t tile,
+      ValueRange state,
+      function_ref<Values(ArrayRef<Position>, Index, ValueRange)> body) const;
+  std::pair<Index, Index> getRows() const { return tiling.getChunkRows(chunk); }
 
   /// A *segment* is the adjacent columns of one statistic, or of one group of
   /// statistics. Returns their number, or 0 if the panel has no segments.
@@ -55,14 +87,36 @@ public:
   /// Visits the columns, a vector at a time.
   void forEachColumnVector(PointBody body) const;
 
+  /// For the loops over the data, which may hold lanes in another order.
+  TileEmitter getTiles() const;
+  /// Brings an array of `allocateColumns` into that order, or back.
+  void reorderForTiles(Value array) const;
+  void reorderFromTiles(Value array) const;
+
+  /// Asks for the data that will be read a little after the tile `rows`, which
+  /// hardware prefetchers fetch too late or not at all.
+  void prefetchAfter(ArrayRef<Position> rows) const;
+  /// Asks for a part of the band that starts at the row `first`. The tiles of
+  /// another band, at each `row` and `column` of it, together ask for all. They
+  /// go down the columns, but their requests follow the order of memory.
+  void prefetchBand(int64_t height, const Index &first, const Index &row,
+                    const Index &column, int64_t rows) const;
+
+  /// An array on the stack with an element for each column, and room for a
+  /// vector that starts at the last.
+  Value allocateColumns(Type element) const;
+
   KernelBuilder &b;
   const Tiling &tiling;
-  const Position start;
+  Position start;
+  const Index chunk;
 
 private:
+  bool splitsPairs() const;
+  void reorder(Value array,
+               function_ref<Value(KernelBuilder &, Value)> shuffle) const;
+  void prefetchLines(const Position &first, int64_t vectors) const;
   Index getColumnCount() const;
-
-  Index chunk;
 };
 
 } // namespace mlir::norm::codegen

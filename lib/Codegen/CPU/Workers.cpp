@@ -1,287 +1,134 @@
-//===- Workers.cpp - The work of a CPU task -------------------------------===//
+//===- Workers.cpp - The work of a CPU thread -----------------------------===//
 
 #include "CPU/Workers.h"
 
+#include "CPU/Invariants.h"
+#include "CPU/Reduce.h"
+
 namespace mlir::norm::codegen {
 
-/// Applying has no dependent chains to hide, so a short tile is enough.
-static constexpr int64_t kApplyTile = 4;
-
-/// The statistic of a segment, or of a panel in the rows layout.
-static Position getStatistic(const Position &along) {
-  return {along.coordinates};
+Loops getTaskLoops(KernelBuilder &b, const Tiling &tiling, const Index &task) {
+  // Chunks within a panel in the rows layout, and strips within a chunk else.
+  Index strip = task % tiling.strips, rest = task / tiling.strips;
+  return {b, tiling, rest / tiling.chunks * tiling.strips + strip,
+          rest % tiling.chunks};
 }
 
-/// An array with an element for each column of the panel, and room for a
-/// vector that starts at the last.
-static Value allocateColumns(const Loops &loops, Type element) {
-  return allocateOnStack(loops.b, element,
-                         loops.tiling.columns + loops.tiling.schedule.vector);
-}
-
-//===----------------------------------------------------------------------===//
-// Invariants
-//===----------------------------------------------------------------------===//
-
-namespace {
-/// The values that some others need and that every row of a panel shares. They
-/// are held in registers in the rows layout, and otherwise on the stack.
-class Invariants {
-public:
-  Invariants(const Loops &loops, ArrayRef<Value> roots);
-
-  /// Computes those of the statistics at `position`, from what is `known`.
-  void prepare(const Position &position, const Index &column,
-               const Bindings &known);
-  /// Computes those of the segment that `along` runs along.
-  void prepareSegment(const Position &along, const Index &column,
-                      const Bindings &known);
-  /// Computes all, from the inputs alone.
-  void prepareAll();
-
-  Bindings get(const Index &column = 0) const;
-
-private:
-  const Loops &loops;
-  Values values;
-  Bindings held;
-};
-} // namespace
-
-Invariants::Invariants(const Loops &loops, ArrayRef<Value> roots)
-    : loops(loops), values(loops.tiling.getInvariants(roots)) {
-  if (loops.tiling.isColumns())
-    for (Value value : values)
-      held[value] = allocateColumns(loops, value.getType());
-}
-
-void Invariants::prepare(const Position &position, const Index &column,
-                         const Bindings &known) {
-  Bindings vectors =
-      TileEmitter(loops.b, loops.tiling.fusion).bind(values, position, known);
-  if (!loops.tiling.isColumns()) {
-    held = vectors;
-    held.insert_range(known);
-    return;
-  }
-  // What spills past a segment's end, the next segment overwrites.
-  for (Value value : values)
-    store(loops.b, vectors[value], held[value],
-          {column, {position.lanes.width}});
-}
-
-void Invariants::prepareSegment(const Position &along, const Index &column,
-                                const Bindings &known) {
-  forEachVector(loops.b, loops.getSegmentSize(), loops.tiling.schedule.vector,
-                [&](Index offset, Lanes lanes) {
-                  prepare(along.advance(offset, lanes), column + offset, known);
-                });
-}
-
-void Invariants::prepareAll() {
-  if (values.empty())
-    return;
-  if (!loops.tiling.isColumns())
-    prepare(getStatistic(loops.start), 0, Bindings());
-  else if (loops.getSegmentSize())
-    loops.forEachSegment([&](const Position &along, Index column) {
-      prepareSegment(along, column, Bindings());
-    });
-  else
-    loops.forEachColumnVector([&](const Position &at, Index column) {
-      prepare(at, column, Bindings());
-    });
-}
-
-Bindings Invariants::get(const Index &column) const {
-  if (!loops.tiling.isColumns())
-    return held;
-  Bindings vectors;
-  for (Value value : values)
-    vectors[value] =
-        load(loops.b, held.at(value),
-             {column, {loops.tiling.schedule.vector}, /*aligned=*/true});
-  return vectors;
-}
-
-//===----------------------------------------------------------------------===//
-// Reducing
-//===----------------------------------------------------------------------===//
-
-static Partial reduceRows(const Loops &loops) {
-  const Tiling &tiling = loops.tiling;
-  const kernel::Schedule &schedule = tiling.schedule;
-  TileEmitter tiles(loops.b, tiling.fusion);
-  Invariants invariants(loops, tiling.fusion.getReducedValues());
-  invariants.prepareAll();
-  // A partial vector leaves the lanes with different counts.
-  bool even = tiling.hasWholeVectors().is(true) && !tiling.fusion.mask;
-  // Each run ends in a few short tiles.
-  Chain chain(loops.b, tiling.fusion.getReduction(), schedule.vector,
-              tiling.rows / schedule.tile + tiling.runs * 2,
-              even ? Chain::Counts::Shared : Chain::Counts::PerLane);
-  Values state =
-      loops.walkRows(schedule.tile, chain.getEmpty(),
-                     [&](ArrayRef<Position> rows, ValueRange state) {
-                       Bindings bindings = invariants.get();
-                       return chain.add(state, tiles.reduce(rows, bindings));
-                     });
-  return mergeLanes(loops.b, chain.finish(state));
-}
-
-namespace {
-/// Reduces each column of a chunk alone. Their chains wait on the stack between
-/// tiles, and stay there.
-class ReducedColumns {
-public:
-  explicit ReducedColumns(const Loops &loops);
-
-  Partial get(const Index &column, const Lanes &lanes) const {
-    return chain.finish(loadState({column, lanes}));
-  }
-  /// Merges the columns of the segment that starts at `column`, or what
-  /// `getTerms` makes of a vector of them at some offset.
-  Partial
-  mergeSegment(const Index &column, const Reduction &reduction,
-               function_ref<Partial(Index, Lanes, Partial)> getTerms) const;
-
-private:
-  Values loadState(const Access &access) const {
-    return llvm::map_to_vector(
-        arrays, [&](Value array) { return load(loops.b, array, access); });
-  }
-
-  const Loops &loops;
-  Chain chain;
-  Values arrays;
-};
-} // namespace
-
-ReducedColumns::ReducedColumns(const Loops &loops)
-    : loops(loops),
-      chain(loops.b, loops.tiling.fusion.getReduction(),
-            loops.tiling.schedule.vector,
-            ceilDiv(loops.tiling.chunkRows, loops.tiling.schedule.tile)) {
-  KernelBuilder &b = loops.b;
-  const Tiling &tiling = loops.tiling;
-  int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
-  TileEmitter tiles(b, tiling.fusion);
-  Invariants invariants(loops, tiling.fusion.getReducedValues());
-  invariants.prepareAll();
-
-  Values empty = chain.getEmpty();
-  arrays = llvm::map_to_vector(empty, [&](Value value) {
-    return allocateColumns(loops, getElementTypeOrSelf(value));
-  });
-  auto storeState = [&](ValueRange state, const Index &column) {
-    for (auto [value, array] : llvm::zip(state, arrays))
-      store(b, value, array, {column, {width}, /*aligned=*/true});
-  };
-  buildFor(b, 0, tiling.columns, width,
-           [&](Index column) { storeState(empty, column); });
-  loops.walkColumns(tile, [&](ArrayRef<Position> rows, Index column) {
-    // A tile crosses its rows, a pattern that hardware prefetchers miss.
-    if (!tiling.runAxes.empty() && std::ssize(rows) == tile)
-      tiles.prefetch(rows, tiling.runAxes.back(), tile);
-    Bindings bindings = invariants.get(column);
-    Partial partial = tiles.reduce(rows, bindings);
-    storeState(
-        chain.add(loadState({column, {width}, /*aligned=*/true}), partial),
-        column);
-  });
-}
-
-Partial ReducedColumns::mergeSegment(
-    const Index &column, const Reduction &reduction,
-    function_ref<Partial(Index, Lanes, Partial)> getTerms) const {
-  int64_t width = loops.tiling.schedule.vector, size = loops.getSegmentSize();
-  Chain across(loops.b, reduction, width, ceilDiv(size, width));
-  Values state = forEachVector(
-      loops.b, size, width, across.getEmpty(),
-      [&](Index offset, Lanes lanes, ValueRange state) {
-        Partial partial = get(column + offset, lanes);
-        return across.add(state, getTerms ? getTerms(offset, lanes, partial)
-                                          : partial);
-      });
-  return mergeLanes(loops.b, across.finish(state));
-}
-
-void emitReduce(const Loops &loops, Sink sink) {
-  if (!loops.tiling.isColumns())
-    return sink(getStatistic(loops.start), reduceRows(loops));
-  ReducedColumns columns(loops);
-  if (loops.tiling.span == 1)
-    return loops.forEachColumnVector([&](const Position &at, Index column) {
-      sink(at, columns.get(column, {at.lanes.width}));
-    });
-  loops.forEachSegment([&](const Position &along, Index column) {
-    sink(getStatistic(along),
-         columns.mergeSegment(column, loops.tiling.fusion.getReduction(), {}));
-  });
-}
-
-//===----------------------------------------------------------------------===//
-// Applying
-//===----------------------------------------------------------------------===//
-
-/// Stores the data outputs. With `prefetchNext`, fetches the input that many
-/// panels on meanwhile, so that reads and writes overlap as they do in a copy.
-static void apply(const Loops &loops, const Invariants &invariants,
-                  const Index &prefetchNext) {
-  const Tiling &tiling = loops.tiling;
-  const Fusion &fusion = tiling.fusion;
-  if (fusion.dataOutputs.empty())
-    return;
-  TileEmitter tiles(loops.b, fusion,
-                    tiling.schedule.streaming ? TileEmitter::Data::Streamed
-                                              : TileEmitter::Data::Unaligned);
-  int64_t tile = std::min(tiling.schedule.tile, kApplyTile);
-  if (tiling.isColumns())
-    return loops.walkColumns(tile, [&](ArrayRef<Position> rows, Index column) {
-      tiles.store(fusion.dataOutputs, rows, invariants.get(column));
-    });
-  loops.walkRows(tile, {}, [&](ArrayRef<Position> rows, ValueRange) {
-    if (!prefetchNext.is(0) && !tiling.panelAxes.empty())
-      tiles.prefetch(rows, tiling.panelAxes.back(), prefetchNext);
-    tiles.store(fusion.dataOutputs, rows, invariants.get());
-    return Values();
-  });
-}
-
-//===----------------------------------------------------------------------===//
-// Tasks
-//===----------------------------------------------------------------------===//
-
-Index getTaskPanels(const Tiling &tiling) {
+/// In the rows layout, a group of statistics is a task of several panels.
+static Index getTaskPanels(const Tiling &tiling) {
   const Fusion &fusion = tiling.fusion;
   bool grouped = fusion.reduces() && !fusion.groupSums.empty();
   return grouped && !tiling.isColumns() ? fusion.sizes[fusion.getKeptEnd() - 1]
                                         : 1;
 }
 
-/// In the rows layout, each statistic of a group is a panel.
-static void emitGroupOfPanels(KernelBuilder &b, const Tiling &reducing,
-                              const Tiling &applying, const Index &first) {
-  const Fusion &fusion = reducing.fusion;
-  TileEmitter tiles(b, fusion);
-  Index size = getTaskPanels(reducing);
-  Partial sums =
-      Chain(b, fusion.getGroupReduction(), /*lanes=*/1, size)
-          .run(size, [&](Index member) {
-            Loops loops(b, reducing, first + member, /*chunk=*/0);
-            Position at = getStatistic(loops.start);
-            Partial partial = reduceRows(loops);
-            Partial terms = tiles.getGroupTerms(at, partial);
-            tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
-            return terms;
-          });
-  buildFor(b, 0, size, 1, [&](Index member) {
-    Loops loops(b, applying, first + member, /*chunk=*/0);
-    Invariants invariants(loops, getScalars(fusion.dataOutputs));
-    invariants.prepare(getStatistic(loops.start), 0, tiles.bindGroup(sums));
-    apply(loops, invariants, /*prefetchNext=*/size);
+Index countTasks(const Tiling &tiling) {
+  return tiling.panels / getTaskPanels(tiling) * tiling.chunks;
+}
+
+//===----------------------------------------------------------------------===//
+// Rows
+//===----------------------------------------------------------------------===//
+
+static void applyRows(const Loops &loops, const Bindings &known) {
+  const Fusion &fusion = loops.tiling.fusion;
+  if (fusion.dataOutputs.empty())
+    return;
+  Invariants invariants(loops, getScalars(fusion.dataOutputs));
+  invariants.prepare(getStatistic(loops.start), 0, known);
+  auto applyTile = [&](ArrayRef<Position> rows, ValueRange) {
+    loops.prefetchAfter(rows);
+    loops.getTiles().store(fusion.dataOutputs, rows, invariants.get());
+    return Values();
+  };
+  loops.forEachRun({}, [&](const Position &first, Index size, ValueRange) {
+    return loops.walkRun(first, size, loops.tiling.schedule.tile, {},
+                         applyTile);
   });
 }
+
+/// Reduces a panel and stores its statistics, given what its group has
+/// `shared`. If `hasEarlier`, the same loops apply what is `known` of an
+/// earlier panel.
+static Partial reduceAndApply(const Loops &reducing, const Bindings &shared,
+                              const Predicate &hasEarlier,
+                              const Loops &applying, const Bindings &known) {
+  KernelBuilder &b = reducing.b;
+  const Tiling &tiling = reducing.tiling;
+  const Fusion &fusion = tiling.fusion;
+  Invariants invariants(applying, getScalars(fusion.dataOutputs));
+  invariants.prepare(getStatistic(applying.start), 0, known);
+  auto applyTile = [&](ArrayRef<Position> rows) {
+    SmallVector<Position> moved(rows);
+    for (Position &row : moved)
+      for (int64_t axis : tiling.panelAxes)
+        row.coordinates[axis] = applying.start.coordinates[axis];
+    applying.getTiles().store(fusion.dataOutputs, moved, invariants.get());
+  };
+  Partial partial = reduceRows(
+      reducing, shared, {hasEarlier & !fusion.dataOutputs.empty(), applyTile});
+
+  TileEmitter tiles(b, fusion);
+  Position at = getStatistic(reducing.start);
+  Partial terms =
+      fusion.groupSums.empty() ? partial : tiles.getGroupTerms(at, partial);
+  tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
+  return terms;
+}
+
+/// Adds to `known` what `roots` need and is the same in all panels of a group.
+static Bindings shareInGroup(const Loops &first, ArrayRef<Value> roots,
+                             Bindings known) {
+  const Tiling &tiling = first.tiling;
+  known.insert_range(
+      TileEmitter(first.b, tiling.fusion)
+          .bind(tiling.getInvariants(roots, tiling.panelAxes.back()),
+                getStatistic(first.start), known));
+  return known;
+}
+
+/// Applies each task while it reduces the next. Reads from memory then overlap
+/// with writes and with all the arithmetic, as they do in a copy.
+static void emitPipeline(KernelBuilder &b, const Tiling &tiling,
+                         const Index &begin, const Index &end) {
+  const Fusion &fusion = tiling.fusion;
+  bool grouped = !fusion.groupSums.empty();
+  ArrayRef<Value> needed = grouped ? fusion.groupSums : fusion.results;
+  auto bind = [&](ValueRange results) {
+    Bindings known;
+    for (auto [value, result] : llvm::zip_equal(needed, results))
+      known[value] = result;
+    return known;
+  };
+  Index size = getTaskPanels(tiling);
+  auto step = [&](Index task, ValueRange earlier) {
+    Loops current(b, tiling, task * size, /*chunk=*/0);
+    Loops previous(b, tiling, max(task - 1, begin) * size, /*chunk=*/0);
+    Bindings shared, known = bind(earlier);
+    if (grouped) {
+      shared = shareInGroup(current, fusion.terms, shared);
+      known = shareInGroup(previous, getScalars(fusion.dataOutputs), known);
+    }
+    auto reduceMember = [&](Index member) {
+      return reduceAndApply(current.getNeighbour(member), shared, begin < task,
+                            previous.getNeighbour(member), known);
+    };
+    Partial partial =
+        grouped ? Chain(b, fusion.getGroupReduction(), /*lanes=*/1, size)
+                      .run(size, reduceMember)
+                : reduceMember(0);
+    return Values(ArrayRef(partial.values).take_back(needed.size()));
+  };
+  Value none = buildZero(b, VectorType::get(1, fusion.getReduction().type));
+  Values last = buildFor(b, begin, end, 1, Values(needed.size(), none), step);
+  buildFor(b, max(end - 1, begin) * size, end * size, 1, [&](Index panel) {
+    applyRows({b, tiling, panel, /*chunk=*/0}, bind(last));
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Columns
+//===----------------------------------------------------------------------===//
 
 /// Stores the statistics of the columns, and prepares to apply them.
 static void finishColumns(const Loops &loops, Invariants &invariants) {
@@ -290,21 +137,20 @@ static void finishColumns(const Loops &loops, Invariants &invariants) {
   ReducedColumns columns(loops);
   if (!loops.getSegmentSize())
     return loops.forEachColumnVector([&](const Position &at, Index column) {
-      Bindings results = tiles.bind(columns.get(column, {at.lanes.width}));
+      Bindings results = tiles.bind(columns.get(column));
       invariants.prepare(at, column, results);
       tiles.store(fusion.statisticOutputs, at, results);
     });
   loops.forEachSegment([&](const Position &along, Index column) {
     if (fusion.groupSums.empty()) {
-      Bindings results =
-          tiles.bind(columns.mergeSegment(column, fusion.getReduction(), {}));
+      Bindings results = tiles.bind(columns.mergeSegment(column));
       invariants.prepareSegment(along, column, results);
       tiles.store(fusion.statisticOutputs, getStatistic(along), results);
       return;
     }
     Partial sums = columns.mergeSegment(
-        column, fusion.getGroupReduction(),
-        [&](Index offset, Lanes lanes, const Partial &partial) {
+        fusion.getGroupReduction(), [&](Index offset, Lanes lanes) {
+          Partial partial = columns.get(column + offset);
           Position at = along.advance(offset, lanes);
           Partial terms = tiles.getGroupTerms(at, partial);
           tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
@@ -314,27 +160,49 @@ static void finishColumns(const Loops &loops, Invariants &invariants) {
   });
 }
 
-void emitTask(KernelBuilder &b, const Fusion &fusion,
-              const kernel::Schedule &schedule, const Index &panel,
-              const Index &chunk) {
-  Tiling reducing = getReduceTiling(fusion, schedule);
-  Tiling applying = getApplyTiling(fusion, schedule);
-  if (fusion.reduces() && !fusion.groupSums.empty() && !applying.isColumns())
-    return emitGroupOfPanels(b, reducing, applying, panel);
-
-  Loops loops(b, applying, panel, chunk);
+static void emitColumns(const Loops &loops) {
+  const Fusion &fusion = loops.tiling.fusion;
+  const kernel::Schedule &schedule = loops.tiling.schedule;
   Invariants invariants(loops, getScalars(fusion.dataOutputs));
-  if (!fusion.reduces()) {
-    invariants.prepareAll();
-  } else if (applying.isColumns()) {
+  if (fusion.reduces()) {
     finishColumns(loops, invariants);
+    invariants.finish();
   } else {
-    TileEmitter tiles(b, fusion);
-    Bindings results = tiles.bind(reduceRows({b, reducing, panel, chunk}));
-    invariants.prepare(getStatistic(loops.start), 0, results);
-    tiles.store(fusion.statisticOutputs, getStatistic(loops.start), results);
+    invariants.prepareAll();
   }
-  apply(loops, invariants, /*prefetchNext=*/fusion.reduces() ? 1 : 0);
+  if (fusion.dataOutputs.empty())
+    return;
+
+  // Streaming stores must fill each cache line at once.
+  int64_t height = schedule.streaming ? 1 : schedule.tile;
+  loops.forEachBand(height, [&](Index first, Index count) {
+    loops.forEachColumnVector([&](const Position &at, Index column) {
+      Bindings shared = invariants.get(column);
+      auto applyTile = [&](ArrayRef<Position> rows, Index row, ValueRange) {
+        if (schedule.streaming)
+          loops.prefetchBand(height, row + schedule.tile, 0, column, 1);
+        loops.getTiles().store(fusion.dataOutputs, rows, shared);
+        return Values();
+      };
+      loops.walkDown(at, first, count, height, {}, applyTile);
+    });
+  });
+}
+
+void emitTasks(KernelBuilder &b, const Tiling &tiling, const Index &begin,
+               const Index &end) {
+  if (tiling.fusion.reduces() && !tiling.isColumns())
+    return emitPipeline(b, tiling, begin, end);
+  // What a thread reduced last is the likeliest to be in its caches still.
+  bool backward = tiling.schedule.kind == kernel::ScheduleKind::Split;
+  buildFor(b, begin, end, 1, [&](Index task) {
+    Loops loops =
+        getTaskLoops(b, tiling, backward ? begin + end - 1 - task : task);
+    if (tiling.isColumns())
+      emitColumns(loops);
+    else
+      applyRows(loops, Bindings());
+  });
 }
 
 } // namespace mlir::norm::codegen

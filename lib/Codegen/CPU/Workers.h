@@ -1,4 +1,4 @@
-//===- Workers.h - The work of a CPU task -----------------------*- C++ -*-===//
+//===- Workers.h - The work of a CPU thread ---------------------*- C++ -*-===//
 
 #ifndef NORM_CODEGEN_CPU_WORKERS_H
 #define NORM_CODEGEN_CPU_WORKERS_H
@@ -7,19 +7,15 @@
 
 namespace mlir::norm::codegen {
 
-/// Receives the reduction of a statistic per lane.
-using Sink = function_ref<void(const Position &, const Partial &)>;
+/// The panel and the chunk of a task. A thread's tasks are consecutive, so they
+/// follow the order of memory.
+Loops getTaskLoops(KernelBuilder &b, const Tiling &tiling, const Index &task);
 
-/// Reduces one chunk of one panel.
-void emitReduce(const Loops &loops, Sink sink);
-
-/// The panels that a task of `emitTask` has: those of a group, or one.
-Index getTaskPanels(const Tiling &tiling);
-
-/// Does all that `fusion` does to one chunk of the panels from `panel` on.
-void emitTask(KernelBuilder &b, const Fusion &fusion,
-              const kernel::Schedule &schedule, const Index &panel,
-              const Index &chunk);
+/// The tasks of a kernel that does all that its fusion does.
+Index countTasks(const Tiling &tiling);
+/// Runs those from `begin` up to `end`.
+void emitTasks(KernelBuilder &b, const Tiling &tiling, const Index &begin,
+               const Index &end);
 
 } // namespace mlir::norm::codegen
 

@@ -35,6 +35,25 @@ Value extract(KernelBuilder &b, Value vector, int64_t index) {
   return b.createOrFold<vector::ExtractOp>(vector, index);
 }
 
+static Value transposeLanes(KernelBuilder &b, Value vector, bool split) {
+  int64_t lanes = cast<VectorType>(vector.getType()).getNumElements();
+  if (lanes == 1)
+    return vector;
+  int64_t rows = split ? lanes / 2 : 2;
+  return vector::ShuffleOp::create(
+      b, vector, vector, llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+        return i % rows * (lanes / rows) + i / rows;
+      }));
+}
+
+Value splitPairs(KernelBuilder &b, Value vector) {
+  return transposeLanes(b, vector, /*split=*/true);
+}
+
+Value joinPairs(KernelBuilder &b, Value vector) {
+  return transposeLanes(b, vector, /*split=*/false);
+}
+
 static bool isWhole(const Lanes &lanes) {
   return lanes.valid.is(true) &&
          (!lanes.count || (lanes.width <= *lanes.count).is(true));
@@ -50,6 +69,11 @@ Value buildMask(KernelBuilder &b, const Lanes &lanes) {
 }
 
 Value keepLanes(KernelBuilder &b, Value vector, const Lanes &lanes) {
+  if (!lanes.repeated.is(0)) {
+    Value mask = buildMask(b, {lanes.width, true, lanes.repeated});
+    vector = arith::SelectOp::create(b, mask, buildZero(b, vector.getType()),
+                                     vector);
+  }
   if (isWhole(lanes))
     return vector;
   Value mask = buildMask(b, lanes);
@@ -58,12 +82,12 @@ Value keepLanes(KernelBuilder &b, Value vector, const Lanes &lanes) {
 }
 
 static llvm::Align getAlignment(Type element, const Access &access) {
-  // Streaming needs all of it, and nothing else gains from more than 16.
-  uint64_t most = access.streaming ? 64 : 16;
   uint64_t bytes =
       llvm::bit_ceil(llvm::divideCeil(element.getIntOrFloatBitWidth(), 8U));
-  return llvm::Align(access.aligned ? std::min(bytes * access.lanes.width, most)
-                                    : bytes);
+  return llvm::Align(
+      access.aligned
+          ? std::min<uint64_t>(bytes * access.lanes.width, kAlignment)
+          : bytes);
 }
 
 Value load(KernelBuilder &b, Value memref, const Access &access) {

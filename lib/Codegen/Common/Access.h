@@ -11,12 +11,15 @@
 
 namespace mlir::norm::codegen {
 
+/// Nothing gains from more alignment than this, in bytes.
+inline constexpr int64_t kAlignment = 16;
+
 /// Consecutive elements of a one-dimensional memref.
 struct Access {
   Index offset;
   Lanes lanes = {};
-  /// The address is a multiple of the vector's size, or of 16 bytes if that is
-  /// less and the access is not streaming.
+  /// The address is a multiple of the vector's size, or of `kAlignment` if that
+  /// is less.
   bool aligned = false;
   /// A store bypasses the caches.
   bool streaming = false;
@@ -29,8 +32,12 @@ void store(KernelBuilder &b, Value vector, Value memref, const Access &access);
 /// A vector of i1 that is true in the lanes that count.
 Value buildMask(KernelBuilder &b, const Lanes &lanes);
 
-/// `vector`, with zeros in the lanes that do not count.
+/// `vector`, with zeros in the lanes that do not count or are repeated.
 Value keepLanes(KernelBuilder &b, Value vector, const Lanes &lanes);
+
+/// Puts the even lanes before the odd ones, and back.
+Value splitPairs(KernelBuilder &b, Value vector);
+Value joinPairs(KernelBuilder &b, Value vector);
 
 /// Spreads a scalar, or a vector of one lane, over `type`.
 Value broadcast(KernelBuilder &b, Value value, Type type);

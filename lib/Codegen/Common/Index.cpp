@@ -232,4 +232,18 @@ void buildIf(KernelBuilder &b, const Predicate &condition,
   }
 }
 
+Values buildIf(KernelBuilder &b, const Predicate &condition,
+               ValueRange otherwise, function_ref<Values()> then) {
+  if (std::optional<bool> known = condition.getConstant())
+    return *known ? then() : Values(otherwise);
+  auto op = scf::IfOp::create(b, otherwise.getTypes(), condition.get(b),
+                              /*addThenBlock=*/true, /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(op.thenBlock());
+  scf::YieldOp::create(b, then());
+  b.setInsertionPointToStart(op.elseBlock());
+  scf::YieldOp::create(b, otherwise);
+  return op.getResults();
+}
+
 } // namespace mlir::norm::codegen

@@ -92,6 +92,9 @@ void buildFor(KernelBuilder &b, const Index &begin, const Index &end,
 /// An `scf.if`, unless the condition is known.
 void buildIf(KernelBuilder &b, const Predicate &condition,
              function_ref<void()> then, function_ref<void()> otherwise = {});
+/// What `then` computes if `condition` holds, and else `otherwise`.
+Values buildIf(KernelBuilder &b, const Predicate &condition,
+               ValueRange otherwise, function_ref<Values()> then);
 
 } // namespace mlir::norm::codegen
 

@@ -1,7 +1,6 @@
 //===- LegalizeFloats.cpp - Float operations without libraries ------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
@@ -142,8 +141,6 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
     populateMathAlgebraicSimplificationPatterns(patterns);
     patterns.add(truncateThroughF32);
     patterns.add(expandExpF64);
-    if (!gpu)
-      arith::populateExpandBFloat16Patterns(patterns);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       return signalPassFailure();
     if (!gpu)

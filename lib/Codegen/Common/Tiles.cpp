@@ -46,6 +46,16 @@ Stride TileEmitter::getStride(const Operand &operand,
   return codegen::getStride(operand, position.innerBegin, position.innerEnd);
 }
 
+Value TileEmitter::keep(Value vector, const Lanes &lanes) {
+  if (!splitsPairs)
+    return keepLanes(b, vector, lanes);
+  Value all = buildMask(b, {lanes.width}), mask = keepLanes(b, all, lanes);
+  if (mask == all)
+    return vector;
+  return arith::SelectOp::create(b, splitPairs(b, mask), vector,
+                                 buildZero(b, vector.getType()));
+}
+
 Value TileEmitter::load(const Operand &input, const Position &position) {
   auto type = VectorType::get(position.lanes.width, input.scalar.getType());
   Stride stride = getStride(input, position);
@@ -82,17 +92,12 @@ void TileEmitter::store(const Operand &output, const Position &position,
   codegen::store(b, vector, output.buffer, access);
 }
 
-void TileEmitter::prefetch(ArrayRef<Position> rows, int64_t axis,
-                           const Index &distance) {
+void TileEmitter::prefetch(const Operand &input, const Position &position) {
   constexpr uint32_t kSecondLevelCache = 2;
-  for (Position ahead : rows) {
-    ahead.coordinates[axis] = ahead.coordinates[axis] + distance;
-    for (const Operand &input : fusion.getReducedInputs())
-      if (fusion.isData(input) && getStride(input, ahead) == Stride::Unit)
-        memref::PrefetchOp::create(
-            b, input.buffer, getOffset(fusion, input.axes, ahead).get(b),
-            /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
-  }
+  if (fusion.isData(input) && getStride(input, position) == Stride::Unit)
+    memref::PrefetchOp::create(
+        b, input.buffer, getOffset(fusion, input.axes, position).get(b),
+        /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
 }
 
 //===----------------------------------------------------------------------===//
@@ -109,10 +114,13 @@ Values TileEmitter::evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
   Values inputs;
   for (Value leaf : slice.leaves) {
     if (!bindings.contains(leaf))
-      bindings[leaf] =
-          stackRows(b, llvm::map_to_vector(rows, [&](const Position &row) {
-                      return load(*fusion.findInput(leaf), row);
-                    }));
+      bindings[leaf] = stackRows(
+          b, llvm::map_to_vector(rows, [&](const Position &row) {
+            const Operand &input = *fusion.findInput(leaf);
+            Value vector = load(input, row);
+            bool varies = getStride(input, row) != Stride::Zero;
+            return splitsPairs && varies ? splitPairs(b, vector) : vector;
+          }));
     inputs.push_back(
         toTensor(b, broadcast(b, bindings[leaf],
                               VectorType::get(shape, leaf.getType()))));
@@ -156,8 +164,8 @@ Partial TileEmitter::sum(ArrayRef<Value> matrices, ArrayRef<Position> rows) {
   for (Value matrix : matrices) {
     Values terms;
     for (auto [index, row] : llvm::enumerate(rows))
-      terms.push_back(keepLanes(
-          b, extract(b, matrix, static_cast<int64_t>(index)), row.lanes));
+      terms.push_back(
+          keep(extract(b, matrix, static_cast<int64_t>(index)), row.lanes));
     sums.values.push_back(terms.size() == 1 ? terms.front()
                                             : toTensor(b, stackRows(b, terms)));
   }
@@ -168,6 +176,24 @@ Partial TileEmitter::sum(ArrayRef<Value> matrices, ArrayRef<Position> rows) {
   return sums.map([&](Value tensor) { return toVector(b, tensor); });
 }
 
+Partial TileEmitter::sumDeviations(ArrayRef<Position> rows, Value center,
+                                   Bindings bindings) {
+  Value matrix = evaluate(fusion.terms, rows, bindings).front();
+  Values deviations, squares;
+  SmallVector<Position> whole(rows);
+  for (auto [index, row] : llvm::enumerate(whole)) {
+    Value x = extract(b, matrix, static_cast<int64_t>(index));
+    Value d =
+        keep(arith::SubFOp::create(b, x, broadcast(b, center, x.getType())),
+             row.lanes);
+    deviations.push_back(d);
+    squares.push_back(
+        arith::MulFOp::create(b, d, d, arith::FastMathFlags::contract));
+    row.lanes = {row.lanes.width};
+  }
+  return sum({stackRows(b, deviations), stackRows(b, squares)}, whole);
+}
+
 /// As `takeMoments`, but each lane has its own first value and its own count.
 Partial TileEmitter::takeMaskedMoments(Value matrix, Value mask,
                                        ArrayRef<Position> rows) {
@@ -175,22 +201,22 @@ Partial TileEmitter::takeMaskedMoments(Value matrix, Value mask,
   for (auto [index, row] : llvm::enumerate(rows)) {
     values.push_back(extract(b, matrix, static_cast<int64_t>(index)));
     masks.push_back(
-        keepLanes(b, extract(b, mask, static_cast<int64_t>(index)), row.lanes));
+        keep(extract(b, mask, static_cast<int64_t>(index)), row.lanes));
   }
   Type type = values.front().getType();
   Value zero = buildZero(b, type);
   Value one = arith::ConstantOp::create(b, b.getOneAttr(type));
   auto sumKept = [&](function_ref<Value(Value)> getTerm) {
     Value total = zero;
-    for (auto [value, keep] : llvm::zip(values, masks))
+    for (auto [value, counts] : llvm::zip(values, masks))
       total = arith::AddFOp::create(
-          b, total, arith::SelectOp::create(b, keep, getTerm(value), zero));
+          b, total, arith::SelectOp::create(b, counts, getTerm(value), zero));
     return total;
   };
 
   Value first = zero;
-  for (auto [value, keep] : llvm::reverse(llvm::zip_equal(values, masks)))
-    first = arith::SelectOp::create(b, keep, value, first);
+  for (auto [value, counts] : llvm::reverse(llvm::zip_equal(values, masks)))
+    first = arith::SelectOp::create(b, counts, value, first);
   for (Value &value : values)
     value = arith::SubFOp::create(b, value, first);
   Value count = sumKept([&](Value) { return one; });
@@ -258,8 +284,10 @@ void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
                         Bindings bindings) {
   Values matrices = evaluate(getScalars(outputs), rows, bindings);
   for (auto [output, matrix] : llvm::zip(outputs, matrices))
-    for (auto [index, row] : llvm::enumerate(rows))
-      store(output, row, extract(b, matrix, static_cast<int64_t>(index)));
+    for (auto [index, row] : llvm::enumerate(rows)) {
+      Value vector = extract(b, matrix, static_cast<int64_t>(index));
+      store(output, row, splitsPairs ? joinPairs(b, vector) : vector);
+    }
 }
 
 Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,

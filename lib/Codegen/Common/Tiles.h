@@ -31,6 +31,10 @@ public:
               Data data = Data::Unaligned)
       : b(b), fusion(fusion), data(data) {}
 
+  /// From here on, vectors hold their even lanes first, bindings and results
+  /// included. Each half of a pair of bf16 is then one instruction from an f32.
+  void splitPairsIf(bool condition) { splitsPairs = condition; }
+
   /// Computes a matrix of each of `values`. The inputs that this needs are
   /// loaded and added to `bindings`, unless they are there.
   Values evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
@@ -38,6 +42,10 @@ public:
 
   /// Reduces the rows of each lane. The valid rows must come first.
   Partial reduce(ArrayRef<Position> rows, Bindings &bindings);
+
+  /// The sums of each lane's deviations from `center`, and of their squares.
+  Partial sumDeviations(ArrayRef<Position> rows, Value center,
+                        Bindings bindings);
 
   /// Computes and stores `outputs`. All loads precede all stores, so an output
   /// may share its buffer with an input.
@@ -54,9 +62,9 @@ public:
   /// The terms of the group sums, for the statistics at `position`.
   Partial getGroupTerms(const Position &position, const Partial &statistics);
 
-  /// Asks for the data that is reduced, `distance` past `rows` along `axis`, to
-  /// be cached.
-  void prefetch(ArrayRef<Position> rows, int64_t axis, const Index &distance);
+  /// If `input` is contiguous data, asks for its cache line at `position`,
+  /// which may lie past the end.
+  void prefetch(const Operand &input, const Position &position);
 
   /// Stores every `workers`th element of the side outputs, from number
   /// `worker`.
@@ -67,12 +75,14 @@ private:
   Partial sum(ArrayRef<Value> matrices, ArrayRef<Position> rows);
   Partial takeMoments(Value matrix, ArrayRef<Position> rows);
   Partial takeMaskedMoments(Value matrix, Value mask, ArrayRef<Position> rows);
+  Value keep(Value vector, const Lanes &lanes);
   Value load(const Operand &input, const Position &position);
   void store(const Operand &output, const Position &position, Value vector);
 
   KernelBuilder &b;
   const Fusion &fusion;
   Data data;
+  bool splitsPairs = false;
 };
 
 } // namespace mlir::norm::codegen

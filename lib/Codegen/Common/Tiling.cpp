@@ -127,6 +127,8 @@ Predicate Tiling::isWithinLimits() const {
     within = rows <= schedule.maxRows;
   if (schedule.minPanels)
     within = within & (schedule.minPanels <= panels);
+  if (schedule.minElements)
+    within = within & (schedule.minElements <= product(fusion.sizes));
   if (schedule.indexBits == 32) {
     // Leaves room for the threads and tiles that overshoot.
     constexpr int64_t kLimit = int64_t{1} << 30;
@@ -169,13 +171,14 @@ std::pair<Index, Index> Tiling::getChunkRows(const Index &chunk) const {
   return {begin, min(begin + chunkRows, rows)};
 }
 
-Values Tiling::getInvariants(ArrayRef<Value> roots) const {
+Values Tiling::getInvariants(ArrayRef<Value> roots, int64_t axis) const {
   auto varies = [&](Value leaf) {
     const Operand *input = fusion.findInput(leaf);
     return input && (fusion.isData(*input) ||
-                     llvm::any_of(input->axes, [&](int64_t axis) {
-                       return fusion.reduced.test(axis) &&
-                              (axis < innerBegin || !isColumns());
+                     llvm::any_of(input->axes, [&](int64_t each) {
+                       return each == axis ||
+                              (fusion.reduced.test(each) &&
+                               (each < innerBegin || !isColumns()));
                      }));
   };
   auto isInvariant = [&](Value value) {

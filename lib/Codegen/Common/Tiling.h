@@ -24,6 +24,9 @@ struct Lanes {
   Predicate valid = true;
   /// If set, no more than this many do.
   std::optional<Index> count = std::nullopt;
+  /// This many at the start repeat the end of another vector. They are accessed
+  /// again, but not reduced.
+  Index repeated = 0;
 };
 
 /// Consecutive points of a fusion's space, one per lane.
@@ -79,8 +82,9 @@ public:
   Position getRow(const Position &position, const Index &row) const;
   /// The first row of a chunk, and the end of its rows.
   std::pair<Index, Index> getChunkRows(const Index &chunk) const;
-  /// The values that `roots` need and that are the same in every row.
-  Values getInvariants(ArrayRef<Value> roots) const;
+  /// The values that `roots` need and that are the same in every row, and also
+  /// along `axis` if that is given.
+  Values getInvariants(ArrayRef<Value> roots, int64_t axis = -1) const;
 
   const Fusion &fusion;
   const kernel::Schedule schedule;

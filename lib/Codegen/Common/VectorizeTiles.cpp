@@ -61,10 +61,12 @@ static LogicalResult sumRows(vector::MultiDimReductionOp op,
   std::array<Value, 2> chains;
   if (!matchPattern(op.getAcc(), m_AnyZeroFloat()))
     chains[0] = op.getAcc();
+  // A second chain costs an addition, which a short sum does not repay.
+  int64_t count = type.getDimSize(0) > 4 ? 2 : 1;
   for (int64_t row : llvm::seq(type.getDimSize(0)))
-    chains[row % 2] =
-        add(chains[row % 2], vector::ExtractOp::create(rewriter, op.getLoc(),
-                                                       op.getSource(), row));
+    chains[row % count] = add(
+        chains[row % count],
+        vector::ExtractOp::create(rewriter, op.getLoc(), op.getSource(), row));
   rewriter.replaceOp(op, add(chains[0], chains[1]));
   return success();
 }

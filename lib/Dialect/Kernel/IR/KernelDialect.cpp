@@ -59,14 +59,14 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.kind, fields.layout, fields.vector, fields.tile,
              fields.strip, fields.rowThreads, fields.blockPanels,
              fields.maxRows, fields.minPanels, fields.tasks, fields.taskRows,
-             fields.indexBits, fields.streaming);
+             fields.indexBits, fields.streaming, fields.minElements);
 }
 
 Schedule ScheduleAttr::getFields() const {
   return {getKind(),      getLayout(),     getVector(),      getTile(),
           getStrip(),     getRowThreads(), getBlockPanels(), getMaxRows(),
           getMinPanels(), getTasks(),      getTaskRows(),    getIndexBits(),
-          getStreaming()};
+          getStreaming(), getMinElements()};
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
@@ -75,7 +75,7 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    int64_t rowThreads, int64_t blockPanels,
                                    int64_t maxRows, int64_t minPanels,
                                    int64_t tasks, int64_t taskRows,
-                                   int64_t indexBits, bool) {
+                                   int64_t indexBits, bool, int64_t) {
   struct Range {
     StringRef name;
     int64_t value, least, most;

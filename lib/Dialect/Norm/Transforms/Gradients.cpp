@@ -42,7 +42,7 @@ SmallVector<LoopOperand> Steps::buildGradientSums(Value invStd,
       {outputGrad, input, perStatistic(mean), perStatistic(invStd), getMask()},
       [](const Arithmetic &m, ValueRange in) {
         Value normalized = m.mul(buildDeviation(m, in[1], in[2]), in[3]);
-        return m.keep(m.mul(in[0], normalized), in[4]);
+        return m.keep(m.mul(in[0], normalized, kContract), in[4]);
       });
   return sum({plain, weighted}, kept);
 }

@@ -174,7 +174,7 @@ Value Steps::buildOutput() {
         // Subtract first: with the mean folded into the bias, a mean far above
         // the standard deviation would cancel every digit of the result.
         Value y = m.sub(in[0], in[1]);
-        y = m.mul(m.mul(y, in[2], kContract), in[3], kContract);
+        y = m.mul(y, m.mul(in[2], in[3]), kContract);
         return m.keep(m.add(y, in[4], kContract), in[5]);
       },
       dataType);

@@ -42,6 +42,8 @@ struct Schedule {
   int64_t indexBits = 64;
   /// Whether stores bypass the CPU's caches.
   bool streaming = false;
+  /// The fewest points that the space may have.
+  int64_t minElements = 0;
 };
 
 /// Whether `op` can stand in a fusion's body: it works on scalars, maps to

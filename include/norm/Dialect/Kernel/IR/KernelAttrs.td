@@ -71,7 +71,8 @@ def Kernel_ScheduleAttr : AttrDef<Kernel_Dialect, "Schedule"> {
     DefaultValuedParameter<"int64_t", "1">:$tasks,
     DefaultValuedParameter<"int64_t", "1">:$task_rows,
     DefaultValuedParameter<"int64_t", "64">:$index_bits,
-    DefaultValuedParameter<"bool", "false">:$streaming
+    DefaultValuedParameter<"bool", "false">:$streaming,
+    DefaultValuedParameter<"int64_t", "0">:$min_elements
   );
   let builders = [AttrBuilder<(ins "const Schedule &":$fields)>];
   let extraClassDeclaration = [{

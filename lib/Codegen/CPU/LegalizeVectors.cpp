@@ -1,0 +1,296 @@
+//===- LegalizeVectors.cpp - What LLVM lowers badly for a CPU -------------===//
+
+#include "Common/Access.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "norm/Codegen/Passes.h"
+#include "norm/Support/CPUFeatures.h"
+
+namespace mlir::norm::codegen {
+
+#define GEN_PASS_DEF_LEGALIZECPUVECTORSPASS
+#include "norm/Codegen/Passes.h.inc"
+
+static Value shuffle(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
+                     int64_t lanes, function_ref<int64_t(int64_t)> getSource) {
+  return vector::ShuffleOp::create(
+      b, lhs, rhs, llvm::map_to_vector(llvm::seq(lanes), getSource));
+}
+
+static Value reinterpret(ImplicitLocOpBuilder &b, Value vector, Type element) {
+  auto type = cast<VectorType>(vector.getType());
+  int64_t bits = type.getNumElements() * type.getElementTypeBitWidth();
+  return vector::BitCastOp::create(
+      b, VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
+      vector);
+}
+
+//===----------------------------------------------------------------------===//
+// bf16
+//===----------------------------------------------------------------------===//
+
+/// Whether `value` is never a signalling NaN, which may lose its whole payload
+/// when it is cut short.
+static bool isQuiet(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (auto select = dyn_cast_if_present<arith::SelectOp>(op))
+    return isQuiet(select.getTrueValue()) && isQuiet(select.getFalseValue());
+  return matchPattern(value, m_AnyZeroFloat()) ||
+         isa_and_present<arith::AddFOp, arith::DivFOp, arith::MulFOp,
+                         arith::SubFOp, math::FmaOp>(op);
+}
+
+/// The source of `value`, if that is a shuffle that takes `getSource(i)` to i.
+static Value matchShuffle(Value value,
+                          function_ref<int64_t(int64_t, int64_t)> getSource) {
+  auto op = value.getDefiningOp<vector::ShuffleOp>();
+  if (!op || op.getV1VectorType() != op.getType())
+    return {};
+  for (auto [lane, source] : llvm::enumerate(op.getMask()))
+    if (source !=
+        getSource(static_cast<int64_t>(lane), std::ssize(op.getMask())))
+      return {};
+  return op.getV1();
+}
+
+static bool convertsBF16(Type narrow, Type wide) {
+  auto type = dyn_cast<VectorType>(narrow);
+  return type && type.getRank() == 1 && type.getElementType().isBF16() &&
+         getElementTypeOrSelf(wide).isF32();
+}
+
+/// A pair of bf16 is an f32 with the even one in its low half.
+static LogicalResult extendPairs(arith::ExtFOp op, PatternRewriter &rewriter) {
+  Value pairs = matchShuffle(op.getIn(), [](int64_t i, int64_t lanes) {
+    return lanes % 2 ? -1 : i % (lanes / 2) * 2 + i / (lanes / 2);
+  });
+  if (!pairs || !convertsBF16(pairs.getType(), op.getType()))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  pairs = reinterpret(b, pairs, b.getI32Type());
+  auto constant = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), pairs.getType(), value);
+  };
+  Value even = arith::ShLIOp::create(b, pairs, constant(16));
+  Value odd = arith::AndIOp::create(b, pairs, constant(-0x10000));
+  rewriter.replaceOpWithNewOp<arith::BitcastOp>(
+      op, op.getType(),
+      shuffle(b, even, odd, cast<VectorType>(op.getType()).getNumElements(),
+              [](int64_t i) { return i; }));
+  return success();
+}
+
+/// The bits of `wide` as integers, with every NaN quiet.
+static Value getQuietBits(ImplicitLocOpBuilder &b, Value wide) {
+  if (!isQuiet(wide))
+    wide = arith::SelectOp::create(
+        b, arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, wide, wide),
+        createScalarOrSplatConstant(b, b.getLoc(), wide.getType(),
+                                    APFloat::getQNaN(APFloat::IEEEsingle())),
+        wide);
+  return reinterpret(b, wide, b.getI32Type());
+}
+
+/// Rounds f32 to bf16, given their halves. In 16-bit lanes each instruction
+/// does twice as much.
+static Value roundHalves(ImplicitLocOpBuilder &b, Value high, Value low) {
+  auto constant = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), high.getType(), value);
+  };
+  // Up if the low half is above 0x8000, or is that and the high half is odd.
+  Value sticky =
+      arith::OrIOp::create(b, low, arith::AndIOp::create(b, high, constant(1)));
+  Value carry = arith::ShRUIOp::create(
+      b, LLVM::USubSat::create(b, sticky, constant(1)), constant(15));
+  // Saturation and the maximum keep the NaNs 0x7fff and 0xffff from wrapping.
+  return arith::MaxUIOp::create(b, LLVM::SAddSat::create(b, high, carry), high);
+}
+
+static bool roundsToBF16(arith::TruncFOp op) {
+  return op && convertsBF16(op.getType(), op.getIn().getType()) &&
+         !op.getRoundingmode();
+}
+
+/// The reverse of `extendPairs`.
+static LogicalResult truncatePairs(vector::ShuffleOp op,
+                                   PatternRewriter &rewriter) {
+  Value split = matchShuffle(op, [](int64_t i, int64_t lanes) {
+    return lanes % 2 ? -1 : i % 2 * (lanes / 2) + i / 2;
+  });
+  auto source = split ? split.getDefiningOp<arith::TruncFOp>() : nullptr;
+  if (!roundsToBF16(source))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  int64_t half = op.getType().getNumElements() / 2;
+  Value bits = getQuietBits(b, source.getIn());
+  Value even = shuffle(b, bits, bits, half, [](int64_t i) { return i; });
+  Value odd = shuffle(b, bits, bits, half, [&](int64_t i) { return half + i; });
+  auto blend = [&](Value lower, Value upper) {
+    return shuffle(b, reinterpret(b, lower, b.getI16Type()),
+                   reinterpret(b, upper, b.getI16Type()), 2 * half,
+                   [&](int64_t i) { return i % 2 * 2 * half + i; });
+  };
+  Value shift = createScalarOrSplatConstant(b, b.getLoc(), odd.getType(), 16);
+  Value high = blend(arith::ShRUIOp::create(b, even, shift), odd);
+  Value low = blend(even, arith::ShLIOp::create(b, odd, shift));
+  rewriter.replaceOpWithNewOp<arith::BitcastOp>(op, op.getType(),
+                                                roundHalves(b, high, low));
+  return success();
+}
+
+/// x86 shuffles are cheap within 128 bits. So this takes four values at a time
+/// from either half in turn, and puts them in order once, at the end.
+static LogicalResult truncateInOrder(arith::TruncFOp op,
+                                     PatternRewriter &rewriter) {
+  if (!roundsToBF16(op))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  int64_t lanes = cast<VectorType>(op.getType()).getNumElements();
+  auto order = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+    return lanes % 8 ? i : i / 4 % 2 * (lanes / 2) + i / 8 * 4 + i % 4;
+  });
+  Value words = reinterpret(b, getQuietBits(b, op.getIn()), b.getI16Type());
+  auto getHalves = [&](int64_t half) {
+    return shuffle(b, words, words, lanes,
+                   [&](int64_t i) { return 2 * order[i] + half; });
+  };
+  Value high = getHalves(1);
+  Value rounded = roundHalves(b, high, getHalves(0));
+  rewriter.replaceOpWithNewOp<arith::BitcastOp>(
+      op, op.getType(),
+      vector::ShuffleOp::create(b, rounded, rounded,
+                                invertPermutationVector(order)));
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Accesses
+//===----------------------------------------------------------------------===//
+
+/// The number of lanes that `mask` is known to start with, and have no others.
+static std::optional<int64_t> getPrefix(Value mask) {
+  auto constant = mask.getDefiningOp<vector::ConstantMaskOp>();
+  if (!constant || constant.getMaskDimSizes().size() != 1 ||
+      constant.getMaskDimSizes().front() == 0)
+    return std::nullopt;
+  return constant.getMaskDimSizes().front();
+}
+
+static LogicalResult shortenLoad(vector::MaskedLoadOp op,
+                                 PatternRewriter &rewriter) {
+  std::optional<int64_t> count = getPrefix(op.getMask());
+  if (!count)
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  VectorType type = op.getVectorType();
+  int64_t lanes = type.getNumElements();
+  Value loaded =
+      vector::LoadOp::create(b, VectorType::get(*count, type.getElementType()),
+                             op.getBase(), op.getIndices());
+  Value padded = shuffle(b, loaded, loaded, lanes,
+                         [&](int64_t i) { return i < *count ? i : -1; });
+  rewriter.replaceOp(
+      op, shuffle(b, padded, op.getPassThru(), lanes,
+                  [&](int64_t i) { return i < *count ? i : lanes + i; }));
+  return success();
+}
+
+static LogicalResult shortenStore(vector::MaskedStoreOp op,
+                                  PatternRewriter &rewriter) {
+  std::optional<int64_t> count = getPrefix(op.getMask());
+  if (!count)
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value value = op.getValueToStore();
+  rewriter.replaceOpWithNewOp<vector::StoreOp>(
+      op, shuffle(b, value, value, *count, [](int64_t i) { return i; }),
+      op.getBase(), op.getIndices());
+  return success();
+}
+
+/// LLVM stores a vector of bf16 lane by lane, unless the CPU computes in it.
+static LogicalResult storeAsIntegers(vector::StoreOp op,
+                                     PatternRewriter &rewriter) {
+  if (!op.getVectorType().getElementType().isBF16())
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value bits = reinterpret(b, op.getValueToStore(), b.getI16Type());
+  Value view = arith::BitcastOp::create(
+      b, op.getMemRefType().clone(b.getI16Type()), op.getBase());
+  rewriter.modifyOpInPlace(op, [&] {
+    op.getValueToStoreMutable().assign(bits);
+    op.getBaseMutable().assign(view);
+  });
+  return success();
+}
+
+/// Streams 16 bytes at a time, which is all the alignment that NumPy's arrays
+/// have, and no slower where memory sets the pace.
+static void splitStreamingStore(vector::StoreOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value value = op.getValueToStore();
+  Type element = op.getVectorType().getElementType();
+  int64_t lanes = kAlignment * 8 / element.getIntOrFloatBitWidth();
+  for (int64_t first = 0; first < op.getVectorType().getNumElements();
+       first += lanes) {
+    Value piece =
+        shuffle(b, value, value, lanes, [&](int64_t i) { return first + i; });
+    // LLVM would find the 16-bit floats again, and then forget to stream.
+    piece = reinterpret(b, piece, b.getF32Type());
+    piece =
+        LLVM::CallIntrinsicOp::create(
+            b, piece.getType(), b.getStringAttr("llvm.arithmetic.fence"), piece)
+            .getResult(0);
+    Value index = arith::AddIOp::create(
+        b, op.getIndices().front(), arith::ConstantIndexOp::create(b, first));
+    vector::StoreOp::create(b, reinterpret(b, piece, element), op.getBase(),
+                            index, /*nontemporal=*/true,
+                            llvm::Align(kAlignment));
+  }
+  op.erase();
+}
+
+namespace {
+struct LegalizeCPUVectorsPass
+    : impl::LegalizeCPUVectorsPassBase<LegalizeCPUVectorsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    CPUFeatures cpu(features);
+    bool hasBF16 = cpu.has("avx512bf16");
+    RewritePatternSet pairs(&getContext());
+    pairs.add(extendPairs);
+    if (!hasBF16)
+      pairs.add(truncatePairs);
+    if (failed(applyPatternsGreedily(getOperation(), std::move(pairs))))
+      return signalPassFailure();
+
+    RewritePatternSet patterns(&getContext());
+    if (!hasBF16) {
+      patterns.add(truncateInOrder, /*benefit=*/2);
+      arith::populateExpandBFloat16Patterns(patterns);
+    }
+    // Elsewhere a masked access is slow, or goes lane by lane.
+    if (!cpu.has("avx512bw")) {
+      patterns.add(shortenLoad);
+      patterns.add(shortenStore);
+    }
+    patterns.add(storeAsIntegers);
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      return signalPassFailure();
+    getOperation()->walk([](vector::StoreOp op) {
+      if (op.getNontemporal())
+        splitStreamingStore(op);
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,50 @@
+//===- Reduce.h - Reducing a chunk on a CPU ---------------------*- C++ -*-===//
+
+#ifndef NORM_CODEGEN_CPU_REDUCE_H
+#define NORM_CODEGEN_CPU_REDUCE_H
+
+#include "CPU/Loops.h"
+
+namespace mlir::norm::codegen {
+
+/// Other work, which shares a reduction's loops if `condition` holds.
+struct Companion {
+  Predicate condition = false;
+  function_ref<void(ArrayRef<Position>)> visitTile = {};
+};
+
+/// Reduces a chunk of the rows layout, to one lane. What is `known` is the same
+/// in all of it.
+Partial reduceRows(const Loops &loops, const Bindings &known = Bindings(),
+                   const Companion &companion = {});
+
+/// Reduces each column of a chunk alone, and keeps the results on the stack.
+class ReducedColumns {
+public:
+  explicit ReducedColumns(const Loops &loops);
+
+  /// The vector of columns from `column` on.
+  Partial get(const Index &column) const;
+  /// Merges the segment that starts at `column`, to one lane.
+  Partial mergeSegment(const Index &column) const;
+  /// Merges what `getTerms` gives for each vector of a segment, at its offset.
+  Partial mergeSegment(const Reduction &reduction,
+                       function_ref<Partial(Index, Lanes)> getTerms) const;
+
+private:
+  Values loadState(const Index &column, const Index &rows) const;
+  void storeState(ValueRange state, const Index &column) const;
+
+  const Loops &loops;
+  Chain chain;
+  /// For the chain's state. Null for its scalars, which follow from the row.
+  Values arrays;
+};
+
+/// Reduces a chunk, and gives `sink` a statistic per lane.
+void emitReduce(const Loops &loops,
+                function_ref<void(const Position &, const Partial &)> sink);
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_CPU_REDUCE_H
