@@ -202,6 +202,46 @@ class TestMasks:
         assert forward[3] == mask.sum() > 65504
 
 
+@on_targets
+@pytest.mark.parametrize(
+    ("lengths", "masked"),
+    [((1, 3), False), ((5, 0, 2), False), ((0, 0), False), ((2, 4, 0), True)],
+    ids=str,
+)
+def test_uneven_and_empty_ranks(target, lengths, masked):
+    dy, x = pair(sum(lengths), 20, 3, mean=100)
+    clauses = {"feature_axes": [2], "scale": f32([1, -2, 3])}
+    ends = np.cumsum(lengths)[:-1]
+    masks, joined = [{}] * len(lengths), {}
+    if masked:
+        mask = noise(len(x), 20) < 0.5
+        # The first rank holds data, but none that counts.
+        mask[: lengths[0]] = False
+        dy, x, joined = pad(dy, mask), pad(x, mask), {"mask": mask}
+        masks = [{"mask": part} for part in np.split(mask, ends)]
+    dys, xs = np.split(dy, ends), np.split(x, ends)
+
+    def run(op, data, clauses, expected):
+        programs, inputs = zip(
+            *(
+                write(op, own, clauses | mask, expected[0], dynamic=True)
+                for *own, mask in zip(*data, masks, strict=True)
+            ),
+            strict=True,
+        )
+        results = harness.run_on_ranks(programs[0], inputs, target)
+        for wanted, result in zip(expected, results, strict=True):
+            contract.check(wanted, result.outputs)
+            assert result.report["collectives"] == 1
+        return results[0].outputs
+
+    expected = contract.sync_batch_norm(xs, **clauses, **joined)
+    _, mean, variance, count = run("sync_batch_norm", [xs], clauses, expected)
+    clauses |= {"mean": mean, "variance": variance}
+    expected = contract.sync_batch_norm_grad(dys, xs, **clauses, **joined)
+    run("sync_batch_norm_grad", [dys, xs], {**clauses, "count": count}, expected)
+
+
 class TestLayerAndRMSNorm:
     @everywhere
     def test_constants(self, place):
