@@ -194,3 +194,20 @@ def test_in_place_is_refused_if_it_would_change_a_result(target, body):
     )
     with pytest.raises(AssertionError, match=r"result 0 cannot share .* argument 0"):
         run(target, program, normal(9, 4), options=["--in-place=0:0"])
+
+
+def test_an_axis_splits_into_two_dynamic_sizes(target):
+    program = """
+    func.func @main(%x: tensor<?x?xf32>, %rows: index, %columns: index)
+        -> tensor<?x?x?xf32> {
+      %c0 = arith.constant 0 : index
+      %n = tensor.dim %x, %c0 : tensor<?x?xf32>
+      %twice = arith.addf %x, %x : tensor<?x?xf32>
+      %y = tensor.expand_shape %twice [[0], [1, 2]] output_shape [%n, %rows, %columns]
+          : tensor<?x?xf32> into tensor<?x?x?xf32>
+      return %y : tensor<?x?x?xf32>
+    }"""
+    x = np.arange(24, dtype=np.float32).reshape(2, 12)
+    inputs = [x, np.int64(3), np.int64(4)]
+    (y,) = harness.run(program, inputs, target, check=False).outputs
+    np.testing.assert_array_equal(y, 2 * x.reshape(2, 3, 4))

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "norm/Codegen/Passes.h"
@@ -73,6 +74,30 @@ static WalkResult checkSupported(Operation *op) {
   return WalkResult::advance();
 }
 
+/// Upstream's lowering takes each group to have at most one dynamic size.
+static WalkResult spellOutExpansion(memref::ExpandShapeOp op) {
+  MemRefType type = op.getResultType();
+  if (llvm::all_of(op.getReassociationIndices(), [&](ArrayRef<int64_t> group) {
+        return llvm::count_if(group, [&](int64_t dim) {
+                 return type.isDynamicDim(dim);
+               }) < 2;
+      }))
+    return WalkResult::advance();
+  if (!type.getLayout().isIdentity())
+    return emitError(op.getLoc(),
+                     "cannot split an axis of a slice into several dynamic "
+                     "sizes; copy the slice first, with linalg.copy");
+  OpBuilder b(op);
+  SmallVector<OpFoldResult> sizes = op.getMixedOutputShape();
+  op.replaceAllUsesWith(
+      memref::ReinterpretCastOp::create(
+          b, op.getLoc(), type, op.getSrc(), /*offset=*/b.getIndexAttr(0),
+          sizes, memref::computeStridesIRBlock(op.getLoc(), b, sizes))
+          .getResult());
+  op.erase();
+  return WalkResult::advance();
+}
+
 /// Copies the results that are not fresh, such as arguments and constants.
 static void giveResultsOwnBuffers(func::FuncOp function) {
   Operation *terminator = function.front().getTerminator();
@@ -120,7 +145,8 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
     };
     bufferization::BufferizationState state;
     if (failed(
-            bufferization::runOneShotModuleBufferize(module, options, state)))
+            bufferization::runOneShotModuleBufferize(module, options, state)) ||
+        module.walk(spellOutExpansion).wasInterrupted())
       return signalPassFailure();
     for (auto function : module.getOps<func::FuncOp>())
       giveResultsOwnBuffers(function);
