@@ -28,8 +28,8 @@
 // CPU-LABEL: define i32 @norm_run_main(
 // CPU: call i32 @normRtParallel
 // CPU-LABEL: define internal void @cache_main(
-// CPU: fadd contract <8 x float>
-// CPU: store <8 x bfloat>
+// CPU: fadd contract <16 x float>
+// CPU: store <16 x i16>
 !x = tensor<32x256x32x32xbf16>
 func.func @main(%x: !x, %g: tensor<256xf32>) -> !x {
   %y:4 = norm.batch_norm %x scale(%g : tensor<256xf32>) : !x

@@ -1,8 +1,8 @@
 // DEFINE: %{choose} = norm-opt %s --norm-decompose --norm-fuse --norm-choose-cpu-schedules
-// RUN: %{choose}='vector-bits=512 cache-bytes=1000000' | FileCheck %s -DLANES=16
-// RUN: %{choose}='vector-bits=256 cache-bytes=1000000' | FileCheck %s -DLANES=8
-// RUN: %{choose}='features=+avx512bf16 cache-bytes=1000000' | FileCheck %s -DLANES=16
-// RUN: %{choose}='features=+avx512f,-avx512f cache-bytes=1000000' | FileCheck %s -DLANES=8
+// RUN: %{choose}='vector-bits=512 cache-bytes=1000000' | FileCheck %s -D#LANES=16
+// RUN: %{choose}='vector-bits=256 cache-bytes=1000000' | FileCheck %s -D#LANES=8
+// RUN: %{choose}='features=+avx512bf16 cache-bytes=1000000' | FileCheck %s -D#LANES=16
+// RUN: %{choose}='features=+avx512f,-avx512f cache-bytes=1000000' | FileCheck %s -D#LANES=8
 // RUN: not %{choose}=prefer=shared 2>&1 | FileCheck %s --check-prefix=KIND
 // RUN: not %{choose}=vector-bits=100 2>&1 | FileCheck %s --check-prefix=BITS
 
@@ -11,22 +11,24 @@
 
 // The output outgrows the cache, so it is streamed if it is aligned.
 // CHECK-LABEL: @many_panels
-// CHECK: [#norm_kernel.schedule<kind = cache, layout = rows, vector = [[LANES]], tile = {{[0-9]+}}, streaming = true>,
-// CHECK-SAME: #norm_kernel.schedule<kind = cache, layout = rows, vector = [[LANES]], tile = {{[0-9]+}}>]
+// CHECK: [#norm_kernel.schedule<kind = cache, layout = rows, vector = [[#LANES]], tile = {{[0-9]+}}, streaming = true>,
+// CHECK-SAME: #norm_kernel.schedule<kind = cache, layout = rows, vector = [[#LANES]], tile = {{[0-9]+}}>]
 func.func @many_panels(%x: tensor<8x64x1024xf32>) -> tensor<8x64x1024xf32> {
   %y:4 = norm.batch_norm %x : tensor<8x64x1024xf32>
   return %y#0 : tensor<8x64x1024xf32>
 }
 
+// Narrow data fills a register before it is widened.
 // CHECK-LABEL: @few_panels
-// CHECK: [#norm_kernel.schedule<kind = split, layout = columns, vector = [[LANES]],
+// CHECK: [#norm_kernel.schedule<kind = split, layout = columns, vector = [[#LANES + LANES]],
 func.func @few_panels(%x: tensor<2048x64xbf16>) -> tensor<2048x64xbf16> {
   %y:4 = norm.batch_norm %x : tensor<2048x64xbf16>
   return %y#0 : tensor<2048x64xbf16>
 }
 
 // CHECK-LABEL: @dynamic
-// CHECK: [#norm_kernel.schedule<kind = cache, {{[^>]*}} min_panels = 16>,
+// CHECK: [#norm_kernel.schedule<kind = cache, {{[^>]*}} min_panels = 16, streaming = true, min_elements = 125000>,
+// CHECK-SAME: #norm_kernel.schedule<kind = cache, {{[^>]*}} min_panels = 16>,
 // CHECK-SAME: #norm_kernel.schedule<kind = split,
 func.func @dynamic(%x: tensor<?x?x?xf32>) -> tensor<?x?x?xf32> {
   %y:4 = norm.batch_norm %x : tensor<?x?x?xf32>

@@ -1,0 +1,115 @@
+"""The paths that only the CPU's kernels have."""
+
+import contract
+import harness
+import ml_dtypes
+import numpy as np
+import pytest
+
+BF16 = ml_dtypes.bfloat16
+ELEMENTS = {"f32": np.float32, "bf16": BF16, "f16": np.float16}
+
+
+def tensor(shape, element):
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+
+
+def scheduled(program, options):
+    """The program's fusions, with the schedules of another machine."""
+    chooser = f"--norm-choose-cpu-schedules={options}"
+    done = harness.command("norm-opt", "--norm-to-fusions", chooser, stdin=program)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def batch_norm(shape, axis, element, dynamic=False):
+    sizes = ["?" if dynamic and i != axis else size for i, size in enumerate(shape)]
+    x, c = tensor(sizes, element), tensor([shape[axis]], "f32")
+    return f"""
+    func.func @main(%x: {x}) -> ({x}, {c}, {c}) {{
+      %r:4 = norm.batch_norm %x feature_axes([{axis}]) : {x}
+      return %r#0, %r#1, %r#2 : {x}, {c}, {c}
+    }}"""
+
+
+def check(outputs, x, axis):
+    expected = contract.batch_norm(x, feature_axes=(axis,))
+    for got, wanted in zip(outputs, expected, strict=False):
+        wanted.check(got)
+
+
+def special_floats():
+    """Every bf16 with each kind of lower half, NaNs of all payloads among them."""
+    lower = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
+    upper = np.arange(1 << 16, dtype=np.uint32) << 16
+    return (upper[:, None] | lower).ravel().view(np.float32)
+
+
+def assert_rounded(got, exact):
+    # With AVX-512 BF16, subnormal results flush to zero.
+    normal = ~(np.abs(exact) < np.finfo(np.float32).tiny)
+    with np.errstate(invalid="ignore"):
+        wanted = exact.astype(BF16).astype(np.float32)
+    np.testing.assert_array_equal(got[normal], wanted[normal])
+
+
+def test_a_cast_to_bf16_rounds_to_even_and_keeps_nans():
+    x = special_floats()
+    wide, narrow = tensor(x.shape, "f32"), tensor(x.shape, "bf16")
+    program = f"""
+    func.func @main(%x: {wide}) -> {narrow} {{
+      %y = arith.truncf %x : {wide} to {narrow}
+      return %y : {narrow}
+    }}"""
+    assert_rounded(harness.run(program, [x], check=False).outputs[0], x)
+
+
+def test_pairs_of_bf16_round_to_even_and_keep_nans():
+    bias = special_floats()
+    x = np.zeros((2, len(bias)), BF16)
+    t, c = tensor(x.shape, "bf16"), tensor(bias.shape, "f32")
+    program = f"""
+    func.func @main(%x: {t}, %bias: {c}) -> {t} {{
+      %r:4 = norm.batch_norm %x bias(%bias : {c}) : {t}
+      return %r#0 : {t}
+    }}"""
+    assert_rounded(harness.run(program, [x, bias], check=False).outputs[0][1], bias)
+
+
+@pytest.mark.parametrize("element", ELEMENTS)
+@pytest.mark.parametrize(
+    ("shape", "axis", "bits", "dynamic"),
+    [
+        ((3, 17, 1000), 1, 256, False),
+        ((3, 17, 1000), 1, 512, True),
+        ((2, 3, 30008), 1, 128, False),
+        ((1500, 72), 1, 512, False),
+        ((1500, 72), 1, 256, True),
+    ],
+)
+def test_streaming_stores_at_each_vector_width(element, shape, axis, bits, dynamic):
+    x = np.random.default_rng(0).normal(5, 2, shape).astype(ELEMENTS[element])
+    program = batch_norm(shape, axis, element, dynamic)
+    fusions = scheduled(program, f"vector-bits={bits} cache-bytes=1000")
+    result = harness.run(fusions, [x], check=False)
+    assert "streaming = true" in str(result.report["kernels"])
+    check(result.outputs, x, axis)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("level", [1e4, 3e17])
+def test_a_bad_guess_of_the_mean_costs_no_accuracy(dynamic, level):
+    """Channel c has outliers in every place that is c modulo 1000, so some channels
+    have them where the kernel takes its samples."""
+    x = np.random.default_rng(0).normal(0, 1, (1, 1000, 4000)).astype(np.float32)
+    for channel in range(1000):
+        x[0, channel, channel::1000] = level
+    program = batch_norm(x.shape, 1, "f32", dynamic)
+    check(harness.run(program, [x], check=False).outputs, x, 1)
+
+
+@pytest.mark.parametrize("first", [1, 4, 16])
+def test_outliers_in_the_first_rows_of_columns(first):
+    x = np.random.default_rng(0).normal(0, 1, (5000, 24)).astype(np.float32)
+    x[:first] += 1e5
+    check(harness.run(batch_norm(x.shape, 1, "f32"), [x], check=False).outputs, x, 1)
