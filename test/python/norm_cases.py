@@ -77,7 +77,7 @@ class Case:
         """The gradient of the activation's input, and what bounds its rounding."""
         given, everything = self.options, range(len(self.shape))
         dy = self._spread(dy, everything)
-        if "activation" not in given:
+        if given.get("activation") is None:
             return dy, None
         *mean, var = (self._spread(a, self.statistic_axes) for a in statistics.values())
         xhat = (self._spread(self.x, everything) - sum(mean)) / np.sqrt(var + 1e-5)
