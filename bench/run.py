@@ -11,7 +11,8 @@ from pathlib import Path
 
 import harness
 from benchmark import command, report
-from benchmark.jobs import SUITES, Job, list_jobs
+from benchmark.jobs import GPU_SUITES, SUITES, Job, list_gpu_jobs, list_jobs
+from benchmark.packed import SCRIPT
 from benchmark.results import (
     AVX2,
     COMPILED,
@@ -49,8 +50,15 @@ ROLE = "NORM_BENCH_ROLE"
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    command.add_options(parser, SUITES, CPU_PEERS, harness.BIN.parent / "bench")
+    peers = CPU_PEERS | command.GPU_PEERS
+    command.add_options(parser, SUITES, peers, harness.BIN.parent / "bench")
     add = parser.add_argument
+    add("--target", choices=("cpu", "cuda"), help="cpu by default")
+    add(
+        "--chip",
+        metavar="NAME",
+        help="for cuda; the GPU present by default, else sm_90",
+    )
     add("--avx2", action="store_true", help="hold norm, PyTorch and oneDNN to AVX2")
     add(
         "--onednn",
@@ -71,10 +79,28 @@ def parse_options() -> argparse.Namespace:
         metavar="RUN",
         help="make one report of earlier runs' folders or JSON files, and run nothing",
     )
+    mode(
+        "--pack",
+        type=Path,
+        metavar="DIR",
+        help="write the benchmark for cuda as a folder that needs only PyTorch",
+    )
     options = parser.parse_args()
+    options.target = options.target or ("cuda" if options.pack else "cpu")
+    on_cpu = options.target == "cpu"
+    suites, peers = (SUITES, CPU_PEERS) if on_cpu else (GPU_SUITES, command.GPU_PEERS)
+    if options.suite is SUITES:
+        options.suite = suites
     if options.peers is None:
         # Nothing holds ONNX Runtime to AVX2.
-        options.peers = [p for p in CPU_PEERS if p != "onnxruntime" or not options.avx2]
+        options.peers = [p for p in peers if p != "onnxruntime" or not options.avx2]
+
+    foreign = ["chip", "pack"] if on_cpu else ["avx2", "onednn", "warm_up_only"]
+    unfit = [f"--{name.replace('_', '-')}" for name in foreign if vars(options)[name]]
+    unfit += [f"--suite={name}" for name in options.suite if name not in suites]
+    unfit += [f"--peers={name}" for name in options.peers if name not in peers]
+    if unfit:
+        parser.error(f"{unfit[0]} is not for the target {options.target}; leave it out")
     return options
 
 
@@ -197,12 +223,43 @@ def warm_up(options: argparse.Namespace, jobs: list[Job]) -> None:
     sys.exit(any(statuses))
 
 
+def run_on_gpu(options: argparse.Namespace) -> None:
+    """A run in a checkout packs a folder too, so that there is one path to test."""
+    from benchmark import pack
+
+    jobs = command.choose(list_gpu_jobs(options.suite), options)
+    try:
+        present = pack.find_chip()
+    except RuntimeError as error:
+        if not options.pack:
+            sys.exit(f"bench: {error}. For another machine's GPU, use --pack")
+        present = "sm_90"
+    chip = options.chip or present
+    command.say(f"compiling {len(jobs)} cases for {chip}")
+    if options.pack:
+        try:
+            pack.write(options.pack, jobs, chip)
+        except OSError as error:
+            sys.exit(f"bench: cannot write the folder {options.pack}: {error}")
+        return command.say(f"copy {options.pack}, and run `python3 {SCRIPT}` in it")
+    with tempfile.TemporaryDirectory() as folder:
+        pack.write(Path(folder), jobs, chip)
+        line = [sys.executable, str(Path(folder, SCRIPT)), f"--output={options.output}"]
+        line += [
+            f"--peers={','.join(options.peers) or 'none'}",
+            f"--rounds={options.rounds}",
+        ]
+        sys.exit(subprocess.run(line, check=False).returncode)
+
+
 def main() -> None:
     options = parse_options()
     if options.merge:
         results = merge(options.merge)
         command.make_folder(options.output)
         return command.finish(results, options.output)
+    if options.target == "cuda":
+        return run_on_gpu(options)
 
     if options.warm_up_only:
         options.suite = [suite for suite in options.suite if suite in ("main", "extra")]

@@ -98,7 +98,7 @@ def _describe(row: Row) -> str:
     if NORM in row.missing:
         return f"{FAILED}: {row.missing[NORM]}"
     if NORM not in row.seconds:
-        return "checked"
+        return "checked" if row.errors else "not run"
     words = [f"{report.format_time(row.seconds[NORM])} ms"]
     if speedup := row.speedup():
         words.append(f"{speedup:.2f} times as fast as {row.fastest_peer}")

@@ -103,7 +103,7 @@ class _HostTimer:
         self.turns = 0
 
     def turn(self) -> list[float]:
-        call, samples = self._contender.call, []
+        call, samples = self._contender.call, list[float]()
         time.sleep(self._contender.pause)
         # The last contender left its own data in the caches, and its threads asleep.
         if self.best < TURN_SECONDS or not self.turns:

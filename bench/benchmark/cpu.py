@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import norm_mlir
+import norm_mlir.torch.functional
 import torch
 
 from . import copies, model, norm, pytorch
@@ -32,8 +33,7 @@ def _describe_processor() -> str:
 
 def _through_torch(problem: Problem, direction: str) -> Contender:
     norm_mlir.cache_clear()
-    functional = importlib.import_module("norm_mlir.torch.functional")
-    return pytorch.in_training(functional, problem, direction)
+    return pytorch.in_training(norm_mlir.torch.functional, problem, direction)
 
 
 class Runner:

@@ -5,7 +5,7 @@ import fnmatch
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cases import FORWARD, Case, extra_cases, main_cases
+from cases import FORWARD, GPU_BATCH, Case, extra_cases, main_cases
 
 SUITES = ("main", "extra", "dynamic", "torch", "model")
 GPU_SUITES = SUITES[:2]
@@ -53,6 +53,10 @@ def list_jobs(suites: Iterable[str], batch: int) -> list[Job]:
         if suite in suites
         for job in jobs.get(suite) or [Job(suite, case) for case in main]
     ]
+
+
+def list_gpu_jobs(suites: Iterable[str]) -> list[Job]:
+    return [job for job in list_jobs(suites, GPU_BATCH) if job.table in GPU_SUITES]
 
 
 def matches(job: Job, filters: Sequence[str]) -> bool:

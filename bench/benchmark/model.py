@@ -1,14 +1,14 @@
 """One training step of ResNet-50, with and without `convert`."""
 
 import copy
-import importlib
 import time
 from functools import partial
 from typing import Any
 
 import torch
+from norm_mlir.torch import convert
 
-from .contest import Turn, describe, record, take_turns
+from .contest import Turn, record, take_turns
 from .problem import Tensor
 from .results import EAGER, NORM, Row
 
@@ -35,23 +35,19 @@ def time_step(row: Row, shape: tuple[int, ...], rounds: int) -> None:
     labels = torch.randint(_CLASSES, shape[:1])
     # By default each block's last scale is zero, which would hide it from the loss.
     stock = timm.create_model("resnet50", zero_init_last=False).to(memory_format=layout)
-    models = {EAGER: stock}
-    try:
-        convert = importlib.import_module("norm_mlir.torch").convert
-        models[NORM] = convert(copy.deepcopy(stock))
-    except ImportError as error:
-        row.missing[NORM] = describe(error)
+    models = {EAGER: stock, NORM: convert(copy.deepcopy(stock))}
 
     steps = {}
     for contender, model in models.items():
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
         steps[contender] = partial(_step, model, optimizer, images, labels)
     losses = {contender: step() for contender, step in steps.items()}
-    if NORM in losses:
-        row.errors[NORM] = abs(losses[NORM] / losses[EAGER] - 1)
-        if not row.errors[NORM] < _LOSS_TOLERANCE:
-            row.missing[NORM] = f"its loss is {losses[NORM]}, not {losses[EAGER]}"
-            del steps[NORM], row.errors[NORM]
+    error = abs(losses[NORM] / losses[EAGER] - 1)
+    if error < _LOSS_TOLERANCE:
+        row.errors[NORM] = error
+    else:
+        row.missing[NORM] = f"its loss is {losses[NORM]}, not {losses[EAGER]}"
+        del steps[NORM]
 
     def make_turn(contender: str) -> Turn:
         def turn() -> list[float]:

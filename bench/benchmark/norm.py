@@ -15,7 +15,7 @@ from cases import FORWARD
 
 from .contest import Contender
 from .problem import EPSILON, Problem, Tensor
-from .runtime import Context, Runtime, Value
+from .runtime import Context, Runtime
 
 
 def _to_numpy(tensor: Tensor) -> Any:
@@ -52,13 +52,8 @@ def through_python(problem: Problem, direction: str, comm: Any = None) -> Conten
     return Contender(partial(getattr(norm_mlir, f"{case.op}_grad"), **options), read)
 
 
-class _Options(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        *((name, c_char_p) for name in ("target", "chip", "schedule", "source_name")),
-        ("device", c_void_p),
-        ("skip_disk_cache", c_int64),
-    )
+class _Value(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("shape", ctypes.POINTER(c_int64)))
 
 
 class _Function(ctypes.Structure):
@@ -72,28 +67,6 @@ class _Function(ctypes.Structure):
     )
 
 
-class Program:
-    """A function that is compiled through the C API."""
-
-    def __init__(
-        self, runtime: Runtime, source: str, device: c_void_p | None = None
-    ) -> None:
-        text = source.encode()
-        options = _Options(size=ctypes.sizeof(_Options), device=device)
-        module = runtime.create(
-            "normCompile", text, c_size_t(len(text)), byref(options)
-        )
-        weakref.finalize(self, runtime.library.normModuleDestroy, module)
-        found = runtime.create("normModuleFindFunction", module, b"main")
-        function = ctypes.cast(found, ctypes.POINTER(_Function)).contents
-        self.query, self.entry = function.query, function.entry
-
-
-def pack_values(tensors: Sequence[Tensor]) -> Any:
-    values = (Value(t.data_ptr(), (c_int64 * t.ndim)(*t.shape)) for t in tensors)
-    return (Value * len(tensors))(*values)
-
-
 class Kernel:
     """The case's own program, on one rank. It shows what the package hides."""
 
@@ -102,13 +75,21 @@ class Kernel:
     ) -> None:
         self._runtime, self._problem, self._direction = runtime, problem, direction
         case = dataclasses.replace(problem.case, dynamic=dynamic)
-        self._program = Program(runtime, case.function(direction))
-        values, size = pack_values(problem.operands(direction)), c_int64()
-        runtime.check(self._program.query(values, byref(size)))
+        text = case.function(direction).encode()
+        module = runtime.create("normCompile", text, c_size_t(len(text)), None)
+        weakref.finalize(self, runtime.library.normModuleDestroy, module)
+        found = runtime.create("normModuleFindFunction", module, b"main")
+        function = ctypes.cast(found, ctypes.POINTER(_Function)).contents
+
+        tensors, size = problem.operands(direction), c_int64()
+        values = (_Value * len(tensors))(
+            *(_Value(t.data_ptr(), (c_int64 * t.ndim)(*t.shape)) for t in tensors)
+        )
+        runtime.check(function.query(values, byref(size)))
         self.workspace_bytes = size.value
         self._workspace = torch.zeros(size.value, dtype=torch.uint8)
         self._context = Context(workspace=self._workspace.data_ptr())
-        self._call = partial(self._program.entry, byref(self._context), values)
+        self._call = partial(function.entry, byref(self._context), values)
 
     def count_launches(self) -> int:
         return self._runtime.count_launches(self._context, self._call)

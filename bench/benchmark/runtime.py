@@ -1,7 +1,8 @@
 """norm's C API, through ctypes."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int64, c_void_p
+from collections.abc import Callable
+from ctypes import c_char_p, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,6 @@ class Context(ctypes.Structure):
     _fields_ = tuple(
         (name, c_void_p) for name in ("device", "stream", "workspace", "world", "trace")
     )
-
-
-class Value(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("shape", POINTER(c_int64)))
 
 
 class Runtime:
@@ -37,7 +34,7 @@ class Runtime:
         self.check(self.library[function](*arguments, ctypes.byref(made)))
         return made
 
-    def count_launches(self, context: Context, call: Any) -> int:
+    def count_launches(self, context: Context, call: Callable[[], int]) -> int:
         """`call` runs a function in `context`, and returns its status."""
         trace, count = c_void_p(self.library.normTraceCreate()), c_int64()
         context.trace = trace

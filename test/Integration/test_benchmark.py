@@ -47,7 +47,7 @@ def shrink(case):
 KINDS = {}
 for each in map(shrink, main_cases(CPU_BATCH) + extra_cases(CPU_BATCH)):
     KINDS.setdefault((each.op, each.shape, each.activation), []).append(each)
-SMALL = [v[i] for v in KINDS.values() for i in (0, -1) if "sync" not in v[i].op]
+SMALL = [v[i] for v in KINDS.values() for i in (0, -1)]
 
 
 def test_one_case_from_the_command_to_the_files(tmp_path):
