@@ -105,6 +105,8 @@ class _HostTimer:
     def turn(self) -> list[float]:
         call, samples = self._contender.call, list[float]()
         time.sleep(self._contender.pause)
+        # No rank may start its clock while another is still in the last turn.
+        self._agree(0)
         # The last contender left its own data in the caches, and its threads asleep.
         if self.best < TURN_SECONDS or not self.turns:
             self.best = min(self.best, self._agree(self._time(call)))

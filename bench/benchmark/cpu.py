@@ -21,6 +21,9 @@ from .problem import Problem
 from .results import COMPILED, DIRECT, EAGER, NARROW, NORM, ONEDNN, STATIC, Row
 from .runtime import Runtime
 
+# At this many times its height, an image has work for any number of threads.
+_HUGE_STRETCH = 1 << 16
+
 
 def _describe_processor() -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -97,6 +100,10 @@ class Runner:
                 )
                 row.launches = kernel.count_launches()
                 row.workspace_bytes = kernel.workspace_bytes
+                if dynamic:
+                    before = kernel.count_workspace_bytes(_HUGE_STRETCH)
+                    after = kernel.count_workspace_bytes(2 * _HUGE_STRETCH)
+                    row.workspace_growth = max(after, 1) / max(before, 1)
             yield row
 
     def _choose_contenders(self, job: Job, comm: Any) -> dict[str, Maker]:

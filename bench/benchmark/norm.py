@@ -81,15 +81,26 @@ class Kernel:
         found = runtime.create("normModuleFindFunction", module, b"main")
         function = ctypes.cast(found, ctypes.POINTER(_Function)).contents
 
-        tensors, size = problem.operands(direction), c_int64()
-        values = (_Value * len(tensors))(
-            *(_Value(t.data_ptr(), (c_int64 * t.ndim)(*t.shape)) for t in tensors)
-        )
-        runtime.check(function.query(values, byref(size)))
-        self.workspace_bytes = size.value
-        self._workspace = torch.zeros(size.value, dtype=torch.uint8)
+        self._query = function.query
+        self.workspace_bytes = self.count_workspace_bytes()
+        self._workspace = torch.zeros(self.workspace_bytes, dtype=torch.uint8)
         self._context = Context(workspace=self._workspace.data_ptr())
-        self._call = partial(function.entry, byref(self._context), values)
+        self._call = partial(function.entry, byref(self._context), self._describe(1))
+
+    def _describe(self, stretch: int) -> Any:
+        case, values = self._problem.case, []
+        for tensor in self._problem.operands(self._direction):
+            shape = list(tensor.shape)
+            if len(shape) > 2:
+                shape[1 if case.channels_last else 2] *= stretch
+            values.append(_Value(tensor.data_ptr(), (c_int64 * len(shape))(*shape)))
+        return (_Value * len(values))(*values)
+
+    def count_workspace_bytes(self, stretch: int = 1) -> int:
+        """A dynamic kernel can answer for images that are `stretch` times as tall."""
+        size = c_int64()
+        self._runtime.check(self._query(self._describe(stretch), byref(size)))
+        return size.value
 
     def count_launches(self) -> int:
         return self._runtime.count_launches(self._context, self._call)

@@ -36,6 +36,8 @@ class Row:
     floor: float | None = None
     launches: int | None = None
     workspace_bytes: int | None = None
+    workspace_growth: float | None = None
+    """The factor by which it grows when an image that is already huge doubles."""
 
     @classmethod
     def of(cls, table: str, case: Case, direction: str, isa: str = NATIVE) -> "Row":

@@ -149,6 +149,11 @@ def _of_scale(results: Results) -> Iterator[Line]:
         size = row.workspace_bytes or 0
         text = f"{size:,} bytes, {size / row.bytes:.2%} of {row.case} {row.direction}"
     yield Line("The largest workspace", "", text, "")
+    what = "Dynamic shapes: the workspace's most growth when a huge image doubles"
+    rows, count = results.select("dynamic"), 2 * len(main_cases(CPU_BATCH))
+    yield _judge(
+        what, rows, count, lambda row: row.workspace_growth, most=1, worst=True
+    )
     what = "The largest main case: time with ten times the channels"
     yield _judge(what, results.select("scaling"), 1, _slowdown(NARROW), most=11)
 

@@ -68,6 +68,7 @@ def test_one_case_from_the_command_to_the_files(tmp_path):
         assert row["floor"] == copies * min(times)
         assert row["launches"] >= 1
     assert [len(row["seconds"]) for row in dynamic] == [2, 2]
+    assert [row["workspace_growth"] for row in dynamic] == [1, 1]
     assert (tmp_path / report.TABLE).read_text().count(f"| {TINY} |") == 4
     assert (tmp_path / report.PLOT).read_bytes().startswith(b"\x89PNG")
 
@@ -84,6 +85,28 @@ def test_every_peer_and_ranks(tmp_path):
         assert row.errors.keys() >= {NORM, EAGER, COMPILED}
     if results.machine[ONEDNN].startswith("3."):
         assert all(ONEDNN in row.errors for row in results.rows[:2])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        jobs.Job("torch", Case("batch_norm", (4, 8, 5, 3), "bf16", True)),
+        jobs.Job("scaling", Case("batch_norm", (4, 20, 5, 3), "f32", False)),
+        pytest.param(
+            jobs.Job("model", Case("resnet50", (4, 3, 64, 64), "f32", True)),
+            marks=pytest.mark.full,
+        ),
+    ],
+    ids=str,
+)
+def test_the_other_suites_compare_norm_with_something(job, tmp_path):
+    rows = list(Runner([], LIBRARY, tmp_path, "native", rounds=1).run(job))
+    assert len(rows) == len(job.directions)
+    for row in rows:
+        assert row.missing == {}
+        assert NORM in row.errors and row.seconds.keys() > {NORM}
+    report.write(Results("cpu", rows=rows), tmp_path)
+    assert (tmp_path / report.TABLE).read_text().count(f"| {job.case} |") == len(rows)
 
 
 @pytest.mark.parametrize("case", SMALL, ids=str)
