@@ -1,6 +1,7 @@
 """Times norm beside other libraries and a copy. docs/benchmark.md has the method."""
 
 import argparse
+import functools
 import os
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from benchmark.results import (
     COMPILED,
     EAGER,
     NATIVE,
+    NORM,
     ONEDNN,
     ONNX_RUNTIME,
     Results,
@@ -155,30 +157,37 @@ def make_environment(options: argparse.Namespace, role: str) -> dict[str, str]:
     return environment | {ROLE: role}
 
 
-def count_threads() -> int:
-    return int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+def is_synchronized(job: Job) -> bool:
+    return job.case.op == "sync_batch_norm"
 
 
-def run_on_ranks(options: argparse.Namespace, job: Job, number: int) -> list[Row]:
-    """The ranks divide the cores between them."""
+def count_threads(job: Job) -> int:
+    """Ranks divide the cores between them."""
+    threads = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+    return max(1, threads // RANKS) if is_synchronized(job) else threads
+
+
+def run_on_ranks(options: argparse.Namespace, jobs: list[Job]) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        environment = make_environment(options, f"rank {number} {folder}")
-        environment["OMP_NUM_THREADS"] = str(max(1, count_threads() // RANKS))
+        environment = make_environment(options, f"rank {folder}")
+        environment["OMP_NUM_THREADS"] = str(count_threads(jobs[0]))
+        environment |= harness.MPI_ENVIRONMENT
         launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(RANKS)]
+        # Under this module, an exception on one rank ends them all.
         line = [*launcher, sys.executable, "-m", "mpi4py", *sys.argv]
-        done = subprocess.run(
-            line, env=environment | harness.MPI_ENVIRONMENT, check=False
-        )
-        if done.returncode == 0:
+        status = subprocess.run(line, env=environment, check=False).returncode
+        if status == 0:
             return Results.load(Path(folder, report.JSON)).rows
     isa = AVX2 if options.avx2 else NATIVE
-    rows = [Row.of(job.table, job.case, each, isa) for each in job.directions]
+    rows = [Row.of(j.table, j.case, each, isa) for j in jobs for each in j.directions]
     for row in rows:
-        row.missing["norm"] = f"mpirun ended with status {done.returncode}"
+        row.missing[NORM] = f"mpirun ended with status {status}"
     return rows
 
 
-def work(options: argparse.Namespace, jobs: list[Job], role: str) -> None:
+def measure(
+    options: argparse.Namespace, jobs: list[Job], rank_folder: str = ""
+) -> None:
     from benchmark.cpu import Runner
 
     runner = Runner(
@@ -186,36 +195,52 @@ def work(options: argparse.Namespace, jobs: list[Job], role: str) -> None:
         LIBRARIES / "libNorm.so",
         find_onednn(options),
         AVX2 if options.avx2 else NATIVE,
-        0 if options.warm_up_only else options.rounds,
+        options.rounds,
     )
     results = Results("cpu", runner.machine)
+    synchronized = list(filter(is_synchronized, jobs))
+    if rank_folder:
+        from mpi4py.MPI import COMM_WORLD
+
+        for job in synchronized:
+            results.rows += runner.run(job, COMM_WORLD)
+        if COMM_WORLD.rank == 0:
+            results.save(Path(rank_folder, report.JSON))
+        return
+
+    # Ranks take seconds to start, so they run all their cases in one go.
+    rows_of_ranks = functools.cache(lambda: run_on_ranks(options, synchronized))
 
     def run(job: Job) -> Iterable[Row]:
-        if job.case.op == "sync_batch_norm":
-            return run_on_ranks(options, job, jobs.index(job))
+        if is_synchronized(job):
+            return [row for row in rows_of_ranks() if row.case == str(job.case)]
         return runner.run(job)
 
-    match role.split(maxsplit=2):
-        case ["rank", number, folder]:
-            from mpi4py.MPI import COMM_WORLD
+    command.run_jobs(jobs, run, results, options.output)
+    command.finish(results, options.output)
 
-            results.rows += runner.run(jobs[int(number)], COMM_WORLD)
-            if COMM_WORLD.rank == 0:
-                results.save(Path(folder, report.JSON))
-        case ["share", number, shares]:
-            command.run_jobs(jobs[int(number) :: int(shares)], run, results, None)
-        case _:
-            command.run_jobs(jobs, run, results, options.output)
-            command.finish(results, options.output)
+
+def compile_peer(jobs: list[Job]) -> None:
+    import torch
+    from benchmark import pytorch
+    from benchmark.problem import Problem
+
+    for number, job in enumerate(jobs, 1):
+        # The code is written for a number of threads.
+        torch.set_num_threads(count_threads(job))
+        problem = Problem(job.case, solved=False)
+        for direction in job.directions:
+            pytorch.compiled(problem, direction)
+        command.say(f"[{number}/{len(jobs)} of this process] compiled {job.case}")
 
 
 def warm_up(options: argparse.Namespace, jobs: list[Job]) -> None:
     # A process that holds one of the largest cases needs about this much.
-    memory = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (6 << 30)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (8 << 30)
     count = max(1, min(len(jobs), len(os.sched_getaffinity(0)), memory))
     processes = [
         subprocess.Popen(
-            sys.orig_argv, env=make_environment(options, f"share {i} {count}")
+            sys.orig_argv, env=make_environment(options, f"share {i}/{count}")
         )
         for i in range(count)
     ]
@@ -252,6 +277,15 @@ def run_on_gpu(options: argparse.Namespace) -> None:
         sys.exit(subprocess.run(line, check=False).returncode)
 
 
+def restart(options: argparse.Namespace) -> None:
+    command.make_folder(options.output)
+    if "OMP_WAIT_POLICY" in os.environ:
+        command.say("OMP_WAIT_POLICY is set, and changes the small cases' times")
+    if "onednn" in options.peers:
+        install_onednn(options)
+    os.execve(sys.executable, sys.orig_argv, make_environment(options, "whole"))
+
+
 def main() -> None:
     options = parse_options()
     if options.merge:
@@ -261,20 +295,22 @@ def main() -> None:
     if options.target == "cuda":
         return run_on_gpu(options)
 
+    jobs = list_jobs(options.suite, CPU_BATCH)
     if options.warm_up_only:
-        options.suite = [suite for suite in options.suite if suite in ("main", "extra")]
-        options.peers = ["compile"]
-    jobs = command.choose(list_jobs(options.suite, CPU_BATCH), options)
-    if role := os.environ.get(ROLE):
-        return work(options, jobs, role)
-    if options.warm_up_only:
-        return warm_up(options, jobs)
-    command.make_folder(options.output)
-    if "OMP_WAIT_POLICY" in os.environ:
-        command.say("OMP_WAIT_POLICY is set, and changes the small cases' times")
-    if "onednn" in options.peers:
-        install_onednn(options)
-    os.execve(sys.executable, sys.orig_argv, make_environment(options, "whole"))
+        jobs = [job for job in jobs if job.table in ("main", "extra")]
+    jobs = command.choose(jobs, options)
+    match os.environ.get(ROLE, "").split(maxsplit=1):
+        case ["whole"]:
+            measure(options, jobs)
+        case ["rank", folder]:
+            measure(options, jobs, folder)
+        case ["share", fraction]:
+            number, count = map(int, fraction.split("/"))
+            compile_peer(jobs[number::count])
+        case _ if options.warm_up_only:
+            warm_up(options, jobs)
+        case _:
+            restart(options)
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def _describe(row: Row) -> str:
     if NORM in row.missing:
         return f"{FAILED}: {row.missing[NORM]}"
     if NORM not in row.seconds:
-        return "checked" if row.errors else "not run"
+        return "not run"
     words = [f"{report.format_time(row.seconds[NORM])} ms"]
     if speedup := row.speedup():
         words.append(f"{speedup:.2f} times as fast as {row.fastest_peer}")
@@ -111,15 +111,14 @@ def run_jobs(
     jobs: Sequence[Job],
     run: Callable[[Job], Iterable[Row]],
     results: Results,
-    folder: Path | None,
+    folder: Path,
 ) -> None:
     """Saves each row at once, so that a crash loses only the next."""
     start = time.monotonic()
     for number, job in enumerate(jobs, 1):
         for row in run(job):
             results.rows.append(row)
-            if folder:
-                results.save(folder / report.JSON)
+            results.save(folder / report.JSON)
             progress = f"[{number}/{len(jobs)}, {time.monotonic() - start:.0f} s]"
             say(f"{progress} {job} {row.direction}: {_describe(row)}")
 

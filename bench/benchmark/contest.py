@@ -135,7 +135,7 @@ def hold_on_host(
 ) -> None:
     """`agree` gives all ranks one value, so that they make the same calls."""
     contenders, first = admit(row, problem, makers)
-    if not rounds or not contenders:
+    if not contenders:
         return
     first = {name: agree(first[name]) for name in contenders}
     peers = [name for name in contenders if not name.startswith((NORM, COPY))]

@@ -40,8 +40,6 @@ def _through_torch(problem: Problem, direction: str) -> Contender:
 
 
 class Runner:
-    """With no rounds, it only compiles and checks."""
-
     def __init__(
         self, peers: Sequence[str], library: Path, onednn: Path, isa: str, rounds: int
     ) -> None:
@@ -133,6 +131,6 @@ class Runner:
 def _with_fewer_channels(problem: Problem, direction: str) -> Contender:
     """This is a main case, and is checked as one."""
     case = with_channels(problem.case, problem.case.shape[1] // WIDENING)
-    call = norm.through_python(Problem(case), direction).call
+    call = norm.through_python(Problem(case, solved=False), direction).call
     call()
     return Contender(call, None)

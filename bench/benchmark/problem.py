@@ -33,10 +33,12 @@ class Problem:
 
     Their axes are channels first, whatever the layout. y and dx are one buffer, which
     every contender that can be given its output shares. The statistics that a forward
-    program writes are in `scratch`.
+    program writes are in `scratch`. Unless it is `solved`, nothing can be checked.
     """
 
-    def __init__(self, case: Case, allocate: Allocator = allocate_on_host) -> None:
+    def __init__(
+        self, case: Case, allocate: Allocator = allocate_on_host, *, solved: bool = True
+    ) -> None:
         self.case, self.allocate = case, allocate
         self.tensors: dict[str, Tensor] = {}
         self.expected: dict[str, Tensor] = {}
@@ -56,7 +58,14 @@ class Problem:
         if BACKWARD in case.directions:
             # Without a mean and a part along x, two of dx's three terms would vanish.
             self.tensors["dy"] = self._repeat(noise + x / 2 + 0.5)
-        self._solve()
+        for name in ("mean", "var"):
+            self.tensors[name] = self._place(torch.ones(case.statistics_shape))
+        self.tensors["mean_square"] = self.tensors["var"]
+        self.tensors["count"] = self._place(
+            torch.tensor(math.prod(case.shape) // channels)
+        )
+        if solved:
+            self._solve()
         self._allocate_results()
 
     def clone(self) -> "Problem":
@@ -193,10 +202,7 @@ class Problem:
         for name, parameter in parameters.items():
             expected[f"d{name}"] = parameter.grad
         for name, parts in (("mean", means), ("var", variances)):
-            joined = torch.cat(parts, axis).reshape(case.statistics_shape)
-            given[name] = self._place(joined.float())
-        given["mean_square"] = given["var"]
-        given["count"] = self._place(torch.tensor(given["x"].numel() // case.shape[1]))
+            given[name].copy_(torch.cat(parts, axis).reshape(case.statistics_shape))
 
 
 def _standardize(op: str, x: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
