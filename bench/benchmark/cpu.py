@@ -23,6 +23,7 @@ from .runtime import Runtime
 
 # At this many times its height, an image has work for any number of threads.
 _HUGE_STRETCH = 1 << 16
+_SPARE_TENSORS, _MOST_SPARE_BYTES = 32, 1 << 30
 
 
 def _describe_processor() -> str:
@@ -87,6 +88,10 @@ class Runner:
             yield from rows
             return
         problem = Problem(job.case)
+        # Peers' first calls would grow the heap. This leaves them mapped memory.
+        torch.zeros(
+            min(_SPARE_TENSORS * job.case.bytes, _MOST_SPARE_BYTES), dtype=torch.uint8
+        )
         agree = (lambda value: max(comm.allgather(value))) if comm else float
         for row in rows:
             makers = self._choose_contenders(job, comm)
