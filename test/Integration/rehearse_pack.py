@@ -55,7 +55,8 @@ class Event:
 
 
 class Graph(list):
-    """Holds only norm's calls, so PyTorch's run while they are captured."""
+    """Holds only norm's calls. PyTorch's run while they are captured, so one that is
+    given its output fails the replay's check, and is then called directly."""
 
     def replay(self):
         for call in self:
