@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/SymbolTable.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
+#include "norm/Support/Constants.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -76,7 +77,7 @@ Expected<Tensors> Frame::evaluateCall(func::CallOp op) {
 }
 
 Expected<Tensors> Frame::evaluateDense(arith::ConstantOp op) {
-  auto dense = dyn_cast<DenseElementsAttr>(op.getValue());
+  DenseElementsAttr dense = getDenseElements(op.getValue());
   if (!dense || !dense.getElementType().isIntOrIndexOrFloat())
     return refuse(op, "its value is not a dense array of numbers");
   ArrayRef<int64_t> shape = dense.getType().getShape();

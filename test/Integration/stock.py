@@ -80,13 +80,16 @@ def run(
     main = _compile(program, tuple(passes))["_mlir_ciface_main"]
     main(*(ctypes.c_void_p(a.ctypes.data) for a in [returned, *arguments]))
 
-    outputs = []
+    outputs, buffers = [], set()
     descriptors = np.split(returned, np.cumsum(lengths)[:-1])
     for (dtype, rank), descriptor in zip(results, descriptors, strict=True):
         allocated, aligned, offset, *layout = descriptor.tolist()
         output = np.empty(layout[:rank], dtype)
         start = aligned + offset * dtype.itemsize
         ctypes.memmove(output.ctypes.data, start, output.nbytes)
-        ctypes.CDLL(None).free(ctypes.c_void_p(allocated))
+        buffers.add(allocated)
         outputs.append(output)
+    # Results may share a buffer.
+    for buffer in buffers:
+        ctypes.CDLL(None).free(ctypes.c_void_p(buffer))
     return outputs

@@ -3,8 +3,16 @@ norm_tablegen(norm/Dialect/Norm/Transforms/Passes.td Passes.h.inc -gen-pass-decl
 norm_add_library(NormTransforms
   Decompose.cpp
   Fisher.cpp
+  FoldIntoWeights.cpp
   Gradients.cpp
+  Raise.cpp
+  SplitTraining.cpp
   Steps.cpp
+  Symbolic/Expander.cpp
+  Symbolic/Formula.cpp
+  Symbolic/Idioms.cpp
+  Symbolic/Index.cpp
+  Symbolic/Polynomial.cpp
   UpdateRunning.cpp
 
   LINK

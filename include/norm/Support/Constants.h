@@ -1,0 +1,32 @@
+//===- Constants.h - The elements of constant tensors -----------*- C++ -*-===//
+
+#ifndef NORM_SUPPORT_CONSTANTS_H
+#define NORM_SUPPORT_CONSTANTS_H
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+
+namespace mlir::norm {
+
+/// The elements of a dense attribute, or a copy of those of a resource, which
+/// is how front ends store weights. Null for an elided resource and all else.
+inline DenseElementsAttr getDenseElements(Attribute attribute) {
+  auto resource = dyn_cast<DenseResourceElementsAttr>(attribute);
+  if (!resource)
+    return dyn_cast<DenseElementsAttr>(attribute);
+  ShapedType type = resource.getType();
+  if (!type.getElementType().isIntOrFloat())
+    return {};
+  ArrayRef<char> bytes = resource.getData();
+  size_t width = llvm::divideCeil(type.getElementTypeBitWidth(), 8);
+  if (bytes.size() != width * type.getNumElements())
+    return {};
+  // A dense attribute packs booleans, and a resource does not.
+  if (type.getElementType().isInteger(1))
+    return DenseElementsAttr::get(type, llvm::to_vector_of<bool>(bytes));
+  return DenseElementsAttr::getFromRawBuffer(type, bytes);
+}
+
+} // namespace mlir::norm
+
+#endif // NORM_SUPPORT_CONSTANTS_H

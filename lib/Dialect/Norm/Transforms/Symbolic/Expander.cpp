@@ -1,0 +1,369 @@
+//===- Expander.cpp - Linalg ops as polynomials ---------------------------===//
+
+#include "Expander.h"
+
+#include "Idioms.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace mlir::norm;
+using namespace mlir::norm::symbolic;
+
+using Kind = Atom::Kind;
+
+constexpr int kMaxDepth = 32;
+constexpr size_t kMaxTerms = 16;
+constexpr size_t kMaxSources = 64;
+
+static std::optional<double> getNumber(Value value) {
+  APFloat real(0.0);
+  APInt integer;
+  if (matchPattern(value, m_ConstantFloat(&real)))
+    return FloatAttr::getValueAsDouble(real);
+  if (matchPattern(value, m_ConstantInt(&integer)))
+    return integer.signedRoundToDouble();
+  return std::nullopt;
+}
+
+SmallVector<Value> symbolic::getSources(ValueRange tensors) {
+  SetVector<Value, SmallVector<Value>> sources;
+  auto add = [&](ValueRange values) {
+    for (Value value : values)
+      if (isa<RankedTensorType>(value.getType()) &&
+          !value.getDefiningOp<tensor::EmptyOp>())
+        sources.insert(value);
+  };
+  add(tensors);
+  for (size_t i = 0; i < std::min(sources.size(), kMaxSources); ++i) {
+    Operation *op = sources[i].getDefiningOp();
+    auto linalgOp = dyn_cast_if_present<linalg::LinalgOp>(op);
+    if (isReshape(op)) {
+      add(op->getOperand(0));
+    } else if (linalgOp && linalgOp.getNumReductionLoops() == 0) {
+      add(op->getOperands());
+      for (auto extract : linalgOp.getBlock()->getOps<tensor::ExtractOp>())
+        add(extract.getTensor());
+    }
+  }
+  return sources.takeVector();
+}
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+/// Whether `polynomial` is a number, a size, or an element up to its sign.
+static bool isPlain(const Polynomial &polynomial) {
+  auto isElement = [](const Atom &atom) { return atom.kind == Kind::Element; };
+  return !polynomial.contains(isElement) || polynomial.getAtom() ||
+         (polynomial * -1.0).getAtom();
+}
+
+Polynomial Expander::expand(Value tensor, const Index &index) {
+  Atom element = Atom::getElement(tensor, index);
+  auto result = dyn_cast<OpResult>(tensor);
+  if (!result || tensor == options.subject || depth == kMaxDepth)
+    return element;
+  llvm::SaveAndRestore deeper(depth, depth + 1);
+  Expansion expansion = substitute(result, index);
+  if (!expansion)
+    return element;
+
+  if (expansion->contains([&](const Atom &atom) {
+        return atom.value == options.subject || atom.kind == Kind::Root;
+      })) {
+    steps.push_back({element, *expansion});
+    return *expansion;
+  }
+  // A parameter that was computed, such as `1 + scale`, must stay one factor.
+  // Only a variance is of interest without its epsilon.
+  return isUnderRoot || isPlain(*expansion) ? *expansion : element;
+}
+
+Expander::Expansion Expander::substitute(OpResult tensor, const Index &index) {
+  Operation *op = tensor.getOwner();
+  if (options.splatsAreNumbers || !isa<FloatType>(getElementTypeOrSelf(tensor)))
+    if (std::optional<double> number = getNumber(tensor))
+      return *number;
+
+  if (isReshape(op)) {
+    Value source = op->getOperand(0);
+    if (std::optional<Index> place = space.reshape(op, index, source))
+      return expand(source, *place);
+  }
+  if (isa<tensor::FromElementsOp>(op) && op->getNumOperands() == 1)
+    return expandScalar({{}, index}, op->getOperand(0));
+  if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
+    return substituteLinalg(linalgOp, tensor.getResultNumber(), index);
+  if (isa<MomentsOp>(op))
+    return substituteMoments(tensor, index);
+  if (auto sum = dyn_cast<SumOp>(op))
+    return expandSum(sum.getInputs()[tensor.getResultNumber()], sum.getAxes(),
+                     index);
+  return std::nullopt;
+}
+
+Expander::Expansion Expander::substituteLinalg(linalg::LinalgOp op,
+                                               unsigned result,
+                                               const Index &index) {
+  if (!op.hasPureTensorSemantics())
+    return std::nullopt;
+  auto [gather, isNew] = gathers.try_emplace(op);
+  if (isNew)
+    gather->second = matchGatherAsReshape(op);
+  if (Value source = gather->second) {
+    int64_t rank = cast<ShapedType>(source.getType()).getRank();
+    std::optional<Index> place =
+        space.deal(flatten(index), source, llvm::to_vector(llvm::seq(rank)));
+    return place ? Expansion(expand(source, *place)) : std::nullopt;
+  }
+
+  Digits reduced;
+  std::optional<Index> loops = space.bindLoops(op, result, index, reduced);
+  if (!loops)
+    return std::nullopt;
+  Value yielded = op.getBlock()->getTerminator()->getOperand(result);
+  if (reduced.empty())
+    return expand(op, *loops, yielded);
+
+  OpOperand *init = op.getDpsInitOperand(result);
+  std::optional<double> number = getNumber(init->get());
+  Polynomial start = number ? *number : expand(init->get(), index);
+  if (Value rows = matchPairwiseSum(op)) {
+    Expansion sum = expandSum(rows, {0}, index);
+    return sum ? Expansion(start + *sum) : std::nullopt;
+  }
+
+  Value accumulator = op.getMatchingBlockArgument(init);
+  Expansion next = expandScalar({op, *loops, accumulator}, yielded);
+  if (!next)
+    return std::nullopt;
+  Polynomial term = *next - Atom{Kind::Unknown, accumulator};
+  if (term.contains([&](const Atom &a) { return a.value == accumulator; }))
+    return std::nullopt;
+  Expansion mean = average(term, reduced);
+  return mean ? Expansion(start + *mean * getSize(reduced)) : std::nullopt;
+}
+
+/// The index of `tensor`, with new digits for `axes` and `kept` for the rest.
+static Index insertAxes(IndexSpace &space, Value tensor, ArrayRef<int64_t> axes,
+                        Index kept, Digits &reduced) {
+  for (int64_t axis : axes) {
+    Digits digits = space.createAxis(Size::of(tensor, axis));
+    kept.insert(kept.begin() + axis, digits);
+    reduced.append(digits);
+  }
+  return kept;
+}
+
+Expander::Expansion Expander::expandSum(Value tensor, ArrayRef<int64_t> axes,
+                                        const Index &index) {
+  Digits reduced;
+  Index place = insertAxes(space, tensor, axes, index, reduced);
+  return multiply(getSize(reduced), average(expand(tensor, place), reduced));
+}
+
+Expander::Expansion Expander::substituteMoments(OpResult result,
+                                                const Index &index) {
+  auto op = cast<MomentsOp>(result.getOwner());
+  if (op.getMask())
+    return std::nullopt;
+  Size count;
+  for (int64_t axis : op.getAxes())
+    count = count * Size::of(op.getInput(), axis);
+  if (result == op.getCount())
+    return count;
+
+  Digits reduced;
+  Polynomial x =
+      expand(op.getInput(),
+             insertAxes(space, op.getInput(), op.getAxes(), index, reduced));
+  Expansion mean = average(x, reduced);
+  if (!mean || result == op.getMean())
+    return mean;
+  return multiply(count, average((x - *mean) * (x - *mean), reduced));
+}
+
+Expander::Expansion Expander::average(const Polynomial &polynomial,
+                                      ArrayRef<Digit *> digits) {
+  Digits flat = flatten(digits);
+  Polynomial mean;
+  for (const Term &term : polynomial.getTerms()) {
+    Polynomial product = term.coefficient;
+    bool hasVaried = false;
+    for (const auto &[atom, power] : term.factors) {
+      Digits varying = intersect(atom.getDigits(), flat);
+      if (varying.empty()) {
+        product = product * Term{1, {{atom, power}}};
+        continue;
+      }
+      // The mean of a product is not the product of the means, and that of a
+      // diagonal is no moment.
+      if (std::exchange(hasVaried, true) || atom.value != options.subject ||
+          (atom.kind != Kind::Element && power != 1) ||
+          !isPermutation(varying, varying))
+        return std::nullopt;
+      product = product * atom.getAverage(varying, power);
+    }
+    mean = mean + product;
+  }
+  return mean;
+}
+
+//===----------------------------------------------------------------------===//
+// Scalars
+//===----------------------------------------------------------------------===//
+
+std::optional<Polynomial> Expander::expand(linalg::LinalgOp op,
+                                           const Index &loops, Value scalar) {
+  return expandScalar({op, loops}, scalar);
+}
+
+Expander::Expansion Expander::expandArgument(const Frame &frame,
+                                             BlockArgument argument) {
+  if (argument == frame.accumulator)
+    return Atom{Kind::Unknown, argument};
+  linalg::LinalgOp op = frame.op;
+  OpOperand *operand = op.getMatchingOpOperand(argument);
+  if (op.isDpsInit(operand) && (frame.accumulator || op->getNumResults() > 1))
+    return std::nullopt;
+  if (op.isScalar(operand))
+    return expandScalar(frame, operand->get());
+  if (std::optional<Index> index = getOperandIndex(op, *operand, frame.loops))
+    return expand(operand->get(), *index);
+  return std::nullopt;
+}
+
+Expander::Expansion Expander::expandScalar(const Frame &frame, Value scalar) {
+  if (--fuel < 0)
+    return std::nullopt;
+  if (std::optional<double> number = getNumber(scalar))
+    return *number;
+  linalg::LinalgOp owner = frame.op;
+  bool isInBody = owner && scalar.getParentBlock() == owner.getBlock();
+  Operation *op = scalar.getDefiningOp();
+  if (isInBody && !op)
+    return expandArgument(frame, cast<BlockArgument>(scalar));
+  if (!isInBody && scalar.getType().isIntOrIndex() &&
+      !isa_and_present<arith::MaxSIOp>(op))
+    return Size::of(scalar);
+  if (!op)
+    return std::nullopt;
+
+  if (isa<math::SqrtOp, math::RsqrtOp>(op))
+    return expandRoot(frame, op->getOperand(0), isa<math::RsqrtOp>(op));
+  if (isa<arith::SelectOp>(op))
+    return expandSelect(frame, op);
+  if (!op->hasTrait<OpTrait::Elementwise>() && !isa<CastOpInterface>(op))
+    return std::nullopt;
+
+  SmallVector<Polynomial, 3> in;
+  for (Value operand : op->getOperands()) {
+    Expansion expansion = expandScalar(frame, operand);
+    if (!expansion)
+      return std::nullopt;
+    in.push_back(std::move(*expansion));
+  }
+  if (isa<math::PowFOp>(op) && in[1].isConstant() &&
+      std::abs(in[1].getConstantTerm()) == 0.5)
+    return expandRoot(frame, op->getOperand(0), in[1].getConstantTerm() < 0);
+  Expansion result = combine(op, in);
+  if (result && result->getTerms().size() > kMaxTerms)
+    return std::nullopt;
+  return result;
+}
+
+Expander::Expansion Expander::expandRoot(const Frame &frame, Value radicand,
+                                         bool inverted) {
+  llvm::SaveAndRestore under(isUnderRoot, true);
+  Expansion operand = expandScalar(frame, radicand);
+  if (!operand)
+    return std::nullopt;
+  Atom root = {.kind = Kind::Root,
+               .operand = std::make_shared<Polynomial>(*operand)};
+  return Term{1, {{root, inverted ? -1 : 1}}};
+}
+
+/// `count > 0 ? mean : 0` is the mean, as the dialect defines it.
+Expander::Expansion Expander::expandSelect(const Frame &frame, Operation *op) {
+  auto select = cast<arith::SelectOp>(op);
+  auto test = select.getCondition().getDefiningOp<arith::CmpIOp>();
+  if (!test || test.getPredicate() != arith::CmpIPredicate::sgt ||
+      getNumber(test.getRhs()) != 0 || getNumber(select.getFalseValue()) != 0)
+    return std::nullopt;
+  Expansion mean = expandScalar(frame, select.getTrueValue());
+  const Atom *moment = mean ? mean->getAtom() : nullptr;
+  if (!moment || moment->kind != Kind::Moment ||
+      expandScalar(frame, test.getLhs()) !=
+          Polynomial(getSize(moment->averaged)))
+    return std::nullopt;
+  return mean;
+}
+
+/// A count or its reciprocal is rounded when it is stored, so a coefficient
+/// that is one rounding from 1 is taken for 1.
+Expander::Expansion Expander::multiply(const Polynomial &lhs,
+                                       const Expansion &rhs) {
+  if (!rhs)
+    return std::nullopt;
+  double rounding = options.type.isF64() ? 0x1p-52 : 0x1p-24;
+  Polynomial exact = lhs * *rhs, product;
+  for (Term term : exact.getTerms()) {
+    if (std::abs(std::abs(term.coefficient) - 1) <= rounding)
+      term.coefficient = std::copysign(1, term.coefficient);
+    product = product + term;
+  }
+  return product;
+}
+
+Expander::Expansion Expander::combine(Operation *op, ArrayRef<Polynomial> in) {
+  if (isa<arith::AddFOp>(op))
+    return in[0] + in[1];
+  if (isa<arith::SubFOp>(op))
+    return in[0] - in[1];
+  if (isa<arith::NegFOp>(op))
+    return in[0] * -1.0;
+  if (isa<arith::MulFOp>(op))
+    return multiply(in[0], in[1]);
+  if (isa<arith::DivFOp>(op))
+    return multiply(in[0], in[1].invert());
+  if (isa<math::FmaOp>(op))
+    return in[0] * in[1] + in[2];
+  if (isa<math::PowFOp, math::FPowIOp>(op) && in[1] == 2.0)
+    return in[0] * in[0];
+  if (isa<arith::ExtFOp>(op))
+    return in[0];
+
+  if (isa<arith::TruncFOp>(op)) {
+    Type type = op->getResult(0).getType();
+    if (in[0].isConstant())
+      return FloatAttr::get(type, in[0].getConstantTerm()).getValueAsDouble();
+    if (type == options.type ||
+        type.getIntOrFloatBitWidth() > options.type.getWidth())
+      return in[0];
+  }
+
+  if (isa<arith::MaximumFOp>(op) && in[0].isConstant() != in[1].isConstant()) {
+    bool floorIsFirst = in[0].isConstant();
+    return Atom{.kind = Kind::Maximum,
+                .operand = std::make_shared<Polynomial>(in[floorIsFirst]),
+                .floor = in[!floorIsFirst].getConstantTerm()};
+  }
+
+  // Integers matter only as counts.
+  auto isData = [](const Atom &atom) { return atom.kind != Kind::Unknown; };
+  if (in.empty() || in[0].contains(isData))
+    return std::nullopt;
+  if (isa<arith::SIToFPOp, arith::IndexCastOp>(op))
+    return in[0];
+  // An empty tensor has no element that this could be wrong for.
+  if (isa<arith::MaxSIOp>(op) && in[1] == 1.0)
+    return in[0].isConstant() ? std::max(in[0].getConstantTerm(), 1.0) : in[0];
+  return std::nullopt;
+}

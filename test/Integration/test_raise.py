@@ -1,0 +1,260 @@
+"""--norm-raise finds the formula however it is written, and nothing else."""
+
+import re
+
+import pytest
+from rewriting import assert_close, norm_ops, normal, opt, run_stock
+
+# ------------------------------------------------------------------------------
+# Our own lowerings
+# ------------------------------------------------------------------------------
+
+# The op, the input's shape, the parameters' shape, and the statistics' shape.
+OPS = [
+    ("batch_norm %x {affine}", "4x6x5x7", "6x", "6x"),
+    ("batch_norm %x {affine}", "?x?x?", "?x", "?x"),
+    ("batch_norm %x {affine}", "1x6x9", "6x", "6x"),
+    ("batch_norm %x {scale} feature_axes([1, 2])", "?x6x5x3", "6x5x", "6x5x"),
+    ("batch_norm %x feature_axes([2]) epsilon_mode(max)", "4x9x6", "6x", "6x"),
+    ("batch_norm %x {bias} feature_axes([]) epsilon(1.0e-3)", "4x6", "", ""),
+    ("batch_norm_inference %x {given} {affine}", "?x6x5", "6x", None),
+    ("batch_norm_inference %x {given} epsilon(0.0)", "1x6", "6x", None),
+    ("group_norm %x groups(2) {affine}", "4x6x5x7", "6x", "4x2x"),
+    ("group_norm %x groups(2) {affine}", "?x?x?x?", "?x", "?x2x"),
+    ("group_norm %x groups(3) {affine} channel_axis(2)", "1x9x6", "6x", "1x3x"),
+    ("group_norm %x groups(6) {scale}", "?x6x9", "6x", "?x6x"),
+    ("group_norm %x groups(1) {affine}", "4x6x9", "6x", "4x1x"),
+    ("group_norm %x groups(2)", "4x6x9", "6x", "4x2x"),
+    ("layer_norm %x {affine}", "?x5x48", "48x", "?x5x"),
+    ("layer_norm %x {scale} first_axis(1)", "4x5x6", "5x6x", "4x"),
+    ("rms_norm %x {scale}", "?x48", "48x", "?x"),
+]
+
+
+def function(number, op, shape, parameters, statistics, dtype):
+    x, p = f"tensor<{shape}x{dtype}>", f"tensor<{parameters}{dtype}>"
+    s = f"tensor<{statistics}{'f64' if dtype == 'f64' else 'f32'}>"
+    types = {
+        "batch_norm": [x, s, s, "tensor<i64>"],
+        "batch_norm_inference": [x],
+        "rms_norm": [x, s],
+    }.get(op.split()[0], [x, s, s])
+    scale, bias = f"scale(%g : {p})", f"bias(%b : {p})"
+    given = f"mean(%m : {p}) variance(%v : {p})"
+    op = op.format(scale=scale, bias=bias, affine=f"{scale} {bias}", given=given)
+    # A lowered count is a product of sizes, which is no part of the formula.
+    returned = ", ".join(types[:3])
+    return f"""
+    func.func @f{number}(%x: {x}, %g: {p}, %b: {p}, %m: {p}, %v: {p}) -> ({returned}) {{
+      %r:{len(types)} = norm.{op} : {x}
+      return {", ".join(f"%r#{i}" for i in range(len(types[:3])))} : {returned}
+    }}"""
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["f32", *(pytest.param(t, marks=pytest.mark.full) for t in ("bf16", "f64"))],
+)
+@pytest.mark.parametrize("cleanup", [(), ("--canonicalize", "--cse")], ids=len)
+@pytest.mark.parametrize(
+    "lowering",
+    [
+        "--norm-decompose",
+        "--convert-norm-to-linalg=check-sizes=false",
+        "--convert-norm-to-linalg=check-sizes=false accumulate-in-f64=false",
+    ],
+)
+def test_raising_undoes_lowering(lowering, cleanup, dtype):
+    program = "".join(function(i, *case, dtype) for i, case in enumerate(OPS))
+    raised = opt(program, lowering, *cleanup, "--norm-raise", "--canonicalize")
+    assert raised.split("func.func") == opt(program).split("func.func")
+
+
+def test_a_running_update_takes_the_raised_statistics():
+    program = """
+    !x = tensor<?x6x9xf32>
+    !c = tensor<6xf32>
+    func.func @main(%x: !x, %rm: !c, %rv: !c, %f: tensor<f32>) -> (!x, !c, !c) {
+      %y, %mean, %var, %count = norm.batch_norm %x : !x
+      %new:2 = norm.update_running running(%rm, %rv : !c, !c)
+          batch(%mean, %var, %count : !c) factor(%f : tensor<f32>) unbiased
+      return %y, %new#0, %new#1 : !x, !c, !c
+    }"""
+    assert norm_ops(opt(program, "--norm-decompose", "--norm-raise")) == ("batch_norm",)
+
+
+@pytest.mark.parametrize("clause", ["mask(%keep : tensor<4x9xi1>)", "over %comm"])
+def test_masks_and_ranks_are_left_alone(clause):
+    program = f"""
+    !x = tensor<4x6x9xf32>
+    func.func @main(%x: !x, %keep: tensor<4x9xi1>, %comm: !norm.communicator) -> !x {{
+      %r:4 = norm.{"sync_" * ("over" in clause)}batch_norm %x {clause} : !x
+      return %r#0 : !x
+    }}"""
+    decomposed = opt(program, "--norm-decompose", "--cse")
+    assert opt(decomposed, "--norm-raise") == decomposed
+
+
+# ------------------------------------------------------------------------------
+# Formulas that are written out
+# ------------------------------------------------------------------------------
+
+# All sizes are equal, so that only the indexing maps tell the axes apart.
+ARGUMENTS = {"x": "ijk", "z": "ijk", "g": "j", "b": "j"}
+OPERATIONS = {
+    "+": "arith.addf",
+    "-": "arith.subf",
+    "*": "arith.mulf",
+    "/": "arith.divf",
+    "max": "arith.maximumf",
+    "maxnum": "arith.maxnumf",
+    "pow": "math.powf",
+    "sqrt": "math.sqrt",
+    "rsqrt": "math.rsqrt",
+}
+
+
+def type_of(axes):
+    return f"tensor<{'4x' * len(axes)}f32>"
+
+
+def generic(statement):
+    """One op, from a statement such as `s[j] = s[j] x[ijk] +`, in postfix.
+
+    A tensor that reads itself is a reduction from 0, or from the number after `:`.
+    """
+    name, axes, start, formula = re.match(
+        r"(\w+)\[(\w*)\](?::(\S+))? = (.*)", statement
+    ).groups()
+    reads = [r for r in re.findall(r"(\w+)\[(\w*)\]", formula) if r[0] != name]
+    reads = list(dict.fromkeys(reads))
+    loops = sorted({*axes, *"".join(at for _, at in reads)})
+
+    body, stack = [], []
+    for step, word in enumerate(formula.split()):
+        value = f"%t{step}"
+        if word in OPERATIONS:
+            operands = [stack.pop() for _ in range(1 if "sqrt" in word else 2)]
+            body.append(f"{value} = {OPERATIONS[word]} {', '.join(operands[::-1])}")
+        elif word[0].isalpha():
+            value = "%" + word.replace("[", ".").rstrip("]")
+        else:
+            body.append(f"{value} = arith.constant {float(word):e}")
+        stack.append(value)
+
+    operands = [*reads, (name, axes)]
+    maps = (
+        f"affine_map<({', '.join(loops)}) -> ({', '.join(a)})>" for _, a in operands
+    )
+    kinds = ('"parallel"' if loop in axes else '"reduction"' for loop in loops)
+    result = type_of(axes)
+    return f"""
+      %init_{name} = arith.constant dense<{start or "0.0"}> : {result}
+      %{name} = linalg.generic
+          {{indexing_maps = [{", ".join(maps)}], iterator_types = [{", ".join(kinds)}]}}
+          ins({", ".join(f"%{n}" for n, _ in reads)}
+              : {", ".join(type_of(at) for _, at in reads)})
+          outs(%init_{name} : {result}) {{
+      ^bb0({", ".join(f"%{n}.{at}: f32" for n, at in operands)}):
+        {"".join(f"{line} : f32 " for line in body)}
+        linalg.yield {stack[0]} : f32
+      }} -> {result}"""
+
+
+def written_out(*changes):
+    """Batch norm, with some statements replaced. The unused ones are dropped."""
+    statements = [
+        "s[j] = s[j] x[ijk] +",
+        "m[j] = s[j] 16 /",
+        "d[ijk] = x[ijk] m[j] -",
+        "q[j] = q[j] d[ijk] d[ijk] * +",
+        "v[j] = q[j] 16 /",
+        "r[j] = v[j] 0.125 + rsqrt",
+        "y[ijk] = d[ijk] r[j] * g[j] * b[j] +",
+    ]
+    by_name = {statement[0]: statement for statement in [*statements, *changes]}
+    arguments = ", ".join(f"%{n}: {type_of(axes)}" for n, axes in ARGUMENTS.items())
+    program = f"""
+    func.func @main({arguments}) -> {type_of("ijk")} {{
+      {"".join(map(generic, by_name.values()))}
+      return %y : {type_of("ijk")}
+    }}"""
+    return opt(program, "--cse")
+
+
+HITS = {
+    "plain": ("batch_norm", []),
+    "division": (
+        "batch_norm",
+        ["r[j] = 0.125 v[j] + sqrt", "y[ijk] = b[j] g[j] d[ijk] * r[j] / +"],
+    ),
+    "distributed": (
+        "batch_norm",
+        ["y[ijk] = x[ijk] r[j] g[j] * * b[j] m[j] r[j] * g[j] * - +"],
+    ),
+    "mean of squares": (
+        "batch_norm",
+        ["q[j] = q[j] x[ijk] 2 pow +", "v[j] = q[j] 0.0625 * m[j] m[j] * -"],
+    ),
+    "sum of sums": (
+        "batch_norm",
+        ["s[jk] = s[jk] x[ijk] +", "m[j] = m[j] s[jk] 16 / +"],
+    ),
+    "power and floor": ("batch_norm", ["r[j] = 0.125 v[j] max -0.5 pow"]),
+    "fused residual and activation": (
+        "batch_norm",
+        ["y[ijk] = d[ijk] r[j] * g[j] * b[j] + z[ijk] + 0 max"],
+    ),
+    "transposed": ("batch_norm", ["y[kij] = d[ijk] r[j] * g[j] * b[j] +"]),
+    "scale on another axis": ("batch_norm", ["y[ijk] = d[ijk] r[j] * g[k] *"]),
+    "bias on another axis": ("batch_norm", ["y[ijk] = d[ijk] r[j] * g[j] * b[i] +"]),
+    "given": ("batch_norm_inference", ["m[j] = b[j]", "v[j] = g[j]"]),
+}
+
+
+@pytest.mark.parametrize("name", HITS)
+def test_other_spellings(name):
+    op, changes = HITS[name]
+    program = written_out(*changes)
+    raised = opt(program, "--norm-raise")
+    assert norm_ops(raised) == (op,)
+    assert '"reduction"' not in raised
+    inputs = [
+        abs(normal([4] * len(axes), seed=seed))
+        for seed, axes in enumerate(ARGUMENTS.values())
+    ]
+    assert_close(run_stock(raised, inputs), run_stock(program, inputs), units=16)
+
+
+MISSES = {
+    "unbiased variance": ["v[j] = q[j] 15 /"],
+    "sum for a mean": ["m[j] = s[j]"],
+    "epsilon outside the root": ["r[j] = 1 v[j] sqrt 0.125 + /"],
+    "negative epsilon": ["r[j] = v[j] 0.125 - rsqrt"],
+    "epsilon that varies": ["r[j] = v[j] g[j] + rsqrt"],
+    "floor that drops a NaN": ["r[j] = v[j] 0.125 maxnum rsqrt"],
+    "no root": ["r[j] = 1 v[j] 0.125 + /"],
+    "root as a factor": ["r[j] = v[j] 0.125 + sqrt"],
+    "mean over other axes": ["s[k] = s[k] x[ijk] +"],
+    "variance over other axes": ["q[k] = q[k] d[ijk] d[ijk] * +"],
+    "statistics applied along another axis": ["y[ijk] = x[ijk] m[k] - r[k] *"],
+    "mean of another input": ["s[j] = s[j] z[ijk] +"],
+    "variance of another input": ["q[j] = q[j] z[ijk] m[j] - 2 pow +"],
+    "applied to another input": ["y[ijk] = z[ijk] m[j] - r[j] *"],
+    "covariance with the transpose": ["q[j] = q[j] d[ijk] d[kji] * +"],
+    "mean of a diagonal": ["s[j] = s[j] x[iji] 4 * +"],
+    "uncentered variance": ["q[j] = q[j] x[ijk] x[ijk] * +"],
+    "uncentered output": ["y[ijk] = x[ijk] r[j] *"],
+    "mean added": ["y[ijk] = x[ijk] m[j] + r[j] *"],
+    "sum that starts at 1": ["s[j]:1.0 = s[j] x[ijk] +"],
+    "maximum for a sum": ["s[j] = s[j] x[ijk] max"],
+    "decaying sum": ["s[j] = s[j] 0.5 * x[ijk] +"],
+    "given variance": ["v[j] = g[j]"],
+    "given mean": ["m[j] = b[j]"],
+}
+
+
+@pytest.mark.parametrize("name", MISSES)
+def test_near_misses_are_left_alone(name):
+    program = written_out(*MISSES[name])
+    assert opt(program, "--norm-raise") == program
