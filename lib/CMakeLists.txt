@@ -15,8 +15,10 @@ add_subdirectory(Support)
 norm_add_library(NormInitAll InitAll.cpp
   LINK
   NormDialect
+  NormExternalModels
   NormKernelExternalModels
   NormPipelines
   NormToLinalg
+  NormToShard
   NormTransforms
 )

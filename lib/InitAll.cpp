@@ -33,6 +33,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/IR/ValueBoundsOpInterfaceImpl.h"
 #include "mlir/Dialect/SCF/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Shard/IR/ShardDialect.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/Dialect/Tensor/IR/ValueBoundsOpInterfaceImpl.h"
@@ -45,8 +46,10 @@
 #include "norm/Codegen/Passes.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
 #include "norm/Conversion/NormToRuntime/NormToRuntime.h"
+#include "norm/Conversion/NormToShard/NormToShard.h"
 #include "norm/Dialect/Kernel/ExternalModels/Bufferization.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/ExternalModels/ExternalModels.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "norm/Dialect/Norm/Transforms/Passes.h"
 #include "norm/Pipelines/Pipelines.h"
@@ -55,13 +58,18 @@ using namespace mlir;
 
 void norm::registerAllDialects(DialectRegistry &registry) {
   registry.insert<NormDialect, kernel::KernelDialect>();
-  registry
-      .insert<affine::AffineDialect, arith::ArithDialect,
-              bufferization::BufferizationDialect, cf::ControlFlowDialect,
-              func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
-              LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect,
-              ml_program::MLProgramDialect, scf::SCFDialect,
-              tensor::TensorDialect, ub::UBDialect, vector::VectorDialect>();
+  registry.insert<affine::AffineDialect, arith::ArithDialect,
+                  bufferization::BufferizationDialect, cf::ControlFlowDialect,
+                  func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
+                  LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect,
+                  ml_program::MLProgramDialect, scf::SCFDialect,
+                  shard::ShardDialect, tensor::TensorDialect, ub::UBDialect,
+                  vector::VectorDialect>();
+
+  norm::registerAggregatedOpInterfaceExternalModels(registry);
+  norm::registerBufferizableOpInterfaceExternalModels(registry);
+  norm::registerShardingInterfaceExternalModels(registry);
+  norm::registerTilingInterfaceExternalModels(registry);
 
   func::registerInlinerExtension(registry);
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
@@ -101,6 +109,7 @@ void norm::registerAllPasses() {
   registerNormPasses();
   registerNormToLinalgPasses();
   registerNormToRuntimePasses();
+  registerNormToShardPasses();
   codegen::registerCodegenPasses();
   registerPipelines();
 }

@@ -1,2 +1,3 @@
 add_subdirectory(NormToLinalg)
 add_subdirectory(NormToRuntime)
+add_subdirectory(NormToShard)

@@ -14,6 +14,7 @@
 #include "norm/Codegen/Passes.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
 #include "norm/Conversion/NormToRuntime/NormToRuntime.h"
+#include "norm/Conversion/NormToShard/NormToShard.h"
 #include "norm/Dialect/Norm/Transforms/Passes.h"
 #include "norm/Support/Chips.h"
 
@@ -33,6 +34,7 @@ static void addFusion(OpPassManager &pm) {
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createInsertSizeChecksPass());
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(createEraseGridsPass());
   pm.addPass(createDecomposePass());
   pm.addPass(createLowerCollectivesPass());
   pm.addPass(createLinalgGeneralizeNamedOpsPass());

@@ -19,6 +19,7 @@
 // CHECK: norm.moments
 // CHECK: norm.rms_norm %
 // CHECK: norm.rms_norm_grad
+// CHECK: norm.subgrid
 // CHECK: norm.sum
 // CHECK: norm.sync_batch_norm %
 // CHECK: norm.sync_batch_norm_grad

@@ -72,15 +72,6 @@ static Value buildScalarTensor(ImplicitLocOpBuilder &b, TypedAttr value) {
       b, DenseElementsAttr::get(type, Attribute(value)));
 }
 
-static Value buildMaskCount(ImplicitLocOpBuilder &b, Value mask, Type type) {
-  LoopOperand operand(mask);
-  return buildReduction(b, operand, operand.loops, b.getZeroAttr(type),
-                        [&](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
-                          return arith::AddIOp::create(
-                              b, in[1], arith::ExtUIOp::create(b, type, in[0]));
-                        });
-}
-
 /// The center of no values is arbitrary, but their mean is 0.
 static Value buildZeroIfEmpty(ImplicitLocOpBuilder &b, Value mean,
                               Value count) {
@@ -95,17 +86,6 @@ static Value buildZeroIfEmpty(ImplicitLocOpBuilder &b, Value mean,
 
 static bool hasAtMost(MomentsOp op, int64_t limit) {
   return hasAtMost(op.getInput().getType(), op.getAxes(), limit);
-}
-
-static Value buildCount(ImplicitLocOpBuilder &b, MomentsOp op) {
-  if (op.getMask())
-    return buildMaskCount(b, op.getMask(), b.getI64Type());
-  Value count = arith::ConstantIndexOp::create(b, 1);
-  for (int64_t axis : op.getAxes())
-    count = b.createOrFold<arith::MulIOp>(
-        count, b.createOrFold<tensor::DimOp>(op.getInput(), axis));
-  count = b.createOrFold<arith::IndexCastOp>(b.getI64Type(), count);
-  return b.createOrFold<tensor::FromElementsOp>(op.getCount().getType(), count);
 }
 
 /// The largest value that counts. It is a center that no order of evaluation
@@ -168,7 +148,7 @@ public:
     Type type = op.getMean().getType().getElementType();
     Type sumType = accumulateInF64 ? b.getF64Type() : type;
     bool isWide = sumType != type;
-    Value count = buildCount(b, op);
+    Value count = buildCount(b, op.getInput(), op.getAxes(), op.getMask());
 
     // Without a wider type, a sum of the values themselves could overflow.
     Deviations deviations = {op, {}, sumType};

@@ -4,7 +4,9 @@
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
+#include "norm/Support/Constants.h"
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -62,6 +64,29 @@ static void nameResults(Operation *op, OpAsmSetValueNameFn setName,
     setName(result, name);
 }
 
+//===----------------------------------------------------------------------===//
+// Constants
+//===----------------------------------------------------------------------===//
+
+/// Whether `tensor` is a constant of floats that all equal `value`.
+static bool isAll(Value tensor, double value) {
+  Attribute attribute;
+  if (!matchPattern(tensor, m_Constant(&attribute)))
+    return false;
+  DenseElementsAttr dense = getDenseElements(attribute);
+  return dense && dense.isSplat() &&
+         FloatAttr::getValueAsDouble(dense.getSplatValue<APFloat>()) == value;
+}
+
+/// Removes an optional operand that says what its absence would.
+static LogicalResult dropIdentity(MutableOperandRange operand, double identity,
+                                  PatternRewriter &rewriter) {
+  if (operand.empty() || !isAll(operand[0].get(), identity))
+    return failure();
+  rewriter.modifyOpInPlace(operand.getOwner(), [&] { operand.clear(); });
+  return success();
+}
+
 #define GET_OP_CLASSES
 #include "norm/Dialect/Norm/IR/NormOps.cpp.inc"
 
@@ -100,6 +125,37 @@ LogicalResult UpdateRunningOp::verify() {
 
 SmallVector<SizeRequirement> UpdateRunningOp::getSizeRequirements() {
   return getShapeRule(*this).getSizeRequirements();
+}
+
+/// Drops an update that gives the batch no weight.
+LogicalResult UpdateRunningOp::canonicalize(UpdateRunningOp op,
+                                            PatternRewriter &rewriter) {
+  if (!isAll(op.getFactor(), 0) && !matchPattern(op.getCount(), m_Zero()))
+    return failure();
+  rewriter.replaceOp(op, {op.getRunningMean(), op.getRunningVariance()});
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// SubgridOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult SubgridOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  // By name, so that this library need not link the shard dialect.
+  Operation *grid = symbols.lookupNearestSymbolFrom(*this, getGridAttr());
+  auto shape = grid && grid->getName().getStringRef() == "shard.grid"
+                   ? grid->getAttrOfType<DenseI64ArrayAttr>("shape")
+                   : nullptr;
+  if (!shape)
+    return emitOpError() << getGridAttr()
+                         << " is not a shard.grid; declare one by that name";
+  int64_t previous = -1;
+  for (int64_t axis : getAxes())
+    if (axis <= std::exchange(previous, axis) || axis >= shape.size())
+      return emitOpError() << "axes has " << axis << ", but the grid has rank "
+                           << shape.size()
+                           << "; list its axes in increasing order";
+  return success();
 }
 
 //===----------------------------------------------------------------------===//

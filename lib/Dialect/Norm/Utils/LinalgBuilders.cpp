@@ -142,3 +142,25 @@ Value norm::buildDivisor(ImplicitLocOpBuilder &b, Value count, Type type) {
     return buildConvert(b, arith::MaximumFOp::create(b, count, one), type);
   return buildConvert(b, arith::MaxSIOp::create(b, count, one), type);
 }
+
+Value norm::buildMaskCount(ImplicitLocOpBuilder &b, Value mask, Type type) {
+  LoopOperand operand(mask);
+  return buildReduction(b, operand, operand.loops, b.getZeroAttr(type),
+                        [&](ImplicitLocOpBuilder &b, ValueRange in) -> Value {
+                          return arith::AddIOp::create(
+                              b, in[1], arith::ExtUIOp::create(b, type, in[0]));
+                        });
+}
+
+Value norm::buildCount(ImplicitLocOpBuilder &b, Value tensor,
+                       ArrayRef<int64_t> axes, Value mask) {
+  if (mask)
+    return buildMaskCount(b, mask, b.getI64Type());
+  Value count = arith::ConstantIndexOp::create(b, 1);
+  for (int64_t axis : axes)
+    count = b.createOrFold<arith::MulIOp>(
+        count, b.createOrFold<tensor::DimOp>(tensor, axis));
+  count = b.createOrFold<arith::IndexCastOp>(b.getI64Type(), count);
+  return b.createOrFold<tensor::FromElementsOp>(
+      RankedTensorType::get({}, b.getI64Type()), count);
+}

@@ -446,3 +446,20 @@ func.func @scope_span(%n: f32, %mean: f32, %m2: f32) {
   %0:3 = norm.all_reduce moments(%n, %mean, %m2) within(#norm.scope<workgroup, span = 0>) : f32, f32, f32
   return
 }
+
+// -----
+
+func.func @subgrid_of_no_grid() {
+  // expected-error @+1 {{@subgrid_of_no_grid is not a shard.grid; declare one by that name}}
+  %0 = norm.subgrid @subgrid_of_no_grid axes([0])
+  return
+}
+
+// -----
+
+shard.grid @grid(shape = 2x3)
+func.func @subgrid_axis() {
+  // expected-error @+1 {{axes has 2, but the grid has rank 2; list its axes in increasing order}}
+  %0 = norm.subgrid @grid axes([0, 2])
+  return
+}

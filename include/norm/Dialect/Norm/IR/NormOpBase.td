@@ -131,7 +131,14 @@ class Norm_StandardOp<string mnemonic, Norm_Axes axes,
       shapes = reifyShapes(b, *this, $roles);
       return success();
     }
+    ::llvm::LogicalResult $cppClass::canonicalize(
+        $cppClass op, ::mlir::PatternRewriter &rewriter) {
+      return success(
+          succeeded(dropIdentity(op.getScaleMutable(), 1, rewriter)) ||
+          succeeded(dropIdentity(op.getBiasMutable(), 0, rewriter)));
+    }
   }]);
+  let hasCanonicalizeMethod = 1;
 }
 
 // Returns the normalized input, and the mean and variance that it took.

@@ -8,6 +8,7 @@
 #ifndef NORM_DIALECT_NORM_IR_NORMOPS_TD
 #define NORM_DIALECT_NORM_IR_NORMOPS_TD
 
+include "mlir/IR/SymbolInterfaces.td"
 include "norm/Dialect/Norm/IR/BatchNormOps.td"
 include "norm/Dialect/Norm/IR/GroupNormOps.td"
 include "norm/Dialect/Norm/IR/LayerNormOps.td"
@@ -69,6 +70,7 @@ def Norm_UpdateRunningOp : Norm_TensorOp<"update_running",
     `factor` `(` $factor `:` type($factor) `)`
     (`unbiased` $unbiased^)? attr-dict
   }];
+  let hasCanonicalizeMethod = 1;
 }
 
 def Norm_WorldOp : Norm_Op<"world", [Pure]> {
@@ -87,6 +89,37 @@ def Norm_WorldOp : Norm_Op<"world", [Pure]> {
   }];
   let results = (outs Norm_CommunicatorType:$communicator);
   let assemblyFormat = "attr-dict";
+}
+
+def Norm_SubgridOp : Norm_Op<"subgrid", [
+    Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "The communicator along some axes of a grid of devices";
+  let description = [{
+    The devices of a `shard.grid` whose places differ from this device's only
+    along the `axes`. Sharding makes this op, and `--convert-norm-to-shard`
+    removes it. norm's own runtime knows no grids.
+
+    Constraints:
+
+    1. `grid` names a `shard.grid`.
+    2. `axes` are axes of the grid, in increasing order.
+
+    Example:
+
+    ```mlir
+    shard.grid @devices(shape = 4x2)
+
+    func.func @data_parallel(%x: tensor<8x32x49xf32>) -> tensor<8x32x49xf32> {
+      %comm = norm.subgrid @devices axes([0])
+      %y, %mean, %var, %count = norm.sync_batch_norm %x over %comm
+          : tensor<8x32x49xf32>
+      return %y : tensor<8x32x49xf32>
+    }
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$grid, DenseI64ArrayAttr:$axes);
+  let results = (outs Norm_CommunicatorType:$communicator);
+  let assemblyFormat = "$grid `axes` `(` $axes `)` attr-dict";
 }
 
 //===----------------------------------------------------------------------===//

@@ -66,6 +66,13 @@ Value buildExceeds(ImplicitLocOpBuilder &b, Value count, int64_t bound);
 /// 0 instead of NaN. `count` is an integer or a float.
 Value buildDivisor(ImplicitLocOpBuilder &b, Value count, Type type);
 
+/// How many elements of `mask` are true, as a tensor of the integer `type`.
+Value buildMaskCount(ImplicitLocOpBuilder &b, Value mask, Type type);
+
+/// The count of `norm.moments` with these operands, as a `tensor<i64>`.
+Value buildCount(ImplicitLocOpBuilder &b, Value tensor, ArrayRef<int64_t> axes,
+                 Value mask = {});
+
 } // namespace mlir::norm
 
 #endif // NORM_DIALECT_NORM_UTILS_LINALGBUILDERS_H

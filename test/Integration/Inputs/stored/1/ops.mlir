@@ -82,3 +82,10 @@ func.func @scopes(%n: f32, %a: vector<4xf32>, %b: vector<4xf32>) {
       : f32, vector<4xf32>, vector<4xf32>
   return
 }
+
+shard.grid @grid(shape = 2x3)
+
+func.func @subgrid() {
+  %0 = norm.subgrid @grid axes([1])
+  return
+}

@@ -1,0 +1,43 @@
+//===- NormToShard.td - Collectives in the shard dialect ---*- tablegen -*-===//
+
+#ifndef NORM_CONVERSION_NORMTOSHARD_NORMTOSHARD_TD
+#define NORM_CONVERSION_NORMTOSHARD_NORMTOSHARD_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ConvertNormToShardPass : Pass<"convert-norm-to-shard", "::mlir::ModuleOp"> {
+  let summary = "Hand the collectives to the shard dialect";
+  let description = [{
+    Decomposes the synchronized ops, rewrites `norm.all_reduce` over ranks as
+    sums by `shard.all_reduce`, and removes the communicators, from signatures
+    too. Other norm ops stay.
+
+    `norm.world` and communicator arguments stand for all devices of one grid:
+    the one named by `grid`, or else the module's only one. A module without a
+    grid gets `@world`, with one axis of dynamic size.
+
+    Unlike norm's collectives, `shard.all_reduce` is pure. All devices must
+    therefore run the same program.
+  }];
+  let options = [
+    Option<"gridName", "grid", "std::string", "",
+           "The shard.grid of norm.world and of communicator arguments">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::shard::ShardDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def EraseGridsPass : Pass<"norm-erase-grids", "::mlir::ModuleOp"> {
+  let summary = "Prepare a partitioned program for norm's own runtime";
+  let description = [{
+    Erases the `shard.grid` ops. The runtime has only communicators, so it is an
+    error if an op still needs a grid.
+  }];
+}
+
+#endif // NORM_CONVERSION_NORMTOSHARD_NORMTOSHARD_TD

@@ -1,0 +1,10 @@
+norm_tablegen(norm/Conversion/NormToShard/NormToShard.td NormToShard.h.inc
+  -gen-pass-decls -name NormToShard)
+
+norm_add_library(NormToShard
+  AllReduce.cpp
+  EraseGrids.cpp
+  NormToShard.cpp
+
+  LINK NormDialect NormTransforms NormUtils
+)
