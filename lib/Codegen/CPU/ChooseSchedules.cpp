@@ -28,12 +28,10 @@ static constexpr int64_t kMinPanels = 16;
 /// A chunk's partial results are small beside this many rows.
 static constexpr int64_t kMinChunkRows = 128;
 /// A statistic's runs must fill this many vectors to repay merging their lanes.
-static constexpr int64_t kMinRunVectors = 6;
+static constexpr int64_t kMinRunVectors = 12;
 /// The width of a strip that is read twice, and of one that is streamed.
 static constexpr int64_t kCachedStripBytes = 1024, kStreamedStripBytes = 4096;
 
-/// Rows that are a multiple of this apart share a set of the first cache.
-static constexpr int64_t kCacheWayBytes = 4096;
 /// The processor overlaps iterations, so a taller tile would only spill.
 static constexpr int64_t kTile = 4;
 
@@ -96,10 +94,9 @@ bool Chooser::prefersColumns() const {
 
 void Chooser::chooseStrip(Schedule &schedule) const {
   Index width = fusion.getVolume(fusion.getColumnAxis(), fusion.getRank());
-  // A band that evicts itself must finish each line at its first visit.
-  if (elementBytes >= 4 &&
-      equal(width * elementBytes % kCacheWayBytes, 0).is(true))
-    schedule.vector = std::max(vector, kLineBytes / elementBytes);
+  // A cache line at a time, where that is no more than two registers.
+  if (elementBytes >= 4)
+    schedule.vector = std::clamp(kLineBytes / elementBytes, vector, 2 * vector);
   while (schedule.vector > 1 && (width <= schedule.vector / 2).is(true))
     schedule.vector /= 2;
 
@@ -128,13 +125,13 @@ void Chooser::chooseChunks(Schedule &schedule) const {
   int64_t least = std::max(kTaskBytes / rowBytes, kMinChunkRows);
   Tiling whole = getWholeTiling(fusion, schedule);
   schedule.tasks = kTasks;
-  schedule.taskRows = llvm::divideCeilSigned(least, kBandRows) * kBandRows;
+  schedule.taskRows = llvm::divideCeilSigned(least, kTile) * kTile;
   // A power of two of equal chunks divides evenly among the threads.
   if (std::optional<int64_t> most =
           max(whole.panels * whole.rows / least, 1).getConstant()) {
     schedule.tasks =
         std::min<int64_t>(llvm::bit_floor<uint64_t>(*most), kTasks);
-    schedule.taskRows = kBandRows;
+    schedule.taskRows = kTile;
   }
 }
 
@@ -177,7 +174,8 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
     list = {getSchedule(ScheduleKind::Split)};
   } else if (preferred) {
     list = {getSchedule(*preferred)};
-  } else if (hasPanels.is(true) || (bytes <= 2 * kTaskBytes).is(true)) {
+  } else if (hasPanels.is(true) ||
+             (bytes <= countTasks(tiling) * (2 * kTaskBytes)).is(true)) {
     list = {cache};
   } else {
     cache.minPanels = kMinPanels;

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -30,6 +31,22 @@ static Value reinterpret(ImplicitLocOpBuilder &b, Value vector, Type element) {
   return vector::BitCastOp::create(
       b, VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
       vector);
+}
+
+/// Against a constant such as ReLU's, one comparison handles both NaN and the
+/// sign of zero. In general x86 takes five instructions.
+static LogicalResult simplifyMaximum(arith::MaximumFOp op,
+                                     PatternRewriter &rewriter) {
+  APFloat bound(0.0);
+  if (!matchPattern(op.getRhs(), m_ConstantFloat(&bound)) || bound.isNaN() ||
+      bound.isNegZero())
+    return failure();
+  Value isBelow =
+      arith::CmpFOp::create(rewriter, op.getLoc(), arith::CmpFPredicate::OLE,
+                            op.getLhs(), op.getRhs());
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, isBelow, op.getRhs(),
+                                               op.getLhs());
+  return success();
 }
 
 //===----------------------------------------------------------------------===//
@@ -215,19 +232,27 @@ static LogicalResult shortenStore(vector::MaskedStoreOp op,
   return success();
 }
 
-/// LLVM stores a vector of bf16 lane by lane, unless the CPU computes in it.
-static LogicalResult storeAsIntegers(vector::StoreOp op,
-                                     PatternRewriter &rewriter) {
+/// LLVM moves a vector of bf16 lane by lane, unless the CPU computes in it.
+template <typename OpT>
+static LogicalResult accessAsIntegers(OpT op, PatternRewriter &rewriter) {
   if (!op.getVectorType().getElementType().isBF16())
     return failure();
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value bits = reinterpret(b, op.getValueToStore(), b.getI16Type());
-  Value view = arith::BitcastOp::create(
-      b, op.getMemRefType().clone(b.getI16Type()), op.getBase());
-  rewriter.modifyOpInPlace(op, [&] {
-    op.getValueToStoreMutable().assign(bits);
-    op.getBaseMutable().assign(view);
+  auto toIntegers = [&](Type type) -> Type {
+    return cast<ShapedType>(type).clone(b.getI16Type());
+  };
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value value) {
+    return getElementTypeOrSelf(value).isBF16()
+               ? b.createOrFold<arith::BitcastOp>(toIntegers(value.getType()),
+                                                  value)
+               : value;
   });
+  Operation *access = clone(
+      b, op, llvm::map_to_vector(op->getResultTypes(), toIntegers), operands);
+  rewriter.replaceOp(
+      op, llvm::map_to_vector(access->getResults(), [&](Value bits) -> Value {
+        return arith::BitcastOp::create(b, op.getVectorType(), bits);
+      }));
   return success();
 }
 
@@ -265,11 +290,15 @@ struct LegalizeCPUVectorsPass
   void runOnOperation() override {
     CPUFeatures cpu(features);
     bool hasBF16 = cpu.has("avx512bf16");
-    RewritePatternSet pairs(&getContext());
-    pairs.add(extendPairs);
+    // From the top, each of these sees its operands in their final form.
+    RewritePatternSet first(&getContext());
+    first.add(extendPairs);
+    first.add(simplifyMaximum);
     if (!hasBF16)
-      pairs.add(truncatePairs);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(pairs))))
+      first.add(truncatePairs);
+    if (failed(applyPatternsGreedily(
+            getOperation(), std::move(first),
+            GreedyRewriteConfig().setUseTopDownTraversal())))
       return signalPassFailure();
 
     RewritePatternSet patterns(&getContext());
@@ -282,7 +311,10 @@ struct LegalizeCPUVectorsPass
       patterns.add(shortenLoad);
       patterns.add(shortenStore);
     }
-    patterns.add(storeAsIntegers);
+    patterns.add(accessAsIntegers<vector::LoadOp>, /*benefit=*/2);
+    patterns.add(accessAsIntegers<vector::StoreOp>, /*benefit=*/2);
+    patterns.add(accessAsIntegers<vector::MaskedLoadOp>, /*benefit=*/2);
+    patterns.add(accessAsIntegers<vector::MaskedStoreOp>, /*benefit=*/2);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       return signalPassFailure();
     getOperation()->walk([](vector::StoreOp op) {

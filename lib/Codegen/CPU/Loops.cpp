@@ -140,10 +140,10 @@ Values Loops::walkRun(const Position &first, const Index &size, int64_t tile,
   auto walkVectors = [&](const Index &count) {
     return forEachTile(
         b, count, tile, state, [&](Index row, int64_t rows, ValueRange state) {
-          return body(llvm::map_to_vector(
-                          llvm::seq(rows),
-                          [&](int64_t i) { return getVector(row + i); }),
-                      state);
+          auto positions = llvm::map_to_vector(
+              llvm::seq(rows), [&](int64_t i) { return getVector(row + i); });
+          prefetchAfter(positions);
+          return body(positions, state);
         });
   };
   if (tiling.hasWholeVectors().is(true) || equal(size % width, 0).is(true))
@@ -154,9 +154,10 @@ Values Loops::walkRun(const Position &first, const Index &size, int64_t tile,
   Values next = walkVectors(max(vectors - 2, 0));
   next = buildIf(b, 1 < vectors, next, [&] {
     Lanes overlapping{.width = width, .repeated = vectors * width - size};
-    return body(
-        {getVector(vectors - 2), first.advance(size - width, overlapping)},
-        next);
+    Position pair[] = {getVector(vectors - 2),
+                       first.advance(size - width, overlapping)};
+    prefetchAfter(pair);
+    return body(pair, next);
   });
   return buildIf(b, equal(vectors, 1), next, [&] {
     return body(first.advance(0, {width, true, size}), next);
@@ -203,29 +204,24 @@ void Loops::forEachColumnVector(PointBody body) const {
     forEachVector(b, getColumnCount(), width, visit);
 }
 
-void Loops::forEachBand(int64_t height,
-                        function_ref<void(Index, Index)> body) const {
-  auto [begin, end] = getRows();
-  bool even = equal(tiling.rows % height, 0).is(true) &&
-              equal(tiling.chunkRows % height, 0).is(true);
-  buildFor(b, begin, end, height, [&](Index row) {
-    body(row, even ? height : min(end - row, height));
+void Loops::walkColumns(
+    const Index &first, const Index &count, int64_t tile,
+    function_ref<void(ArrayRef<Position>, Index)> body) const {
+  forEachTile(b, count, tile, {}, [&](Index row, int64_t rows, ValueRange) {
+    SmallVector<Position> starts =
+        llvm::map_to_vector(llvm::seq(rows), [&](int64_t i) {
+          return tiling.getRow(start, first + row + i);
+        });
+    forEachColumnVector([&](const Position &at, Index column) {
+      prefetchBelow(first + row, column, rows);
+      body(llvm::map_to_vector(starts,
+                               [&](const Position &each) {
+                                 return each.advance(column, at.lanes);
+                               }),
+           column);
+    });
+    return Values();
   });
-}
-
-Values Loops::walkDown(
-    const Position &at, const Index &first, const Index &rows, int64_t tile,
-    ValueRange state,
-    function_ref<Values(ArrayRef<Position>, Index, ValueRange)> body) const {
-  return forEachTile(
-      b, rows, tile, state, [&](Index row, int64_t count, ValueRange state) {
-        return body(llvm::map_to_vector(llvm::seq(count),
-                                        [&](int64_t i) {
-                                          return tiling.getRow(at,
-                                                               first + row + i);
-                                        }),
-                    first + row, state);
-      });
 }
 
 bool Loops::splitsPairs() const {
@@ -272,20 +268,26 @@ void Loops::prefetchLines(const Position &first, int64_t vectors) const {
   }
 }
 
+/// The elements that arrive in the time that memory takes to answer.
+static int64_t getDistance(const Fusion &fusion) {
+  constexpr int64_t kBytes = 3072;
+  SmallVector<Operand> data = fusion.getData();
+  return data.empty() ? kBytes : kBytes / data.front().getElementBytes();
+}
+
+/// Whether each run is followed in memory by the next, or by the next panel.
+static bool hasAdjacentRuns(const Tiling &tiling) {
+  return tiling.runAxes.empty() ||
+         tiling.runAxes.back() == tiling.innerBegin - 1;
+}
+
 void Loops::prefetchAfter(ArrayRef<Position> rows) const {
-  if (tiling.fusion.getData().empty())
-    return;
-  // What arrives in the time that memory takes to answer.
-  constexpr int64_t kDistanceBytes = 2048;
   // A shorter run than this many distances ends too soon to look ahead in it.
   constexpr int64_t kLongRun = 4;
-  int64_t distance =
-      kDistanceBytes / tiling.fusion.getData().front().getElementBytes();
+  int64_t distance = getDistance(tiling.fusion);
   Position ahead = rows.front();
   Predicate isLong = kLongRun * distance <= tiling.innerSize;
-  // The next run may well be the next in memory.
-  if (tiling.runAxes.empty() ||
-      tiling.runAxes.back() == tiling.innerBegin - 1) {
+  if (hasAdjacentRuns(tiling)) {
     isLong = true;
   } else {
     Index &run = ahead.coordinates[tiling.runAxes.back()];
@@ -295,16 +297,20 @@ void Loops::prefetchAfter(ArrayRef<Position> rows) const {
   prefetchLines(ahead, std::ssize(rows));
 }
 
-void Loops::prefetchBand(int64_t height, const Index &first, const Index &row,
-                         const Index &column, int64_t rows) const {
-  const kernel::Schedule &schedule = tiling.schedule;
-  Index visited = column / schedule.vector * height + row;
-  Position ahead =
-      height == 1
-          ? tiling.getRow(start, first).advance(column, {})
-          : tiling.getRow(start, first + visited / schedule.strip)
-                .advance(visited % schedule.strip * schedule.vector, {});
-  prefetchLines(ahead, rows);
+void Loops::prefetchBelow(const Index &row, const Index &column,
+                          int64_t rows) const {
+  if (tiling.runAxes.empty())
+    return;
+  int64_t distance = std::max(
+      rows, llvm::divideCeilSigned(getDistance(tiling.fusion), tiling.columns));
+  auto getRow = [&](int64_t i) {
+    return tiling.getRow(start, row + distance + i);
+  };
+  // Whole rows are contiguous, and memory is fastest when read in order.
+  if (tiling.strips.is(1) && hasAdjacentRuns(tiling))
+    return prefetchLines(getRow(0).advance(column * rows, {}), rows);
+  for (int64_t i : llvm::seq(rows))
+    prefetchLines(getRow(i).advance(column, {}), 1);
 }
 
 int64_t Loops::getSegmentSize() const {

@@ -7,8 +7,6 @@
 
 namespace mlir::norm::codegen {
 
-/// The rows that each column reduces between two visits to its state.
-inline constexpr int64_t kBandRows = 16;
 /// Less than this is not worth waking a thread for.
 inline constexpr int64_t kTaskBytes = int64_t{64} << 10;
 /// The widest strip. Each column has a few values on the stack.
@@ -68,15 +66,10 @@ public:
   /// The chunk's elements in the rows layout, as numbered in its panel.
   std::pair<Index, Index> getElements() const;
 
-  /// In the columns layout, cuts the chunk into bands of `height` rows or
-  /// fewer, and visits each with its first row and its number of rows.
-  void forEachBand(int64_t height, function_ref<void(Index, Index)> body) const;
-  /// Visits the tiles of some rows, in the vector of columns `at`, each
-  /// with its first row.
-  Values walkDown(
-      const Position &at, const Index &first, const Index &rows, int64_t tile,
-      ValueRange state,
-      function_ref<Values(ArrayRef<Position>, Index, ValueRange)> body) const;
+  /// In the columns layout, visits the tiles of `count` rows from `first` on,
+  /// each with its first column.
+  void walkColumns(const Index &first, const Index &count, int64_t tile,
+                   function_ref<void(ArrayRef<Position>, Index)> body) const;
   std::pair<Index, Index> getRows() const { return tiling.getChunkRows(chunk); }
 
   /// A *segment* is the adjacent columns of one statistic, or of one group of
@@ -93,15 +86,6 @@ public:
   void reorderForTiles(Value array) const;
   void reorderFromTiles(Value array) const;
 
-  /// Asks for the data that will be read a little after the tile `rows`, which
-  /// hardware prefetchers fetch too late or not at all.
-  void prefetchAfter(ArrayRef<Position> rows) const;
-  /// Asks for a part of the band that starts at the row `first`. The tiles of
-  /// another band, at each `row` and `column` of it, together ask for all. They
-  /// go down the columns, but their requests follow the order of memory.
-  void prefetchBand(int64_t height, const Index &first, const Index &row,
-                    const Index &column, int64_t rows) const;
-
   /// An array on the stack with an element for each column, and room for a
   /// vector that starts at the last.
   Value allocateColumns(Type element) const;
@@ -115,6 +99,10 @@ private:
   bool splitsPairs() const;
   void reorder(Value array,
                function_ref<Value(KernelBuilder &, Value)> shuffle) const;
+  /// These ask for the data that will be read a little after a tile, which
+  /// hardware prefetchers fetch too late or not at all.
+  void prefetchAfter(ArrayRef<Position> rows) const;
+  void prefetchBelow(const Index &row, const Index &column, int64_t rows) const;
   void prefetchLines(const Position &first, int64_t vectors) const;
   Index getColumnCount() const;
 };

@@ -21,6 +21,10 @@ namespace mlir::norm::codegen {
 static constexpr int64_t kMaxExcess = 4;
 /// The tiles that are added plainly, before their sum joins a long chain.
 static constexpr int64_t kBlockTiles = 8;
+/// The rows whose sums each column adds plainly, in the same way.
+static constexpr int64_t kBandRows = 64,
+                         kFirstBandRows = kBandRows / kMaxExcess;
+
 static bool takesPlainMoments(const Fusion &fusion) {
   return fusion.getReduction().kind == ReductionKind::Moments && !fusion.mask;
 }
@@ -86,7 +90,6 @@ mergeTiles(const Loops &loops, const Reduction &reduction,
     Values inner = loops.walkRun(
         first, size, tile, tiles.getEmpty(),
         [&](ArrayRef<Position> rows, ValueRange inner) {
-          loops.prefetchAfter(rows);
           Values next = tiles.add(inner, reduceTile(rows));
           buildIf(b, companion.condition, [&] { companion.visitTile(rows); });
           return next;
@@ -201,18 +204,18 @@ void ReducedColumns::storeState(ValueRange state, const Index &column) const {
       store(loops.b, value, array, {column, {loops.tiling.schedule.vector}});
 }
 
-/// Each band is taken about the mean of the rows before it, which are no fewer
-/// than its own. The first starts from the mean of its own first rows.
+/// Each band is taken about the mean of the rows before it, of which there are
+/// enough for `kMaxExcess`. So the first band is short, and starts from the
+/// mean of its own first rows.
 ReducedColumns::ReducedColumns(const Loops &loops)
     : loops(loops), chain(loops.b, loops.tiling.fusion.getReduction(),
                           loops.tiling.schedule.vector,
-                          ceilDiv(loops.tiling.chunkRows, kBandRows),
+                          ceilDiv(loops.tiling.chunkRows, kBandRows) + 1,
                           loops.tiling.fusion.mask ? Chain::Counts::PerLane
                                                    : Chain::Counts::Shared) {
   KernelBuilder &b = loops.b;
   const Tiling &tiling = loops.tiling;
   const Fusion &fusion = tiling.fusion;
-  int64_t tile = tiling.schedule.tile;
   TileEmitter tiles = loops.getTiles();
   Invariants invariants(loops, fusion.getReducedValues());
   invariants.prepareAll();
@@ -227,7 +230,7 @@ ReducedColumns::ReducedColumns(const Loops &loops)
   loops.forEachColumnVector([&](const Position &at, Index column) {
     auto guess = [&] {
       SmallVector<Position> rows;
-      for (int64_t i : llvm::seq(kBandRows / kMaxExcess))
+      for (int64_t i : llvm::seq(kFirstBandRows / kMaxExcess))
         rows.push_back(tiling.getRow(at, min(begin + i, end - 1)));
       Bindings bindings = invariants.get(column);
       return Values{tiles.reduce(rows, bindings).getMean()};
@@ -238,26 +241,51 @@ ReducedColumns::ReducedColumns(const Loops &loops)
     storeState(state, column);
   });
 
-  Chain down(b, centered ? getSums(fusion, 2) : fusion.getReduction(),
-             tiling.schedule.vector, kBandRows);
-  loops.forEachBand(kBandRows, [&](Index first, Index count) {
-    loops.forEachColumnVector([&](const Position &at, Index column) {
-      Value center =
-          centered ? chain.finish(loadState(column, 0)).getMean() : Value();
-      Bindings shared = invariants.get(column);
-      auto addTile = [&](ArrayRef<Position> rows, Index row, ValueRange state) {
-        loops.prefetchBand(kBandRows, first + kBandRows, row - first, column,
-                           std::ssize(rows));
-        Bindings bindings = shared;
-        return down.add(state, center
-                                   ? tiles.sumDeviations(rows, center, bindings)
-                                   : tiles.reduce(rows, bindings));
-      };
-      Partial band = down.finish(
-          loops.walkDown(at, first, count, tile, down.getEmpty(), addTile));
-      if (center)
-        band = getMoments(b, fusion, center, count, band);
-      storeState(chain.add(loadState(column, first - begin), band), column);
+  Reduction reduction = centered ? getSums(fusion, 2) : fusion.getReduction();
+  int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
+  Chain down(b, reduction, width, ceilDiv(kBandRows, tile));
+  Values band = llvm::map_to_vector(down.getEmpty(), [&](Value) {
+    return loops.allocateColumns(reduction.type);
+  });
+  auto loadBand = [&](const Index &column) {
+    return llvm::map_to_vector(
+        band, [&](Value array) { return load(b, array, {column, {width}}); });
+  };
+  auto storeBand = [&](ValueRange state, const Index &column) {
+    for (auto [value, array] : llvm::zip(state, band))
+      store(b, value, array, {column, {width}});
+  };
+  auto getCenter = [&](const Index &column) {
+    return chain.finish(loadState(column, 0)).getMean();
+  };
+  auto addTile = [&](ArrayRef<Position> rows, Index column) {
+    Bindings bindings = invariants.get(column);
+    Partial partial =
+        centered ? tiles.sumDeviations(rows, getCenter(column), bindings)
+                 : tiles.reduce(rows, bindings);
+    storeBand(down.add(loadBand(column), partial), column);
+  };
+
+  Index size = end - begin;
+  auto getBandStart = [&](const Index &number) {
+    if (!centered)
+      return number * kBandRows;
+    return max(min(number, 1) * kFirstBandRows, (number - 1) * kBandRows);
+  };
+  Index bands = ceilDiv(size, kBandRows);
+  if (centered)
+    bands = bands + select(kFirstBandRows < size, 1, 0);
+  buildFor(b, 0, bands, 1, [&](Index number) {
+    Index from = getBandStart(number), to = min(getBandStart(number + 1), size);
+    loops.forEachColumnVector([&](const Position &, Index column) {
+      storeBand(down.getEmpty(), column);
+    });
+    loops.walkColumns(begin + from, to - from, tile, addTile);
+    loops.forEachColumnVector([&](const Position &, Index column) {
+      Partial partial = down.finish(loadBand(column));
+      if (centered)
+        partial = getMoments(b, fusion, getCenter(column), to - from, partial);
+      storeState(chain.add(loadState(column, from), partial), column);
     });
   });
   for (Value array : arrays)

@@ -37,7 +37,6 @@ static void applyRows(const Loops &loops, const Bindings &known) {
   Invariants invariants(loops, getScalars(fusion.dataOutputs));
   invariants.prepare(getStatistic(loops.start), 0, known);
   auto applyTile = [&](ArrayRef<Position> rows, ValueRange) {
-    loops.prefetchAfter(rows);
     loops.getTiles().store(fusion.dataOutputs, rows, invariants.get());
     return Values();
   };
@@ -162,7 +161,6 @@ static void finishColumns(const Loops &loops, Invariants &invariants) {
 
 static void emitColumns(const Loops &loops) {
   const Fusion &fusion = loops.tiling.fusion;
-  const kernel::Schedule &schedule = loops.tiling.schedule;
   Invariants invariants(loops, getScalars(fusion.dataOutputs));
   if (fusion.reduces()) {
     finishColumns(loops, invariants);
@@ -173,20 +171,12 @@ static void emitColumns(const Loops &loops) {
   if (fusion.dataOutputs.empty())
     return;
 
-  // Streaming stores must fill each cache line at once.
-  int64_t height = schedule.streaming ? 1 : schedule.tile;
-  loops.forEachBand(height, [&](Index first, Index count) {
-    loops.forEachColumnVector([&](const Position &at, Index column) {
-      Bindings shared = invariants.get(column);
-      auto applyTile = [&](ArrayRef<Position> rows, Index row, ValueRange) {
-        if (schedule.streaming)
-          loops.prefetchBand(height, row + schedule.tile, 0, column, 1);
-        loops.getTiles().store(fusion.dataOutputs, rows, shared);
-        return Values();
-      };
-      loops.walkDown(at, first, count, height, {}, applyTile);
-    });
-  });
+  auto [begin, end] = loops.getRows();
+  loops.walkColumns(begin, end - begin, loops.tiling.schedule.tile,
+                    [&](ArrayRef<Position> rows, Index column) {
+                      loops.getTiles().store(fusion.dataOutputs, rows,
+                                             invariants.get(column));
+                    });
 }
 
 void emitTasks(KernelBuilder &b, const Tiling &tiling, const Index &begin,
