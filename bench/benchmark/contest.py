@@ -19,6 +19,9 @@ TURN_SECONDS = 0.012
 # A contender whose calls take this long, and this many times the fastest peer's, sits
 # out the rounds after the third. Past the second time, its check is its only call.
 _SLOW_SECONDS, _VERY_SLOW_SECONDS, _FAR_BEHIND = 0.05, 1.0, 3
+# Freed blocks often cannot be aligned again, so the heap grows for a few calls before
+# it settles. A turn in which every call had page faults starts over.
+_MOST_TRIES = 4
 
 
 class LackingError(Exception):
@@ -110,12 +113,15 @@ class _HostTimer:
         # The last contender left its own data in the caches, and its threads asleep.
         if self.best < TURN_SECONDS or not self.turns:
             self.best = min(self.best, self._agree(self._time(call)))
-        for _ in range(max(1, int(TURN_SECONDS / self.best))):
-            faults = _count_page_faults()
-            seconds = self._time(call)
-            (samples if _count_page_faults() == faults else self.faulted).append(
-                seconds
-            )
+        for _ in range(_MOST_TRIES):
+            for _ in range(max(1, int(TURN_SECONDS / self.best))):
+                faults = _count_page_faults()
+                seconds = self._time(call)
+                (samples if _count_page_faults() == faults else self.faulted).append(
+                    seconds
+                )
+            if not self._agree(float(not samples)):
+                break
         self.turns += 1
         return samples
 
