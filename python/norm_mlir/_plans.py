@@ -188,6 +188,14 @@ def _plan_training(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
     return _plan_forward(forms, given, is_private=True)
 
 
+def _can_overwrite_dy(options: NormOptions) -> bool:
+    """Whether dx is the last reader of dy. If not, it is computed apart and copied."""
+    wrt = options.wrt
+    copies_dy = "residual" in wrt and options.activation is None
+    sums_apart = options.op in ROW_NORMS and any(name in PARAMETERS for name in wrt)
+    return "x" in wrt and not copies_dy and not sums_apart
+
+
 def _plan_gradient(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
     options = NormOptions(*given)
     wrt = tuple(n for n in options.wrt if n != "residual" or n in forms)
@@ -203,7 +211,8 @@ def _plan_gradient(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
         results[name] = (
             planner.data_result() if is_dx else Result(planner.form(name, dtype))
         )
-    return planner.finish(list(results.values()), [("dy", 0)] if "x" in wrt else [])
+    aliases = [("dy", 0)] if _can_overwrite_dy(planner.options) else []
+    return planner.finish(list(results.values()), aliases)
 
 
 def _plan_fisher(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:

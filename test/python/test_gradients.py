@@ -120,6 +120,14 @@ def test_dx_in_the_buffer_of_dy(op, target):
         assert case.check_gradients(dy, target, out=dy).dx is dy
 
 
+@each_op
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_dx_in_the_buffer_of_a_dy_that_other_results_read(op, has_residual):
+    case = fused(op, normal(SHAPE), None) if has_residual else make(op)
+    dy = gradient(case.x)
+    assert case.check_gradients(dy, out=dy).dx is dy
+
+
 def test_dx_in_the_buffer_of_x():
     case = make("batch_norm")
     assert case.check_gradients(gradient(case.x), out=case.x).dx is case.x
