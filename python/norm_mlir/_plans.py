@@ -188,12 +188,17 @@ def _plan_training(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
     return _plan_forward(forms, given, is_private=True)
 
 
-def _can_overwrite_dy(options: NormOptions) -> bool:
+def _can_overwrite_dy(planner: _Planner) -> bool:
     """Whether dx is the last reader of dy. If not, it is computed apart and copied."""
-    wrt = options.wrt
-    copies_dy = "residual" in wrt and options.activation is None
-    sums_apart = options.op in ROW_NORMS and any(name in PARAMETERS for name in wrt)
-    return "x" in wrt and not copies_dy and not sums_apart
+    options = planner.options
+    copies_dy = "residual" in options.wrt and options.activation is None
+    # Groups without an image are rows, across which the parameters' gradients sum.
+    has_rows = options.op in ROW_NORMS or (
+        options.op == "group_norm"
+        and all(role != REDUCED for role, _ in planner.geometry.runs)
+    )
+    sums_apart = has_rows and any(name in PARAMETERS for name in options.wrt)
+    return "x" in options.wrt and not copies_dy and not sums_apart
 
 
 def _plan_gradient(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
@@ -211,7 +216,7 @@ def _plan_gradient(forms: Mapping[str, Form], given: tuple[Any, ...]) -> Plan:
         results[name] = (
             planner.data_result() if is_dx else Result(planner.form(name, dtype))
         )
-    aliases = [("dy", 0)] if _can_overwrite_dy(planner.options) else []
+    aliases = [("dy", 0)] if _can_overwrite_dy(planner) else []
     return planner.finish(list(results.values()), aliases)
 
 

@@ -128,6 +128,14 @@ def test_dx_in_the_buffer_of_a_dy_that_other_results_read(op, has_residual):
     assert case.check_gradients(dy, out=dy).dx is dy
 
 
+@pytest.mark.parametrize("shape", [(3, 6), (3, 6, 1), (1, 6), (1, 6, 5)], ids=str)
+@pytest.mark.parametrize("op", ["batch_norm", "group_norm"])
+def test_dx_in_the_buffer_of_dy_without_a_batch_or_an_image(op, shape):
+    case = make(op, normal(shape))
+    dy = gradient(case.x)
+    assert case.check_gradients(dy, out=dy).dx is dy
+
+
 def test_dx_in_the_buffer_of_x():
     case = make("batch_norm")
     assert case.check_gradients(gradient(case.x), out=case.x).dx is case.x
