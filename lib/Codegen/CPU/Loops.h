@@ -19,7 +19,7 @@ inline constexpr int64_t kLineBytes = 64;
 Tiling getReduceTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 Tiling getWholeTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 
-/// Whether every vector of the outputs starts `kAlignment` bytes from the last.
+/// Whether the outputs' vectors all start at multiples of `kAlignment` bytes.
 Predicate canStream(const Tiling &tiling);
 
 /// The statistics of a group, if that is a static number and they are adjacent

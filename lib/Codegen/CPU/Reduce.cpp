@@ -9,7 +9,6 @@
 
 #include "CPU/Reduce.h"
 
-#include "CPU/Invariants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -188,114 +187,128 @@ Partial reduceRows(const Loops &loops, const Bindings &known,
 // Columns
 //===----------------------------------------------------------------------===//
 
-Values ReducedColumns::loadState(const Index &column, const Index &rows) const {
+ColumnChains::ColumnChains(const Loops &loops, const Chain &chain)
+    : chain(chain), loops(loops) {
+  for (Value value : chain.getEmpty())
+    arrays.push_back(isa<VectorType>(value.getType())
+                         ? loops.allocateColumns(getElementTypeOrSelf(value))
+                         : Value());
+}
+
+Values ColumnChains::load(const Index &column, const Index &rows) const {
   Values state = chain.getEmpty();
   for (auto [value, array] : llvm::zip(state, arrays))
     if (array)
-      value = load(loops.b, array, {column, {loops.tiling.schedule.vector}});
+      value = codegen::load(loops.b, array,
+                            {column, {loops.tiling.schedule.vector}});
   if (!arrays.front())
     state.front() = toFloat(loops.b, loops.tiling.fusion, rows);
   return state;
 }
 
-void ReducedColumns::storeState(ValueRange state, const Index &column) const {
+void ColumnChains::store(ValueRange state, const Index &column) const {
   for (auto [value, array] : llvm::zip(state, arrays))
     if (array)
-      store(loops.b, value, array, {column, {loops.tiling.schedule.vector}});
+      codegen::store(loops.b, value, array,
+                     {column, {loops.tiling.schedule.vector}});
+}
+
+void ColumnChains::add(const Partial &next, const Index &column,
+                       const Index &rows) const {
+  store(chain.add(load(column, rows), next), column);
+}
+
+void ColumnChains::reorderFromTiles() const {
+  for (Value array : arrays)
+    if (array)
+      loops.reorderFromTiles(array);
 }
 
 /// Each band is taken about the mean of the rows before it, of which there are
 /// enough for `kMaxExcess`. So the first band is short, and starts from the
 /// mean of its own first rows.
 ReducedColumns::ReducedColumns(const Loops &loops)
-    : loops(loops), chain(loops.b, loops.tiling.fusion.getReduction(),
+    : loops(loops),
+      totals(loops, Chain(loops.b, loops.tiling.fusion.getReduction(),
                           loops.tiling.schedule.vector,
                           ceilDiv(loops.tiling.chunkRows, kBandRows) + 1,
                           loops.tiling.fusion.mask ? Chain::Counts::PerLane
-                                                   : Chain::Counts::Shared) {
-  KernelBuilder &b = loops.b;
-  const Tiling &tiling = loops.tiling;
-  const Fusion &fusion = tiling.fusion;
-  TileEmitter tiles = loops.getTiles();
+                                                   : Chain::Counts::Shared)) {
+  const Fusion &fusion = loops.tiling.fusion;
   Invariants invariants(loops, fusion.getReducedValues());
   invariants.prepareAll();
-  Values empty = chain.getEmpty();
-  for (Value value : empty)
-    arrays.push_back(isa<VectorType>(value.getType())
-                         ? loops.allocateColumns(getElementTypeOrSelf(value))
-                         : Value());
+  startTotals(invariants);
 
   auto [begin, end] = loops.getRows();
+  Index size = end - begin, bands = ceilDiv(size, kBandRows);
   bool centered = takesPlainMoments(fusion);
+  if (centered)
+    bands = bands + select(kFirstBandRows < size, 1, 0);
+  auto getStart = [&](const Index &band) {
+    if (!centered)
+      return band * kBandRows;
+    Index early = min(band, 1) * kFirstBandRows;
+    return max(early, (band - 1) * kBandRows);
+  };
+  buildFor(loops.b, 0, bands, 1, [&](Index band) {
+    Index from = getStart(band);
+    addBand(invariants, from, min(getStart(band + 1), size) - from);
+  });
+  totals.reorderFromTiles();
+}
+
+void ReducedColumns::startTotals(const Invariants &invariants) const {
+  auto [begin, end] = loops.getRows();
   loops.forEachColumnVector([&](const Position &at, Index column) {
     auto guess = [&] {
       SmallVector<Position> rows;
       for (int64_t i : llvm::seq(kFirstBandRows / kMaxExcess))
-        rows.push_back(tiling.getRow(at, min(begin + i, end - 1)));
+        rows.push_back(loops.tiling.getRow(at, min(begin + i, end - 1)));
       Bindings bindings = invariants.get(column);
-      return Values{tiles.reduce(rows, bindings).getMean()};
+      return Values{loops.getTiles().reduce(rows, bindings).getMean()};
     };
-    Values state = empty;
-    if (centered)
-      state[1] = buildIf(b, begin < end, empty[1], guess).front();
-    storeState(state, column);
+    Values state = totals.chain.getEmpty();
+    if (takesPlainMoments(loops.tiling.fusion))
+      state[1] = buildIf(loops.b, begin < end, state[1], guess).front();
+    totals.store(state, column);
   });
+}
 
-  Reduction reduction = centered ? getSums(fusion, 2) : fusion.getReduction();
-  int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
-  Chain down(b, reduction, width, ceilDiv(kBandRows, tile));
-  Values band = llvm::map_to_vector(down.getEmpty(), [&](Value) {
-    return loops.allocateColumns(reduction.type);
-  });
-  auto loadBand = [&](const Index &column) {
-    return llvm::map_to_vector(
-        band, [&](Value array) { return load(b, array, {column, {width}}); });
-  };
-  auto storeBand = [&](ValueRange state, const Index &column) {
-    for (auto [value, array] : llvm::zip(state, band))
-      store(b, value, array, {column, {width}});
-  };
+void ReducedColumns::addBand(const Invariants &invariants, const Index &first,
+                             const Index &rows) const {
+  const Fusion &fusion = loops.tiling.fusion;
+  const kernel::Schedule &schedule = loops.tiling.schedule;
+  bool centered = takesPlainMoments(fusion);
+  ColumnChains band(loops,
+                    Chain(loops.b,
+                          centered ? getSums(fusion, 2) : fusion.getReduction(),
+                          schedule.vector, ceilDiv(kBandRows, schedule.tile)));
   auto getCenter = [&](const Index &column) {
-    return chain.finish(loadState(column, 0)).getMean();
+    return totals.get(column).getMean();
   };
-  auto addTile = [&](ArrayRef<Position> rows, Index column) {
-    Bindings bindings = invariants.get(column);
-    Partial partial =
-        centered ? tiles.sumDeviations(rows, getCenter(column), bindings)
-                 : tiles.reduce(rows, bindings);
-    storeBand(down.add(loadBand(column), partial), column);
-  };
-
-  Index size = end - begin;
-  auto getBandStart = [&](const Index &number) {
-    if (!centered)
-      return number * kBandRows;
-    return max(min(number, 1) * kFirstBandRows, (number - 1) * kBandRows);
-  };
-  Index bands = ceilDiv(size, kBandRows);
-  if (centered)
-    bands = bands + select(kFirstBandRows < size, 1, 0);
-  buildFor(b, 0, bands, 1, [&](Index number) {
-    Index from = getBandStart(number), to = min(getBandStart(number + 1), size);
-    loops.forEachColumnVector([&](const Position &, Index column) {
-      storeBand(down.getEmpty(), column);
-    });
-    loops.walkColumns(begin + from, to - from, tile, addTile);
-    loops.forEachColumnVector([&](const Position &, Index column) {
-      Partial partial = down.finish(loadBand(column));
-      if (centered)
-        partial = getMoments(b, fusion, getCenter(column), to - from, partial);
-      storeState(chain.add(loadState(column, from), partial), column);
-    });
+  loops.forEachColumnVector([&](const Position &, Index column) {
+    band.store(band.chain.getEmpty(), column);
   });
-  for (Value array : arrays)
-    if (array)
-      loops.reorderFromTiles(array);
+  auto addTile = [&](ArrayRef<Position> tile, Index column) {
+    Bindings bindings = invariants.get(column);
+    TileEmitter tiles = loops.getTiles();
+    band.add(centered ? tiles.sumDeviations(tile, getCenter(column), bindings)
+                      : tiles.reduce(tile, bindings),
+             column);
+  };
+  loops.walkColumns(loops.getRows().first + first, rows, schedule.tile,
+                    addTile);
+  loops.forEachColumnVector([&](const Position &, Index column) {
+    Partial partial = band.get(column);
+    if (centered)
+      partial = getMoments(loops.b, fusion, getCenter(column), rows, partial);
+    totals.add(partial, column, first);
+  });
 }
 
 Partial ReducedColumns::get(const Index &column) const {
   auto [begin, end] = loops.getRows();
-  Partial partial = chain.finish(loadState(column, end - begin));
+  Partial partial = totals.get(column, end - begin);
   if (partial.isMoments())
     partial.values[2] = clampM2(loops.b, partial.getM2());
   return partial;

@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_REDUCE_H
 #define NORM_CODEGEN_CPU_REDUCE_H
 
-#include "CPU/Loops.h"
+#include "CPU/Invariants.h"
 
 namespace mlir::norm::codegen {
 
@@ -17,6 +17,30 @@ struct Companion {
 /// in all of it.
 Partial reduceRows(const Loops &loops, const Bindings &known = Bindings(),
                    const Companion &companion = {});
+
+/// A chain for each column of a panel, which waits on the stack. Where lanes
+/// share a count, callers give it as the `rows` that were added before.
+class ColumnChains {
+public:
+  ColumnChains(const Loops &loops, const Chain &chain);
+
+  void store(ValueRange state, const Index &column) const;
+  void add(const Partial &next, const Index &column,
+           const Index &rows = 0) const;
+  Partial get(const Index &column, const Index &rows = 0) const {
+    return chain.finish(load(column, rows));
+  }
+  void reorderFromTiles() const;
+
+  const Chain chain;
+
+private:
+  Values load(const Index &column, const Index &rows) const;
+
+  const Loops &loops;
+  /// One for each vector of the state, and null for each scalar.
+  Values arrays;
+};
 
 /// Reduces each column of a chunk alone, and keeps the results on the stack.
 class ReducedColumns {
@@ -32,13 +56,12 @@ public:
                        function_ref<Partial(Index, Lanes)> getTerms) const;
 
 private:
-  Values loadState(const Index &column, const Index &rows) const;
-  void storeState(ValueRange state, const Index &column) const;
+  void startTotals(const Invariants &invariants) const;
+  void addBand(const Invariants &invariants, const Index &first,
+               const Index &rows) const;
 
   const Loops &loops;
-  Chain chain;
-  /// For the chain's state. Null for its scalars, which follow from the row.
-  Values arrays;
+  ColumnChains totals;
 };
 
 /// Reduces a chunk, and gives `sink` a statistic per lane.
