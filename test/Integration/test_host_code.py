@@ -211,3 +211,18 @@ def test_an_axis_splits_into_two_dynamic_sizes(target):
     inputs = [x, np.int64(3), np.int64(4)]
     (y,) = harness.run(program, inputs, target, check=False).outputs
     np.testing.assert_array_equal(y, 2 * x.reshape(2, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [("remsi", [0, 1, 1]), ("remui", [0, 1, 1]), ("floordivsi", [7, 3, 2])],
+)
+def test_no_lane_past_the_end_divides_by_zero(target, op, expected):
+    program = f"""
+    func.func @main(%a: tensor<?xi32>, %b: tensor<?xi32>) -> tensor<?xi32> {{
+      %c = arith.{op} %a, %b : tensor<?xi32>
+      return %c : tensor<?xi32>
+    }}"""
+    inputs = [np.int32([7, 7, 7]), np.int32([1, 2, 3])]
+    (result,) = harness.run(program, inputs, target, check=False).outputs
+    assert result.tolist() == expected

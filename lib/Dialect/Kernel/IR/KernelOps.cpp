@@ -2,6 +2,7 @@
 
 #include "norm/Dialect/Kernel/IR/Kernel.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -15,9 +16,21 @@ using namespace mlir::norm::kernel;
 #define GET_OP_CLASSES
 #include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
 
+/// Upstream calls some of these pure, but a padded lane would divide by zero.
+static bool mayTrap(Operation *op) {
+  if (!isa<arith::CeilDivSIOp, arith::CeilDivUIOp, arith::DivSIOp,
+           arith::DivUIOp, arith::FloorDivSIOp, arith::RemSIOp, arith::RemUIOp>(
+          op))
+    return false;
+  APInt divisor;
+  return !matchPattern(op->getOperand(1), m_ConstantInt(&divisor)) ||
+         divisor.isZero() || divisor.isAllOnes();
+}
+
 bool mlir::norm::kernel::isLanewise(Operation *op) {
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
-  return isPure(op) && llvm::all_of(op->getResultTypes(), isScalar) &&
+  return isPure(op) && !mayTrap(op) &&
+         llvm::all_of(op->getResultTypes(), isScalar) &&
          llvm::all_of(op->getOperandTypes(), isScalar) &&
          (op->hasTrait<OpTrait::ConstantLike>() ||
           OpTrait::hasElementwiseMappableTraits(op));
