@@ -148,10 +148,11 @@ def test_a_large_mean_that_the_offset_explains_folds():
     [
         {"w": 1000, "variance": 0, "scale": 1, "mean": 0, "offset": 0},
         {"w": 0.01, "variance": 1e8},
+        {"scale": 1e-7},
         {"variance": -1},
         {"mean": np.nan},
     ],
-    ids=["overflow", "underflow", "negative variance", "NaN"],
+    ids=["overflow", "underflow", "tiny scale", "negative variance", "NaN"],
 )
 def test_weights_that_would_leave_their_range_stay(given):
     check_stays(layer(*PRODUCTS["matmul"], dtype=np.float16, **given)[0])

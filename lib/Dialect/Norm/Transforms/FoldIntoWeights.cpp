@@ -267,8 +267,8 @@ static std::optional<Folded> foldConstants(ImplicitLocOpBuilder &b,
   for (auto [weight, i] :
        llvm::zip_equal(c.weights, getPlaces(flatten(folding.featureIndex),
                                             flatten(folding.weightIndex)))) {
-    largest[i] = std::max(largest[i], std::abs(weight * r[i]));
     weight *= r[i] * c.scale[i];
+    largest[i] = std::max(largest[i], std::abs(weight));
   }
 
   double smallestNormal = FloatAttr::getValueAsDouble(
