@@ -113,3 +113,21 @@ def test_outliers_in_the_first_rows_of_columns(first):
     x = np.random.default_rng(0).normal(0, 1, (5000, 24)).astype(np.float32)
     x[:first] += 1e5
     check(harness.run(batch_norm(x.shape, 1, "f32"), [x], check=False).outputs, x, 1)
+
+
+def test_fast_math_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
+    program = """
+    !t = tensor<24x1027xf32>
+    func.func @main(%x: !t, %z: !t) -> !t {
+      %y:3 = norm.layer_norm %x : !t
+      %square = arith.mulf %z, %z fastmath<fast> : !t
+      %sum = arith.addf %y#0, %square fastmath<fast> : !t
+      %ratio = arith.divf %sum, %x fastmath<fast> : !t
+      return %ratio : !t
+    }"""
+    inputs = list(np.random.default_rng(0).normal(size=(2, 24, 1027)).astype("f4"))
+    results = []
+    for threads in ("1", "5"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        results.append(harness.run(program, inputs, check=False).outputs[0])
+    np.testing.assert_array_equal(*results)

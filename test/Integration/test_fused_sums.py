@@ -190,3 +190,28 @@ def test_terms_that_two_sums_share_are_not_stored():
     result = run(program, [data], "cuda-sim")
     np.testing.assert_allclose(result.outputs[1], (data**2).sum(0), rtol=1e-6)
     assert result.report["bytes_written"] == 0
+
+
+def test_one_large_group_is_shared_among_threads():
+    program, inputs, _ = group_gradient((1, 64, 4096), 1, groups=1, dynamic=(0,))
+    assert (
+        "kind = split" in run(program, inputs, "cpu").report["kernels"][0]["schedule"]
+    )
+
+
+def test_terms_that_share_their_steps_compile_quickly():
+    """There are 2**40 paths from the norm to the sum."""
+    x = tensor((4, 32))
+    steps = "".join(
+        f"%t{i} = math.tanh %v{i} : {x}\n%v{i + 1} = arith.addf %v{i}, %t{i} : {x}\n"
+        for i in range(40)
+    )
+    program = f"""
+    func.func @main(%x: {x}) -> tensor<32xf32> {{
+      %v0, %mean, %var = norm.layer_norm %x : {x}
+      {steps}
+      %sum = norm.sum %v40 axes([0]) : {x}
+      return %sum : tensor<32xf32>
+    }}"""
+    done = harness.command("norm-opt", "--norm-to-fusions", stdin=program, timeout=60)
+    assert done.stdout.count("norm_kernel.fusion") == 2

@@ -84,9 +84,13 @@ std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
 Predicate CPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
                                    const Schedule &schedule) {
   Tiling tiling = getWholeTiling(fusion, schedule);
+  // The panels of a group count as one, since they are one task.
+  Predicate holds = tiling.isWithinLimits();
+  if (schedule.minPanels)
+    holds = holds & (schedule.minPanels <= countTasks(tiling));
   if (!schedule.streaming)
-    return tiling.isWithinLimits();
-  Predicate holds = tiling.isWithinLimits() & canStream(tiling);
+    return holds;
+  holds = holds & canStream(tiling);
   for (const Operand &output : fusion.dataOutputs)
     holds = holds & isAligned(b, output, kAlignment / output.getElementBytes());
   return holds;

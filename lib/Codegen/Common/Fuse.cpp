@@ -54,17 +54,21 @@ static bool allUsers(Value value, function_ref<bool(Operation *)> predicate) {
   });
 }
 
-/// Whether all that `op` computes ends in `isReplaced` ops or in sums.
-static bool isOnlySummed(Operation *op,
+/// Whether all that is computed from `value` ends in `isReplaced` ops or in
+/// sums.
+static bool isOnlySummed(Value value,
                          function_ref<bool(Operation *)> isReplaced) {
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  if (isReplaced(op) || !generic || !isElementwise(generic))
-    return isReplaced(op) || isa<SumOp>(op);
-  return llvm::all_of(op->getResults(), [&](Value result) {
-    return allUsers(result, [&](Operation *user) {
-      return isOnlySummed(user, isReplaced);
-    });
-  });
+  SetVector<Operation *> users(llvm::from_range, value.getUsers());
+  for (size_t i = 0; i < users.size(); ++i) {
+    Operation *user = users[i];
+    if (isReplaced(user) || isa<SumOp>(user))
+      continue;
+    auto generic = dyn_cast<linalg::GenericOp>(user);
+    if (!isView(user) && !(generic && isElementwise(generic)))
+      return false;
+    users.insert_range(user->getUsers());
+  }
+  return true;
 }
 
 /// Chooses what the fusion stores: the members' results that others use, and
@@ -78,10 +82,7 @@ chooseOutputs(const FusionBuilder &builder, const Followers &followers) {
   auto isLargeTerm = [&](const FusionBuilder::Element &element) {
     Operation *op = element.tensor.getDefiningOp();
     return builder.isFull(element) && isa<linalg::GenericOp>(op) &&
-           op->getNumResults() == 1 &&
-           allUsers(element.tensor, [&](Operation *user) {
-             return isOnlySummed(user, isReplaced);
-           });
+           op->getNumResults() == 1 && isOnlySummed(element.tensor, isReplaced);
   };
   SmallVector<FusionBuilder::Element> outputs;
   for (const FusionBuilder::Element &element :
