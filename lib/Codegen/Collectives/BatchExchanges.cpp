@@ -1,7 +1,9 @@
 //===- BatchExchanges.cpp - One message for independent exchanges ---------===//
 
+#include "mlir/Interfaces/CallInterfaces.h"
 #include "norm/Codegen/Passes.h"
 #include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "norm/Dialect/Norm/IR/Norm.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace mlir::norm::codegen {
@@ -32,6 +34,16 @@ static ExchangeOp join(ExchangeOp first, ExchangeOp second) {
   first.erase();
   second.erase();
   return both;
+}
+
+static bool mayCommunicate(Operation *op) {
+  if (isa<ExchangeOp, CallOpInterface>(op))
+    return true;
+  auto effects = dyn_cast<MemoryEffectOpInterface>(op);
+  SmallVector<MemoryEffects::EffectInstance> found;
+  if (effects)
+    effects.getEffectsOnResource(CommunicatorResource::get(), found);
+  return !found.empty();
 }
 
 static void batch(Block &block) {
@@ -65,8 +77,10 @@ static void batch(Block &block) {
       continue;
     }
     // Nothing passes another collective, which peers may be waiting in.
-    bool communicates = op.walk([](ExchangeOp) {
-                            return WalkResult::interrupt();
+    bool communicates = op.walk([](Operation *inner) {
+                            return mayCommunicate(inner)
+                                       ? WalkResult::interrupt()
+                                       : WalkResult::advance();
                           }).wasInterrupted();
     if (communicates || (isDependent && !isMemoryEffectFree(&op))) {
       open = exchange;

@@ -39,7 +39,7 @@ struct Compensated {
 
 /// The ranks form a chain, whose rounding errors would outgrow the accuracy
 /// contract if they were not carried along.
-struct Partial {
+struct Merged {
   Double count;
   Compensated mean, m2;
 };
@@ -54,8 +54,8 @@ static Compensated addExactly(Double lhs, Double rhs) {
 
 /// Chan's formula. It steps from the mean of the larger side: a long step back
 /// from a lone outlier would lose the digits that the result needs.
-static Partial addRank(const Partial &all, Double count, Double mean, Double m2,
-                       Double zero) {
+static Merged addRank(const Merged &all, Double count, Double mean, Double m2,
+                      Double zero) {
   Value isLarger = count.is(arith::CmpFPredicate::OGT, all.count);
   Double large = count.where(isLarger, all.count);
   Double small = all.count.where(isLarger, count);
@@ -89,10 +89,10 @@ static Value mergeElement(KernelBuilder &b, Value joined, const Index &ranks,
   Index m2At = meanAt + statistics;
 
   auto wrap = [&](Value value) { return Double{&b, value}; };
-  auto toPartial = [&](ValueRange state) {
-    return Partial{wrap(state[0]),
-                   {wrap(state[1]), wrap(state[2])},
-                   {wrap(state[3]), wrap(state[4])}};
+  auto toMerged = [&](ValueRange state) {
+    return Merged{wrap(state[0]),
+                  {wrap(state[1]), wrap(state[2])},
+                  {wrap(state[3]), wrap(state[4])}};
   };
   Double zero = wrap(buildConstant(b, b.getF64Type(), 0));
   auto step = [&](Index rank, ValueRange state) -> Values {
@@ -101,12 +101,11 @@ static Value mergeElement(KernelBuilder &b, Value joined, const Index &ranks,
           b, joined, ValueRange{rank.get(b), place.get(b)}));
     };
     Double count = load(countAt), mean = load(meanAt), m2 = load(m2At);
-    Partial next = addRank(toPartial(state), count, mean, m2, zero);
+    Merged next = addRank(toMerged(state), count, mean, m2, zero);
     return {next.count.value, next.mean.value.value, next.mean.error.value,
             next.m2.value.value, next.m2.error.value};
   };
-  Partial all =
-      toPartial(buildFor(b, 0, ranks, 1, Values(5, zero.value), step));
+  Merged all = toMerged(buildFor(b, 0, ranks, 1, Values(5, zero.value), step));
 
   // The error of a sum that overflowed is NaN.
   Double m2 = all.m2.value +

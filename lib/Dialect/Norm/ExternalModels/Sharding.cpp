@@ -107,14 +107,14 @@ static SmallVector<Value> synchronize(ImplicitLocOpBuilder &b, Operation *whole,
 
   Normalization n = cast<NormalizationOpInterface>(part).getNormalization();
   if (isa<BatchNormOp>(part)) {
-    part->erase();
+    IRRewriter(b).eraseOp(part);
     return SyncBatchNormOp::create(b, n.input, communicator, n.scale, n.bias,
                                    n.mask, n.axes.statistics, n.epsilon,
                                    n.epsilonMode)
         ->getResults();
   }
   if (auto gradient = dyn_cast<BatchNormGradOp>(whole)) {
-    part->erase();
+    IRRewriter(b).eraseOp(part);
     results = SyncBatchNormGradOp::create(
                   b, n.outputGrad, n.input, communicator, n.mean, n.variance,
                   buildGlobalCount(b, gradient, n, communicator), n.scale,

@@ -314,8 +314,10 @@ static void replaceScalar(PatternRewriter &rewriter, linalg::GenericOp op,
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   Block *body = op.getBody();
   unsigned numInputs = op.getNumDpsInputs();
-  rewriter.replaceAllUsesWith(
-      scalar, body->insertArgument(numInputs, scalar.getType(), op.getLoc()));
+  rewriter.modifyOpInPlace(op, [&] {
+    body->insertArgument(numInputs, scalar.getType(), op.getLoc());
+  });
+  rewriter.replaceAllUsesWith(scalar, body->getArgument(numInputs));
   for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*body)))
     if (isOpTriviallyDead(&step))
       rewriter.eraseOp(&step);
