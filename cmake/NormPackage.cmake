@@ -104,5 +104,6 @@ foreach(root ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
   install(DIRECTORY ${root}/include/norm/Conversion ${root}/include/norm/Dialect
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/norm
     FILES_MATCHING PATTERN *.h PATTERN *.h.inc REGEX "/IR/[^/]*\\.td$"
-    PATTERN Kernel EXCLUDE PATTERN NormToRuntime EXCLUDE PATTERN Utils EXCLUDE)
+    PATTERN Kernel EXCLUDE PATTERN NormToRuntime EXCLUDE PATTERN Tiles.h EXCLUDE
+    PATTERN Utils EXCLUDE)
 endforeach()

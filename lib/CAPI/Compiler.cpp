@@ -101,7 +101,8 @@ static Expected<Request> makeRequest(StringRef source,
   if (given.device && options.target != getTarget(given.device))
     return makeError("cannot compile for {0} on a {1} device; leave out the "
                      "target or the device",
-                     getName(options.target), getName(getTarget(given.device)));
+                     stringifyTarget(options.target),
+                     stringifyTarget(getTarget(given.device)));
   if (given.chip)
     options.chip = given.chip;
   else if (given.device)

@@ -107,7 +107,7 @@ std::optional<std::string> norm::getCacheKey(StringRef source,
   llvm::BLAKE3 hash;
   // The name is in the code, which identifies layers by their locations.
   for (StringRef part : std::initializer_list<StringRef>{
-           *host, getName(target), chip, schedule, cpu, triple, limit,
+           *host, stringifyTarget(target), chip, schedule, cpu, triple, limit,
            sourceName, source}) {
     hash.update(std::to_string(part.size()) + ":");
     hash.update(part);

@@ -22,14 +22,14 @@ using namespace mlir::norm;
 using llvm::Error;
 using llvm::Expected;
 
-StringRef norm::getName(Target target) {
+StringRef norm::stringifyTarget(Target target) {
   static constexpr StringLiteral kNames[] = {"cpu", "cuda", "cuda-sim"};
   return kNames[static_cast<int>(target)];
 }
 
 Expected<Target> norm::parseTarget(StringRef name) {
   for (Target target : {Target::CPU, Target::CUDA, Target::CUDASim})
-    if (name == getName(target))
+    if (name == stringifyTarget(target))
       return target;
   return makeError("unknown target '{0}'; use cpu, cuda or cuda-sim", name);
 }

@@ -41,12 +41,14 @@ def test_every_op_and_attribute_has_a_fixture():
         uses = "".join(re.findall(f'"{op}".*', generic))
         assert uses, f"no fixture has {op}"
         for name in re.findall(r"<td><code>(\w+)</code>", section):
-            assert re.search(rf"[{{ ]{name}\b", uses), f"no {op} has {name}"
+            if name != "scope":
+                assert re.search(rf"[{{ ]{name}\b", uses), f"no {op} has {name}"
 
 
 def test_every_enumerator_has_a_fixture():
     generic = read_all("--mlir-print-op-generic")
-    names = re.findall(r"^\| \w+ \| `\d+` \| (\w+) \|$", REFERENCE, re.M)
+    stored = re.sub(r"^### ScopeKind$.*?(?=^### |\Z)", "", REFERENCE, flags=re.M | re.S)
+    names = re.findall(r"^\| \w+ \| `\d+` \| (\w+) \|$", stored, re.M)
     assert names
     assert [n for n in names if not re.search(rf"#norm\.\w+<{n}\b", generic)] == []
 

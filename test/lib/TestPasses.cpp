@@ -3,7 +3,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
-#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+#include "norm/Conversion/NormToLinalg/Tiles.h"
 
 using namespace mlir;
 

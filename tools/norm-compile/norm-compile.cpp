@@ -158,7 +158,7 @@ static Error run() {
   if (!isLibrary && (isCPU || (format != "ptx" && format != "cubin")))
     return makeError(
         "cannot emit '{0}' for {1}; use --emit={2}object or shared", format,
-        getName(options->target), isCPU ? "" : "ptx, cubin, ");
+        stringifyTarget(options->target), isCPU ? "" : "ptx, cubin, ");
   if (!isLibrary && !(flags.header.empty() && flags.prefix.empty()))
     return makeError("--emit={0} has no C interface; leave out --header and "
                      "--prefix, or use --emit=object",

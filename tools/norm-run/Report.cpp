@@ -78,7 +78,7 @@ void Report::writeJSON(raw_ostream &os) const {
   };
   out.object([&] {
     out.attribute("function", toText(function));
-    out.attribute("target", getName(options.target));
+    out.attribute("target", stringifyTarget(options.target));
     if (options.target != Target::CPU)
       out.attribute("chip", options.chip);
     out.attribute("rank", rank);

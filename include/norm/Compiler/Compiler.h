@@ -19,7 +19,7 @@ namespace mlir::norm {
 enum class Target { CPU, CUDA, CUDASim };
 
 /// "cpu", "cuda" or "cuda-sim".
-llvm::StringRef getName(Target target);
+llvm::StringRef stringifyTarget(Target target);
 llvm::Expected<Target> parseTarget(llvm::StringRef name);
 
 struct CompileOptions {

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "norm/Codegen/Passes.h"
-#include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+#include "norm/Conversion/NormToLinalg/Tiles.h"
 
 namespace mlir::norm::codegen {
 

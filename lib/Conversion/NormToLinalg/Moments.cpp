@@ -12,6 +12,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+#include "norm/Conversion/NormToLinalg/Tiles.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 

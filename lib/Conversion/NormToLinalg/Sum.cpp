@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
+#include "norm/Conversion/NormToLinalg/Tiles.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 
 using namespace mlir;

@@ -28,21 +28,6 @@ void populateMomentsToLinalgPatterns(RewritePatternSet &patterns,
 void populateSumToLinalgPatterns(RewritePatternSet &patterns,
                                  bool accumulateInF64 = true);
 
-/// The most rows whose moments stay accurate when summed in the statistics' own
-/// type.
-inline constexpr int64_t kMaxTileRows = 64;
-
-/// Lowers `norm.moments` of a tile: a static, non-empty tensor with at most
-/// `kMaxTileRows` rows, reduced over `axes([0])`. Other moments are left alone.
-///
-/// The lowering makes two passes about row 0, so a mask must be a prefix mask:
-/// if any row counts, row 0 does. Besides constants, `tensor.empty` and the
-/// slice of row 0, it emits only ops that `linalg::vectorize` accepts.
-void populateTileMomentsToLinalgPatterns(RewritePatternSet &patterns);
-
-/// The same for `norm.sum`.
-void populateTileSumToLinalgPatterns(RewritePatternSet &patterns);
-
 } // namespace mlir::norm
 
 #endif // NORM_CONVERSION_NORMTOLINALG_NORMTOLINALG_H

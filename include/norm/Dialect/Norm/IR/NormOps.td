@@ -188,7 +188,8 @@ def Norm_SumOp : Norm_TensorOp<"sum", ["sum"], [Pure, SameTypeOperands]> {
   let summary = "Adds up values, accurately at any length";
   let description = [{
     Sums each of the `inputs` over the `axes`. The results have the shape of the
-    other axes, and the statistics' type. A sum of no values is 0.
+    other axes, and the statistics' type. A sum of no values is 0, and one with
+    an infinity is that or NaN.
 
     Unlike a linalg reduction, which leaves its order open, the op promises an
     error of at most 32 units in the last place of the sum of the magnitudes.

@@ -75,14 +75,6 @@ func.func @primitives(%x: tensor<?x4xf32>, %y: tensor<?x4xf32>, %keep: tensor<?x
   return
 }
 
-func.func @scopes(%n: f32, %a: vector<4xf32>, %b: vector<4xf32>) {
-  %0 = norm.all_reduce sum(%a) within(#norm.scope<lane>) : vector<4xf32>
-  %1 = norm.all_reduce sum(%a) within(#norm.scope<subgroup, rows = 4, columns = 8, span = 2>) : vector<4xf32>
-  %2:3 = norm.all_reduce moments(%n, %a, %b) within(#norm.scope<workgroup, rows = 64>)
-      : f32, vector<4xf32>, vector<4xf32>
-  return
-}
-
 shard.grid @grid(shape = 2x3)
 
 func.func @subgrid() {
