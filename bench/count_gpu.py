@@ -1,78 +1,188 @@
-"""Counts the main cases' launches and traffic in the simulator, at their GPU sizes.
+"""Counts what the cases' kernels would do on an H100. Nothing here is timed.
 
-Registers come from ptxas, for sm_90. Prints the table of docs/performance.md.
+Launches and traffic come from the simulator, and the rest from the machine code for
+sm_90. Prints the tables of docs/gpu.md, for the cases whose names have all the words.
 
-    .venv/bin/python bench/count_gpu.py
+    .venv/bin/python bench/count_gpu.py [WORD...]
 """
 
+import dataclasses
+import math
 import re
-import subprocess
+import sys
 from dataclasses import dataclass
 
 import harness
-from cases import GPU_BATCH, Case, main_cases
+import sass
+from cases import BACKWARD, FORWARD, GPU_BATCH, Case, extra_cases, main_cases
+
+MULTIPROCESSORS = 132
+RESIDENT_THREADS, REGISTERS, SHARED_BYTES = 2048, 65536, 228 * 1024
+L2_KILOBYTES = 50 * 1024
+# Larger cases are simulated on fewer panels.
+SIMULATED_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    schedule: dict[str, str]
+    blocks: int
+    threads: int
+    dynamic_shared_bytes: int
+
+    @property
+    def working_threads(self) -> int:
+        fields = ("strip", "row_threads", "block_panels")
+        return math.prod(int(self.schedule.get(field, 1)) for field in fields)
+
+    def resident_blocks(self, kernel: sass.Kernel) -> int:
+        """On one multiprocessor, as far as the grid has them."""
+        registers = self.threads * math.ceil(kernel.registers / 8) * 8
+        shared = kernel.static_shared_bytes + self.dynamic_shared_bytes + 1024
+        return min(
+            RESIDENT_THREADS // self.threads,
+            REGISTERS // registers,
+            SHARED_BYTES // shared,
+            max(round(self.blocks / MULTIPROCESSORS), 1),
+        )
+
+    def bytes_in_flight(self, kernel: sass.Kernel) -> int:
+        """On one multiprocessor."""
+        threads = self.resident_blocks(kernel) * self.working_threads
+        return threads * kernel.bytes_in_flight
 
 
 @dataclass(frozen=True)
 class Counts:
-    kind: str
     launches: int
     traffic: float
     """In multiples of the tensor's size."""
-    kernels: list[str]
+    panel_bank_conflicts: int
+    fraction: int
+    """The case is this many times what was simulated."""
 
 
-@dataclass(frozen=True)
-class Resources:
-    registers: int
-    local_bytes: int
-    """The stack frame, which holds any spills."""
-
-
-def count(case: Case) -> Counts:
-    """Runs a case, and checks its results."""
-    options = ["--random-inputs"]
-    report = harness.run(case.program, [], "cuda-sim", options=options).report
-    kind = re.findall(r"kind = (\w+)", report["kernels"][0]["schedule"])[0]
-    traffic = (report["bytes_read"] + report["bytes_written"]) / case.bytes
-    names = [kernel["name"] for kernel in report["kernels"]]
-    return Counts(kind, report["launches"], traffic, names)
-
-
-def compile_to_ptx(case: Case, chip: str) -> str:
-    done = harness.command("norm-compile", "-", f"--chip={chip}", stdin=case.program)
+def _output(tool: str, *options: str, program: str) -> str:
+    done = harness.command(tool, "-", *options, stdin=program)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def assemble(ptx: str, chip: str) -> dict[str, Resources]:
-    """What each kernel uses, by name."""
-    done = subprocess.run(
-        [harness.BIN / "ptxas", "-v", f"-arch={chip}", "-o", "/dev/null", "-"],
-        input=ptx,
-        capture_output=True,
-        text=True,
-        check=True,
+def compile_to_ptx(program: str, chip: str = "sm_90") -> str:
+    return _output("norm-compile", f"--chip={chip}", program=program)
+
+
+def plan(program: str, chip: str = "sm_90", kind: str = "") -> list[Launch]:
+    """The launches of a program with static sizes, on aligned tensors."""
+    pipeline = f"--norm-to-gpu=chip={chip} schedule={kind}"
+    text = _output("norm-opt", pipeline, program=program)
+    # Each schedule's launches are in the `else` of the one before.
+    text = re.sub(r"^( +)\} else \{\n(\1 .*\n)*", "", text, flags=re.M)
+
+    def number(after: str, line: str) -> int:
+        match = re.search(after + r" \(?%c(\d+)", line)
+        return int(match[1]) if match else 0
+
+    return [
+        Launch(
+            kernel,
+            dict(re.findall(r"(\w+) = (\w+)", line.partition("schedule<")[2])),
+            number("blocks in", line),
+            number("threads in", line),
+            number("dynamic_shared_memory_size", line),
+        )
+        for kernel, line in re.findall(r"gpu\.launch_func .*?::@(\w+)(.*)", text)
+    ]
+
+
+def _halve(case: Case, keep_panels: bool) -> Case | None:
+    batch = case.shape[0]
+    if keep_panels:
+        axis = 2 if case.op == "group_norm" or batch == 2 else 0
+    else:
+        axis = 1 if "batch" in case.op or batch == 1 else 0
+    if case.shape[axis] % 2:
+        return None
+    shape = tuple(n // 2 if i == axis else n for i, n in enumerate(case.shape))
+    groups = case.groups // 2 if axis == 1 else case.groups
+    return dataclasses.replace(case, shape=shape, groups=groups) if groups else None
+
+
+def count(case: Case, direction: str) -> Counts:
+    """Simulates as small a part of the case as has the same blocks."""
+
+    def get_chip(part: Case, multiprocessors: int) -> str:
+        l2 = max(L2_KILOBYTES * part.bytes // case.bytes, 1)
+        return f"sm_90:multiprocessors={multiprocessors}:l2_kilobytes={l2}"
+
+    def describe(launch: Launch) -> object:
+        ignored = ("tasks", "panel_blocks", "max_rows")
+        fields = {k: v for k, v in launch.schedule.items() if k not in ignored}
+        return fields, launch.dynamic_shared_bytes
+
+    def shrink(part: Case, multiprocessors: int) -> tuple[Case, int] | None:
+        """Halves the part, and the chip too if that keeps the same choice."""
+        half = _halve(part, keep_panels=is_split)
+        for size in (max(multiprocessors // 2, 1), multiprocessors):
+            if half and wanted == describe(
+                plan(half.function(direction), get_chip(half, size), forced)[0]
+            ):
+                return half, size
+        return None
+
+    whole = plan(case.function(direction))[0]
+    wanted, is_split = describe(whole), whole.schedule["kind"] == "split"
+    forced = "split" if is_split else ""
+    part, multiprocessors = case, MULTIPROCESSORS
+    while part.bytes > SIMULATED_BYTES and (smaller := shrink(part, multiprocessors)):
+        part, multiprocessors = smaller
+
+    chip = get_chip(part, multiprocessors)
+    options = ["--random-inputs", f"--chip={chip}", f"--schedule={forced}"]
+    program = part.function(direction)
+    report = harness.run(program, [], "cuda-sim", options=options, check=False).report
+    return Counts(
+        report["launches"],
+        (report["bytes_read"] + report["bytes_written"]) / part.bytes,
+        report["panel_bank_conflicts"],
+        case.bytes // part.bytes,
     )
-    pattern = r"entry function '(\w+)'.*?(\d+) bytes stack frame.*?Used (\d+) registers"
-    return {
-        name: Resources(int(registers), int(stack))
-        for name, stack, registers in re.findall(pattern, done.stderr, re.DOTALL)
-    }
+
+
+def write_row(case: Case, direction: str) -> str:
+    program = case.function(direction)
+    kernels = sass.assemble(compile_to_ptx(program), "sm_90", read=True)
+    launches, counts = plan(program), count(case, direction)
+    first, kernel = launches[0], kernels[launches[0].kernel]
+    resident = first.resident_blocks(kernel) * first.threads
+    cells = [
+        case,
+        first.schedule["kind"],
+        counts.launches,
+        f"{counts.traffic:.2f}T",
+        f"1/{counts.fraction}" if counts.fraction > 1 else "all",
+        first.blocks,
+        kernel.registers,
+        f"{resident / RESIDENT_THREADS:.0%}",
+        f"{first.bytes_in_flight(kernel) / 1024:.0f}",
+        counts.panel_bank_conflicts,
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> None:
-    print("| Case | Panels | Panel, KB | Schedule | Launches | Traffic | Registers |")
-    print("|---|--:|--:|---|--:|--:|--:|")
-    for case in main_cases(GPU_BATCH):
-        counts = count(case)
-        resources = assemble(compile_to_ptx(case, "sm_90"), "sm_90")
-        registers = max(resources[name].registers for name in counts.kernels)
+    for direction in (FORWARD, BACKWARD):
+        print(f"\n### {direction.capitalize()}\n")
         print(
-            f"| {case} | {case.panels} | {case.panel_bytes / 1024:.0f} | {counts.kind} "
-            f"| {counts.launches} | {counts.traffic:.2f}T | {registers} |",
-            flush=True,
+            "| Case | Schedule | Launches | Traffic | Simulated | Blocks | Registers "
+            "| Occupancy | In flight, KB | Conflicts |"
         )
+        print("|---|---|" + "--:|" * 8)
+        for case in main_cases(GPU_BATCH) + extra_cases(GPU_BATCH):
+            name = f"{case} {direction}"
+            if direction in case.directions and all(w in name for w in sys.argv[1:]):
+                print(write_row(case, direction), flush=True)
 
 
 if __name__ == "__main__":

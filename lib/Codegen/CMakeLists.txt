@@ -33,11 +33,14 @@ norm_add_library(NormCodegen
   CPU/Loops.cpp
   CPU/Reduce.cpp
   CPU/Workers.cpp
+  GPU/Barriers.cpp
   GPU/Block.cpp
   GPU/ChooseSchedules.cpp
+  GPU/ChunkMerge.cpp
   GPU/Distribute.cpp
   GPU/LowerKernelsToNVVM.cpp
   GPU/LowerThreadScopes.cpp
+  GPU/SharedMemory.cpp
   GPU/Threads.cpp
   LINK NormDialect NormKernelDialect NormSupport NormToLinalg NormUtils
 )

@@ -1,5 +1,6 @@
 """Programs that the caller writes in MLIR."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -64,6 +65,14 @@ class Module:
         """Compiles the program again, and returns its IR after every step."""
         with _forks.postponed():
             return [Stage(*stage) for stage in self._module.stages()]
+
+    def schedules(self) -> list[list[str]]:
+        """Each fusion's schedules, of which a call takes the first that it can."""
+        ir = next(ir for name, ir in self.stages() if name.endswith("-schedules"))
+        return [
+            re.findall(r"#norm_kernel\.schedule<.*?>", listed)
+            for listed in re.findall(r" schedules \[(.*?)\]", ir)
+        ]
 
     def __getitem__(self, name: str) -> "Function":
         return self._functions[name]
@@ -207,7 +216,8 @@ def compile(
 
     Args:
         target: "cpu", "cuda" or "cuda-sim". Compiling needs no GPU.
-        chip: "sm_75" to "sm_120". The default is the GPU present, or else "sm_90".
+        chip: "sm_75" to "sm_120", or a description such as
+            "sm_90:multiprocessors=114". The default is the GPU present, or "sm_90".
         schedule: The kind of schedule to prefer, such as "split".
 
     Raises:

@@ -34,7 +34,10 @@ ANY_SIZE = (
     Schedule("cpu", "split"),
     Schedule("cuda-sim", "split"),
 )
-ON_CHIP = tuple(Schedule("cuda-sim", k) for k in ("subgroup", "registers", "shared"))
+ON_CHIP = tuple(
+    Schedule("cuda-sim", kind)
+    for kind in ("subgroup", "registers", "shared", "cluster", "team")
+)
 SCHEDULES = ANY_SIZE + ON_CHIP
 
 

@@ -1,47 +1,96 @@
-"""What the main cases' GPU kernels must achieve, short of a timing."""
+"""What the benchmark's GPU kernels must achieve, short of a timing."""
 
+import dataclasses
 import re
 
 import count_gpu
 import pytest
-from cases import GPU_BATCH, main_cases
+import sass
+from cases import (
+    BACKWARD,
+    FORWARD,
+    GPU_BATCH,
+    ROW_NORMS,
+    Case,
+    extra_cases,
+    main_cases,
+)
 
-CASES = main_cases(GPU_BATCH)
-H100_MULTIPROCESSORS = 132
+MAIN = main_cases(GPU_BATCH)
+# All the shared memory that an H100 has for data.
+CHIP_BYTES = 132 * 216 * 1024
 
 
-def fits_on_chip(case):
-    return case.panels >= H100_MULTIPROCESSORS and case.panel_bytes <= 200 * 1024
+def each(cases, quick):
+    """Every case and direction, of which a quick run takes one in `quick`."""
+    pairs = [
+        (case, direction)
+        for case in cases
+        for direction in case.directions
+        if direction == FORWARD or case.op not in ROW_NORMS
+    ]
+    marked = [
+        pytest.param(*pair, marks=[pytest.mark.full] * (index % quick != 0))
+        for index, pair in enumerate(pairs)
+    ]
+    return pytest.mark.parametrize(("case", "direction"), marked, ids=str)
 
 
-@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_90", "sm_100"])
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_assembles_without_local_memory_or_atomics(case, chip):
-    ptx = count_gpu.compile_to_ptx(case, chip)
-    assert not re.search(r"\.local\b|\b(atom|red)\.", ptx)
-    # Data moves 16 bytes at a time, in and out.
-    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx)
-    assert re.search(r"st\.global\.(v4\.b32|v2\.b64)", ptx)
-    kernels = count_gpu.assemble(ptx, chip)
+@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_100", "sm_120"])
+@each(MAIN, quick=29)
+def test_other_chips_need_no_local_memory_and_no_f64(case, direction, chip):
+    ptx = count_gpu.compile_to_ptx(case.function(direction), chip)
+    assert not re.search(r"\.local\b|\.f64\b|\b(atom|red)\S*\.f32", ptx)
+    kernels = sass.assemble(ptx, chip)
     assert len(kernels) == ptx.count(".entry")
     assert all(kernel.local_bytes == 0 for kernel in kernels.values())
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, marks=[pytest.mark.full] * (case.bytes > 60e6))
-        for case in CASES
-    ],
-    ids=str,
-)
-def test_launches_and_traffic(case):
-    counts = count_gpu.count(case)
-    launches, traffic = (1, 2.1) if fits_on_chip(case) else (3, 3.2)
+@each(MAIN + extra_cases(GPU_BATCH), quick=11)
+def test_an_h100_is_kept_busy(case, direction):
+    program = case.function(direction)
+    kernels = sass.assemble(count_gpu.compile_to_ptx(program), "sm_90", read=True)
+    assert all(kernel.local_bytes == 0 for kernel in kernels.values())
+    if case.bytes < 4e6:
+        return
+    launches = count_gpu.plan(program)
+    # The others only finish the statistics.
+    for launch in launches[:1] + [x for x in launches if x.kernel.startswith("apply")]:
+        assert launch.blocks >= 0.9 * count_gpu.MULTIPROCESSORS
+        read = case.bytes * (2 if direction == BACKWARD else 1)
+        share = read / count_gpu.MULTIPROCESSORS
+        assert launch.bytes_in_flight(kernels[launch.kernel]) >= min(32 << 10, share)
+
+
+@each(MAIN + extra_cases(GPU_BATCH), quick=13)
+def test_launches_and_traffic(case, direction):
+    counts = count_gpu.count(case, direction)
+    backward = direction == BACKWARD
+    if case.op == "batch_norm_inference" or case.op in ROW_NORMS:
+        launches, traffic = 1, 2.1
+    elif case.op == "sync_batch_norm":
+        launches, traffic = 2, 5.2 if backward else 3.1
+    elif case.panel_bytes * (2 if backward else 1) <= CHIP_BYTES:
+        launches, traffic = (2, 3.3) if backward else (1, 2.2)
+    else:
+        launches, traffic = (5, 5.2) if backward else (3, 3.1)
     assert counts.launches <= launches
-    assert 2 <= counts.traffic <= traffic
+    assert 2 * case.copies(direction) <= counts.traffic <= traffic + case.residual
+    assert counts.panel_bank_conflicts == 0
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("op", "residual", "activation"),
+    [("batch_norm", True, "relu"), ("group_norm", False, "silu")],
+)
+def test_an_epilogue_adds_only_its_residual(op, residual, activation, channels_last):
+    plain = Case(op, (4, 32, 48, 48), "bf16", channels_last, groups=2)
+    fused = dataclasses.replace(plain, residual=residual, activation=activation)
+    before, after = (count_gpu.count(case, FORWARD) for case in (plain, fused))
+    assert after.launches == before.launches == 1
+    assert after.traffic == pytest.approx(before.traffic + residual)
 
 
 def test_the_cases():
-    assert len(CASES) == 44
-    assert sum(map(fits_on_chip, CASES)) == 7
+    assert len(MAIN) == 44

@@ -18,7 +18,16 @@ SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 49, 64, 65, 100, 196, 256, 
 MAX_ELEMENTS = 150_000
 SCHEDULES = {
     "cpu": [None, "cache", "split"],
-    "cuda-sim": [None, None, "subgroup", "registers", "shared", "split"],
+    "cuda-sim": [
+        None,
+        None,
+        "subgroup",
+        "registers",
+        "shared",
+        "cluster",
+        "team",
+        "split",
+    ],
 }
 
 

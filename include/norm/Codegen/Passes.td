@@ -183,8 +183,8 @@ def ChooseGPUSchedulesPass : Pass<"norm-choose-gpu-schedules"> {
   let summary = "Give each fusion without schedules a list of them, for a GPU";
   let options = [
     Option<"prefer", "prefer", "std::string", "",
-           "Use this kind wherever it can run: subgroup, registers, shared or "
-           "split">,
+           "Use this kind wherever it can run: subgroup, registers, shared, "
+           "cluster, team or split">,
     Option<"chip", "chip", "std::string", "std::string(kDefaultChip)",
            "The GPU to compile for">
   ];
@@ -193,7 +193,8 @@ def ChooseGPUSchedulesPass : Pass<"norm-choose-gpu-schedules"> {
 
 def DistributeToGPUPass : Pass<"norm-distribute-to-gpu", "ModuleOp"> {
   let summary = "Turn fusions into GPU kernels on tiles, by their schedules";
-  let dependentDialects = distributionDialects # ["gpu::GPUDialect"];
+  let dependentDialects = distributionDialects # [
+    "gpu::GPUDialect", "LLVM::LLVMDialect", "NVVM::NVVMDialect"];
 }
 
 def LowerThreadScopesPass

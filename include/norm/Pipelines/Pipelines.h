@@ -41,7 +41,7 @@ struct GPUPipelineOptions : PassPipelineOptions<GPUPipelineOptions> {
   Option<std::string> schedule{
       *this, "schedule",
       llvm::cl::desc("Prefer this kind of schedule: subgroup, registers, "
-                     "shared or split")};
+                     "shared, cluster, team or split")};
   Option<std::string> chip{*this, "chip",
                            llvm::cl::desc("The GPU to compile for"),
                            llvm::cl::init(std::string(kDefaultChip))};

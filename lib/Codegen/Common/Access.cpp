@@ -3,10 +3,16 @@
 #include "Common/Access.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::norm::codegen {
+
+Value allocate(KernelBuilder &b, Type element, const Index &size) {
+  return memref::AllocOp::create(b, ArrayRef(getAsOpFoldResult(size.get(b))),
+                                 element);
+}
 
 Value broadcast(KernelBuilder &b, Value value, Type type) {
   if (value.getType() == type)

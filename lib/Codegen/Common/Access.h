@@ -25,6 +25,9 @@ struct Access {
   bool streaming = false;
 };
 
+/// A one-dimensional temporary, which will be part of the workspace.
+Value allocate(KernelBuilder &b, Type element, const Index &size);
+
 /// Lanes that do not count read as zero, and touch no memory.
 Value load(KernelBuilder &b, Value memref, const Access &access);
 void store(KernelBuilder &b, Value vector, Value memref, const Access &access);

@@ -68,11 +68,6 @@ static Values getBuffers(ArrayRef<Operand> operands) {
                              [](const Operand &each) { return each.buffer; });
 }
 
-static Value allocate(KernelBuilder &b, Type element, const Index &size) {
-  return memref::AllocOp::create(b, ArrayRef(getAsOpFoldResult(size.get(b))),
-                                 element);
-}
-
 Distribution::Merge Distribution::allocateMerge(KernelBuilder &b,
                                                 const Tiling &tiling) {
   const Fusion &fusion = tiling.fusion;

@@ -58,6 +58,10 @@ protected:
                            const Launch &launch,
                            function_ref<void(Index)> body) = 0;
 
+  /// The kernels of the split schedule.
+  virtual void emitSplit(KernelBuilder &b, const Fusion &fusion,
+                         kernel::ScheduleAttr attribute, const Values &data);
+
   static Merge allocateMerge(KernelBuilder &b, const Tiling &tiling);
   /// Whether each of `operands` starts at a multiple of `vector` elements.
   static Predicate isAligned(KernelBuilder &b, ArrayRef<Operand> operands,
@@ -73,8 +77,6 @@ private:
                             ArrayRef<Attribute> schedules);
   void emit(KernelBuilder &b, const Fusion &fusion,
             kernel::ScheduleAttr attribute);
-  void emitSplit(KernelBuilder &b, const Fusion &fusion,
-                 kernel::ScheduleAttr attribute, const Values &data);
   SmallVector<Operand> emitGroupSums(KernelBuilder &b, const Fusion &fusion,
                                      ArrayRef<Operand> terms,
                                      const Launch &launch);

@@ -65,6 +65,11 @@ LogicalResult keepOnlySizes(func::FuncOp query, unsigned arguments) {
     KernelBuilder b(address);
     address.replaceAllUsesWith(Index(0).get(b));
   });
+  // Nor is there a device.
+  query.walk([](kernel::ResidentBlocksOp count) {
+    KernelBuilder b(count);
+    count.replaceAllUsesWith(Index(kernel::kMaxCount).get(b));
+  });
   MLIRContext *context = query.getContext();
   RewritePatternSet patterns(context);
   memref::populateExpandStridedMetadataPatterns(patterns);

@@ -70,7 +70,8 @@ Value TileEmitter::load(const Operand &input, const Position &position) {
   if (stride == Stride::Unit)
     return codegen::load(b, input.buffer,
                          {offset, position.lanes,
-                          data == Data::Aligned && fusion.isData(input)});
+                          (data == Data::Aligned && fusion.isData(input)) ||
+                              aligned.contains(input.scalar)});
   Value one =
       codegen::load(b, input.buffer, {offset, {.valid = position.lanes.valid}});
   return broadcast(b, extract(b, one, 0), type);

@@ -35,6 +35,9 @@ public:
   /// included. Each half of a pair of bf16 is then one instruction from an f32.
   void splitPairsIf(bool condition) { splitsPairs = condition; }
 
+  /// Takes whole vectors of an input that is not data to be aligned too.
+  void assumeAligned(const Operand &input) { aligned.insert(input.scalar); }
+
   /// Computes a matrix of each of `values`. The inputs that this needs are
   /// loaded and added to `bindings`, unless they are there.
   Values evaluate(ArrayRef<Value> values, ArrayRef<Position> rows,
@@ -83,6 +86,7 @@ private:
   const Fusion &fusion;
   Data data;
   bool splitsPairs = false;
+  DenseSet<Value> aligned;
 };
 
 } // namespace mlir::norm::codegen

@@ -75,9 +75,10 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
                                          const kernel::Schedule &schedule) {
   if ((schedule.kind == kernel::ScheduleKind::Stream) == fusion.reduces())
     return "stream is the kind for fusions without a reduction, and only those";
-  if (schedule.tasks > 1 && schedule.kind != kernel::ScheduleKind::Split &&
-      schedule.kind != kernel::ScheduleKind::Stream)
-    return "only split and stream can cut a panel into tasks";
+  using enum kernel::ScheduleKind;
+  if (schedule.tasks > 1 &&
+      !llvm::is_contained({Cluster, Team, Split, Stream}, schedule.kind))
+    return "only cluster, team, split and stream can cut a panel into tasks";
   if (schedule.layout == kernel::Layout::Rows)
     return std::nullopt;
 

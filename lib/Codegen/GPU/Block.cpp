@@ -1,4 +1,4 @@
-//===- Block.cpp - How a block's threads cover its panels -----------------===//
+//===- Block.cpp - How blocks and threads cover the panels ----------------===//
 
 #include "GPU/Block.h"
 
@@ -6,13 +6,11 @@
 
 namespace mlir::norm::codegen {
 
-ThreadMerge ThreadMerge::get(const Tiling &tiling) {
-  const kernel::Schedule &schedule = tiling.schedule;
-  if (tiling.span % schedule.vector == 0)
-    return {schedule.rowThreads, schedule.strip, tiling.span / schedule.vector,
-            1};
-  return {schedule.rowThreads, schedule.strip, tiling.span, schedule.vector};
-}
+using kernel::ScheduleKind;
+
+//===----------------------------------------------------------------------===//
+// ThreadMerge
+//===----------------------------------------------------------------------===//
 
 bool ThreadMerge::fitsSubgroup() const {
   return rows * columns <= kWarpSize && llvm::isPowerOf2_64(rows * columns) &&
@@ -27,37 +25,184 @@ int64_t ThreadMerge::getSharedRows() const {
   return shufflesFirst() ? rows * columns / kWarpSize : rows;
 }
 
+/// The threads that read a column at once then find it in different banks.
+int64_t ThreadMerge::getSharedPitch() const {
+  return span == 1 ? columns | 1 : columns;
+}
+
 int64_t ThreadMerge::getSharedBytes(const Reduction &reduction,
                                     bool masked) const {
   int64_t perThread = reduction.size * lanes;
   if (reduction.kind == ReductionKind::Moments && !masked)
     perThread -= lanes - 1;
-  int64_t elements =
-      getSharedRows() * columns * perThread + reduction.size * getStatistics();
+  int64_t elements = getSharedRows() * getSharedPitch() * perThread +
+                     reduction.size * getStatistics();
   // Each value has an aligned array of partial results, and one of results.
   return elements * reduction.type.getIntOrFloatBitWidth() / 8 +
          (2 * reduction.size + 1) * kAccessBytes;
 }
 
-int64_t getBlockThreads(const kernel::Schedule &schedule) {
-  return llvm::divideCeilSigned(schedule.blockPanels * schedule.rowThreads *
-                                    schedule.strip,
-                                kWarpSize) *
-         kWarpSize;
+//===----------------------------------------------------------------------===//
+// Blocks
+//===----------------------------------------------------------------------===//
+
+int64_t getGroupSize(const Fusion &fusion) {
+  if (fusion.groupSums.empty() || !fusion.reduces())
+    return 1;
+  return fusion.sizes[fusion.getKeptEnd() - 1].getConstant().value_or(0);
 }
 
-Index getHeldBytes(const Tiling &tiling, const Operand &operand,
-                   const Index &rows) {
-  return roundUp(rows * (tiling.columns * operand.getElementBytes()),
-                 kAccessBytes);
+GPUTiling::GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule)
+    : Tiling(fusion, schedule), bundles(ceilDiv(panels, schedule.blockPanels)) {
+  if (!spansBlocks())
+    return;
+  Index fewest = max(ceilDiv(rows, schedule.maxRows / schedule.panelBlocks), 1);
+  if (schedule.kind == ScheduleKind::Cluster) {
+    // Only powers of two pack into the hardware's groups of multiprocessors.
+    Index wanted = max(fewest, ceilDiv(schedule.tasks, bundles)), blocks = 1;
+    for (int64_t size = 2; size <= schedule.panelBlocks; size *= 2)
+      blocks = select(size / 2 < wanted, size, blocks);
+    cutAmong(blocks);
+    chunks = blocks;
+    return;
+  }
+  // The fewest rounds, and then the largest teams that need no more.
+  Index rounds = ceilDiv(bundles, schedule.tasks / fewest);
+  teams = max(ceilDiv(bundles, rounds), 1);
+  cutAmong(min(schedule.tasks / teams, schedule.panelBlocks));
+  chunks = max(ceilDiv(rows, chunkRows), 1);
 }
 
-int64_t getMergeBytes(const Tiling &tiling) {
-  ThreadMerge merge = ThreadMerge::get(tiling);
-  if (!tiling.fusion.reduces() || merge.fitsSubgroup())
+void GPUTiling::cutAmong(const Index &blocks) {
+  chunkRows = roundUp(max(ceilDiv(rows, blocks), 1), schedule.taskRows);
+}
+
+bool GPUTiling::spansBlocks() const {
+  return schedule.kind == ScheduleKind::Cluster ||
+         schedule.kind == ScheduleKind::Team;
+}
+
+bool GPUTiling::holdsInRegisters() const {
+  constexpr int64_t kFewElements = 32;
+  if (schedule.kind == ScheduleKind::Shared || spansBlocks())
+    return (chunkRows <= schedule.tile * schedule.rowThreads).is(true) &&
+           !(isShortOfRegisters() &&
+             schedule.tile * schedule.vector > kFewElements);
+  return schedule.kind == ScheduleKind::Subgroup ||
+         schedule.kind == ScheduleKind::Registers;
+}
+
+bool GPUTiling::holdsInShared() const {
+  return (schedule.kind == ScheduleKind::Shared || spansBlocks()) &&
+         !holdsInRegisters();
+}
+
+bool GPUTiling::mergesInLastBlock() const {
+  return schedule.kind == ScheduleKind::Split && fusion.reduces() &&
+         fusion.dataOutputs.empty() && schedule.blockPanels == 1;
+}
+
+int64_t GPUTiling::getMostChunks() const {
+  return chunks.getConstant().value_or(spansBlocks() ? schedule.panelBlocks
+                                                     : schedule.tasks);
+}
+
+int64_t GPUTiling::getUsedThreads() const {
+  return schedule.blockPanels * schedule.rowThreads * schedule.strip;
+}
+
+int64_t GPUTiling::getThreads() const {
+  return llvm::divideCeilSigned(getUsedThreads(), kWarpSize) * kWarpSize;
+}
+
+/// The grid is never empty, even if the tensor is.
+Index GPUTiling::getBlocks() const {
+  if (schedule.kind == ScheduleKind::Team)
+    return teams * chunks;
+  if (schedule.kind == ScheduleKind::Cluster)
+    return max(bundles, 1) * chunks;
+  return max(ceilDiv(panels * chunks, schedule.blockPanels), 1);
+}
+
+//===----------------------------------------------------------------------===//
+// Merges
+//===----------------------------------------------------------------------===//
+
+ThreadMerge GPUTiling::getPanelMerge() const {
+  if (span % schedule.vector == 0)
+    return {schedule.rowThreads, schedule.strip, span / schedule.vector, 1};
+  return {schedule.rowThreads, schedule.strip, span, schedule.vector};
+}
+
+/// Only the rows layout has bundles that need it.
+ThreadMerge GPUTiling::getBundleMerge() const {
+  if (schedule.blockPanels == 1)
+    return getPanelMerge();
+  return {1, getUsedThreads(), schedule.rowThreads, 1};
+}
+
+ThreadMerge GPUTiling::getChunkMerge() const {
+  int64_t statistics = getBundleMerge().getStatistics();
+  int64_t most = getMostChunks();
+  // One thread merges a few chunks sooner than several can meet.
+  int64_t threadRows =
+      most <= kMaxClusterBlocks
+          ? 1
+          : std::clamp<int64_t>(getThreads() / statistics, 1,
+                                static_cast<int64_t>(llvm::PowerOf2Ceil(most)));
+  return {threadRows, statistics, 1, 1};
+}
+
+ThreadMerge GPUTiling::getGroupMerge() const {
+  if (!isColumns())
+    return {getThreads(), 1, 1, 1};
+  ThreadMerge panel = getPanelMerge();
+  return {1, panel.columns, panel.span * getGroupSize(fusion), panel.lanes};
+}
+
+//===----------------------------------------------------------------------===//
+// Shared memory
+//===----------------------------------------------------------------------===//
+
+Index GPUTiling::getHeldElements() const {
+  return ceilDiv(chunkRows, schedule.rowThreads) *
+         (getUsedThreads() * schedule.vector);
+}
+
+Index GPUTiling::getHeldBytes(const Operand &operand) const {
+  return roundUp(getHeldElements() * operand.getElementBytes(), kAccessBytes);
+}
+
+Index GPUTiling::getHeldBytes() const {
+  Index bytes = 0;
+  if (holdsInShared())
+    for (const Operand &held : fusion.getHeldInputs())
+      bytes = bytes + getHeldBytes(held);
+  return bytes;
+}
+
+int64_t GPUTiling::getMergeBytes() const {
+  if (!fusion.reduces())
     return 0;
-  return merge.getSharedBytes(tiling.fusion.getReduction(),
-                              static_cast<bool>(tiling.fusion.mask));
+  Reduction reduction = fusion.getReduction();
+  bool masked = static_cast<bool>(fusion.mask);
+  int64_t bytes = 0;
+  if (!getPanelMerge().fitsSubgroup())
+    bytes += getBundleMerge().getSharedBytes(reduction, masked);
+  int64_t tableBytes =
+      reduction.size * (getBundleMerge().getStatistics() *
+                            reduction.type.getIntOrFloatBitWidth() / 8 +
+                        kAccessBytes);
+  if (!fusion.groupSums.empty() && schedule.kind != ScheduleKind::Split)
+    bytes += tableBytes +
+             getGroupMerge().getSharedBytes(fusion.getGroupReduction(), masked);
+  if (spansBlocks() || mergesInLastBlock()) {
+    // A block's own results, and those of all chunks.
+    bytes += 2 * tableBytes;
+    if (ThreadMerge merge = getChunkMerge(); merge.rows > 1)
+      bytes += merge.getSharedBytes(reduction, masked);
+  }
+  return bytes;
 }
 
 } // namespace mlir::norm::codegen

@@ -1,8 +1,11 @@
-//===- Block.h - How a block's threads cover its panels ---------*- C++ -*-===//
+//===- Block.h - How blocks and threads cover the panels --------*- C++ -*-===//
 //
 // Each panel has a grid of `row_threads` by `strip` threads, in row-major
 // order. A thread keeps its column and takes every `row_threads`th row, so
 // neighbouring threads touch neighbouring vectors.
+//
+// A block has such a grid for each of `block_panels` panels, which make a
+// *bundle*. The blocks of a cluster or a team take one chunk each of a bundle.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,29 +24,69 @@ inline constexpr int64_t kAccessBytes = 16;
 struct ThreadMerge {
   int64_t rows, columns, span, lanes;
 
-  /// The merge that ends a panel's reduction. A thread whose lanes all share a
-  /// statistic has already merged them.
-  static ThreadMerge get(const Tiling &tiling);
-
   /// Whether shuffles alone can do it.
   bool fitsSubgroup() const;
   /// Through shared memory, warps that hold whole rows merge them first.
   bool shufflesFirst() const;
   /// The rows that are then left.
   int64_t getSharedRows() const;
+  /// The threads' slots from one of those rows to the next.
+  int64_t getSharedPitch() const;
   int64_t getStatistics() const { return columns * lanes / span; }
   /// Moments have a count per thread, unless they are `masked`.
   int64_t getSharedBytes(const Reduction &reduction, bool masked) const;
 };
 
-int64_t getBlockThreads(const kernel::Schedule &schedule);
+/// The statistics of a group: 1 without group sums, and 0 if it is dynamic.
+int64_t getGroupSize(const Fusion &fusion);
 
-/// The shared memory that holds `operand`'s part of a panel of `rows` rows.
-Index getHeldBytes(const Tiling &tiling, const Operand &operand,
-                   const Index &rows);
+class GPUTiling : public Tiling {
+public:
+  GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 
-/// The shared memory that merges the panel's partial results.
-int64_t getMergeBytes(const Tiling &tiling);
+  /// Whether the blocks of a bundle run together, and each holds its chunk.
+  bool spansBlocks() const;
+  /// Whether the data waits in shared memory between reducing and applying.
+  bool holdsInShared() const;
+  bool holdsInRegisters() const;
+  /// Whether the last block of a split bundle merges its chunks, since nothing
+  /// is left to apply.
+  bool mergesInLastBlock() const;
+  /// The most chunks that a panel can have.
+  int64_t getMostChunks() const;
+
+  /// Those that have work, and those with the rest of the last warp.
+  int64_t getUsedThreads() const;
+  int64_t getThreads() const;
+  Index getBlocks() const;
+  /// Whether the block is so large that a thread has at most 128 registers.
+  bool isShortOfRegisters() const { return getThreads() > 384; }
+
+  /// The merge that ends a panel's reduction. A thread whose lanes all share a
+  /// statistic has already merged them.
+  ThreadMerge getPanelMerge() const;
+  /// The same as one grid over the whole bundle.
+  ThreadMerge getBundleMerge() const;
+  /// Of the bundle's chunks, with a column of threads for each statistic.
+  ThreadMerge getChunkMerge() const;
+  /// Of each group's statistics.
+  ThreadMerge getGroupMerge() const;
+
+  /// The elements of each held operand in shared memory.
+  Index getHeldElements() const;
+  Index getHeldBytes(const Operand &operand) const;
+  /// All the dynamic shared memory.
+  Index getHeldBytes() const;
+  /// All the static shared memory.
+  int64_t getMergeBytes() const;
+
+  Index bundles;
+  /// The bundles that are worked on at once, if that is the schedule's choice.
+  Index teams = 1;
+
+private:
+  void cutAmong(const Index &blocks);
+};
 
 } // namespace mlir::norm::codegen
 

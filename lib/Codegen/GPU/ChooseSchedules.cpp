@@ -1,13 +1,13 @@
 //===- ChooseSchedules.cpp - Schedules for a GPU --------------------------===//
 //
-// A panel that fits on the chip is read once, in the narrowest scope that holds
-// it, however few the panels. The estimate behind that is that a multiprocessor
-// moves a full shared memory in about the time of split's two further launches.
+// A panel that fits on the chip is read once, in the narrowest scope that both
+// holds it and leaves few multiprocessors idle.
 //
 //===----------------------------------------------------------------------===//
 
 #include "GPU/Block.h"
 
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "norm/Codegen/Passes.h"
 
 #include <numeric>
@@ -20,7 +20,9 @@ namespace mlir::norm::codegen {
 using kernel::Layout;
 using kernel::Schedule;
 using kernel::ScheduleKind;
+using llvm::divideCeilSigned;
 
+/// Two such blocks share a multiprocessor, and one works while the other waits.
 static constexpr int64_t kThreads = 256;
 /// One block that fills a multiprocessor needs more threads to keep it busy.
 static constexpr int64_t kLoneBlockThreads = 512;
@@ -28,7 +30,10 @@ static constexpr int64_t kLoneBlockThreads = 512;
 static constexpr int64_t kTile = 8, kSubgroupTile = 12;
 /// A thread with fewer rows than this spends its time on the merge.
 static constexpr int64_t kMinThreadRows = 4;
-static constexpr int64_t kLineBytes = 128;
+/// A block with no more data than this asks for all of it at once, so further
+/// blocks would only add a merge.
+static constexpr int64_t kMinBlockBytes = kThreads * kTile * kAccessBytes;
+static constexpr int64_t kLineBytes = 128, kMinStripBytes = 2 * kSectorBytes;
 /// Runs shorter than a warp's access are better taken side by side.
 static constexpr int64_t kShortRunBytes = kWarpSize * kAccessBytes;
 /// Waves of blocks: enough that the last, partial one costs little.
@@ -43,36 +48,56 @@ static int64_t floorPowerOf2(int64_t value) {
 }
 
 namespace {
-/// Chooses among the schedules whose vectors have at most a given width.
+/// Chooses among the schedules whose vectors have at most `maxLanes` lanes,
+/// and whose strips are at least `stripBytes` wide.
 class Chooser {
 public:
-  Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector);
+  Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxLanes,
+          int64_t stripBytes = kMinStripBytes);
 
   int64_t getVector() const { return base.vector; }
   /// The schedule of that kind, unless no panel could fit it.
   std::optional<Schedule> getOnChip(ScheduleKind kind) const;
+  /// The schedules that hold the data, best first, up to one that covers.
+  SmallVector<Schedule> listOnChip(bool allowTeam) const;
   /// Split, or stream if there is no reduction.
   Schedule getChunked() const;
-  /// Whether `schedule` allows every size that the fusion can have.
+  /// Whether `schedule` runs at every size that the fusion can have.
   bool covers(const Schedule &schedule) const {
-    return Tiling(fusion, schedule).isWithinLimits().is(true);
+    return schedule.kind != ScheduleKind::Team &&
+           Tiling(fusion, schedule).isWithinLimits().is(true);
+  }
+  bool outgrowsL2() const {
+    return ((chip.l2Kilobytes << 10) < getBytes()).is(true);
   }
 
 private:
-  std::optional<Schedule> getColumns(int64_t maxVector, int64_t minBytes) const;
-  int64_t getRowThreads(const Schedule &schedule, int64_t threads) const;
-  int64_t getLoopTile(const Schedule &schedule) const;
+  GPUTiling tile(const Schedule &schedule) const { return {fusion, schedule}; }
+  Index getBytes() const { return product(fusion.sizes) * narrowest; }
+  /// Blocks for nine in ten multiprocessors can take the memory's bandwidth.
+  int64_t getEnoughBlocks() const {
+    return divideCeilSigned(chip.multiprocessors * 9, int64_t{10});
+  }
+  bool starves(const Schedule &schedule) const;
+
+  std::optional<Schedule> getColumns(int64_t minBytes, int64_t group) const;
+  int64_t getRowThreads(const Schedule &schedule, int64_t threads,
+                        const Index &rows) const;
+  int64_t getLoopTile(const Schedule &schedule, const Index &rows) const;
   void packPanels(Schedule &schedule) const;
-  bool fitInRegisters(Schedule &schedule, int64_t threads, int64_t tile) const;
-  bool fitInShared(Schedule &schedule) const;
+  bool fitInRegisters(Schedule &schedule, int64_t threads, int64_t loads) const;
+  bool fitInShared(Schedule &schedule, int64_t threads, int64_t bytes) const;
+  bool fitInBlocks(Schedule &schedule) const;
 
   /// The fusion, and the least that it can be if it is not empty.
   Fusion fusion, smallest;
   const Chip &chip;
   /// Of the data's elements.
   int64_t narrowest = kAccessBytes, widest = 1;
-  /// The layout, the vector and the narrowest good strip.
+  int64_t maxVector;
+  /// The layout, the vector, and the narrowest good strip or bundle.
   Schedule base;
+  bool suitsColumns = false;
 };
 
 struct ChooseGPUSchedulesPass
@@ -82,12 +107,17 @@ struct ChooseGPUSchedulesPass
 };
 } // namespace
 
+//===----------------------------------------------------------------------===//
+// Layouts and threads
+//===----------------------------------------------------------------------===//
+
 /// The widest vector that divides `size`; a dynamic one is checked at run time.
 static int64_t getVectorDividing(const Index &size, int64_t maxVector) {
   return std::gcd(size.getConstant().value_or(0), maxVector);
 }
 
-Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector)
+Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxLanes,
+                 int64_t stripBytes)
     : fusion(op), smallest(op, /*dynamicSize=*/1), chip(chip) {
   for (const Operand &operand : fusion.getData()) {
     narrowest = std::min(narrowest, operand.getElementBytes());
@@ -95,28 +125,33 @@ Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxVector)
   }
   narrowest = std::min(narrowest, widest);
   // More lanes than this only cost registers.
-  maxVector = std::min({maxVector, kAccessBytes / widest, kAccessBytes / 2});
+  maxVector = std::min({maxLanes, kAccessBytes / widest, kAccessBytes / 2});
 
-  int64_t keptEnd = fusion.getKeptEnd(), rank = fusion.getRank();
-  Index run = fusion.getVolume(keptEnd, rank);
-  base = {.vector = getVectorDividing(run, maxVector), .indexBits = 32};
+  int64_t group = std::max<int64_t>(getGroupSize(fusion), 1);
+  Index run = fusion.getVolume(fusion.getKeptEnd(), fusion.getRank());
+  base = {.vector = getVectorDividing(run, maxVector),
+          .blockPanels = group,
+          .indexBits = 32};
 
+  // Runs that follow each other are only read apart if they are of one group.
   int64_t runBytes = run.getConstant().value_or(0) * narrowest;
-  if (run.is(1) || (fusion.hasRuns() && (runBytes < kShortRunBytes ||
-                                         runBytes % kSectorBytes != 0)))
-    base = getColumns(maxVector, 2 * kSectorBytes).value_or(base);
+  bool isRagged = runBytes % kSectorBytes != 0;
+  suitsColumns = run.is(1) || (isRagged && group > 1) ||
+                 (fusion.hasRuns() && (isRagged || runBytes < kShortRunBytes));
+  base = getColumns(stripBytes, group).value_or(base);
 }
 
-/// The fewest adjacent statistics that make whole sectors, and `minBytes`.
-std::optional<Schedule> Chooser::getColumns(int64_t maxVector,
-                                            int64_t minBytes) const {
+/// The fewest adjacent groups of statistics that make whole sectors, and
+/// `minBytes`.
+std::optional<Schedule> Chooser::getColumns(int64_t minBytes,
+                                            int64_t group) const {
   int64_t span = fusion.getSpan();
-  if (span == 0)
+  if (!suitsColumns || span == 0)
     return std::nullopt;
   Index width = fusion.getVolume(fusion.getColumnAxis(), fusion.getRank());
   int64_t vector = getVectorDividing(width, maxVector);
-  int64_t unit = std::lcm(span, kSectorBytes / narrowest);
-  int64_t columns = llvm::divideCeilSigned(minBytes / narrowest, unit) * unit;
+  int64_t unit = std::lcm(span * group, kSectorBytes / narrowest);
+  int64_t columns = divideCeilSigned(minBytes / narrowest, unit) * unit;
   if (std::optional<int64_t> known = width.getConstant(); known > 0) {
     // Rows that are not whole sectors are only contiguous as a whole.
     bool ragged = *known * narrowest % kSectorBytes != 0;
@@ -131,38 +166,65 @@ std::optional<Schedule> Chooser::getColumns(int64_t maxVector,
                   .indexBits = 32};
 }
 
-/// As many as `threads` allows, unless that leaves each too few rows.
-int64_t Chooser::getRowThreads(const Schedule &schedule,
-                               int64_t threads) const {
-  int64_t most = std::max<int64_t>(threads / schedule.strip, 1);
-  std::optional<int64_t> rows = Tiling(fusion, schedule).rows.getConstant();
-  if (!rows)
+/// About `threads` in the block, unless that leaves each too few of `rows`.
+int64_t Chooser::getRowThreads(const Schedule &schedule, int64_t threads,
+                               const Index &rows) const {
+  int64_t across = schedule.strip * schedule.blockPanels;
+  int64_t lineRows = std::max<int64_t>(
+      kLineBytes / (schedule.strip * schedule.vector * narrowest), 1);
+  // The threads of one panel among several must read whole sectors.
+  int64_t step = schedule.blockPanels > 1 ? lineRows : 1;
+  int64_t limit = std::max<int64_t>(kLoneBlockThreads / across, 1);
+  if (limit < step)
+    step = floorPowerOf2(limit);
+  int64_t most =
+      std::min(divideCeilSigned(threads, across * step), limit / step) * step;
+  std::optional<int64_t> known = rows.getConstant();
+  if (!known)
     return most;
-  int64_t lineRows =
-      kLineBytes / (schedule.strip * schedule.vector * narrowest);
   return std::min(
-      most, ceilPowerOf2(std::max(llvm::divideCeilSigned(*rows, kMinThreadRows),
-                                  std::min(*rows, lineRows))));
+      most, ceilPowerOf2(std::max(divideCeilSigned(*known, kMinThreadRows),
+                                  std::min(*known, lineRows))));
 }
 
-/// A loop's tile shares the registers with the chain of each lane, and with the
-/// other operands' tiles.
-int64_t Chooser::getLoopTile(const Schedule &schedule) const {
-  Tiling tiling(fusion, schedule);
+/// A loop's tile shares the registers with the other operands' tiles.
+int64_t Chooser::getLoopTile(const Schedule &schedule,
+                             const Index &rows) const {
+  GPUTiling tiling = tile(schedule);
+  bool isChunked = !fusion.reduces() || schedule.kind == ScheduleKind::Split;
+  int64_t streams = std::max<int64_t>(
+      fusion.countData(isChunked ? fusion.inputs : fusion.getReducedInputs()),
+      1);
+  // Narrow accesses need more in flight, but not where they are only a
+  // fallback.
+  bool isNarrow = maxVector > 1 && schedule.vector * widest < kAccessBytes;
+  int64_t most = std::max<int64_t>((isNarrow ? 2 * kTile : kTile) / streams, 2);
+  std::optional<int64_t> threadRows =
+      max(ceilDiv(rows, schedule.rowThreads), 1).getConstant();
+  bool isStatic = !isChunked && threadRows;
 
-  int64_t streams = std::max<int64_t>(fusion.countData(fusion.inputs), 1);
-  bool wide = schedule.vector > 4;
-  int64_t tile = std::max<int64_t>(kTile / streams / (wide ? 2 : 1), 2);
-  if (wide && streams == 1 && ThreadMerge::get(tiling).lanes == 1)
-    tile = kTile;
-  Index threadRows = max(ceilDiv(tiling.rows, schedule.rowThreads), 1);
-  return std::min(tile, threadRows.getConstant().value_or(tile));
+  // Eight lanes with a chain each take a third of a lone block's registers, and
+  // rows that may be missing take more than others.
+  int64_t threads = tiling.getUsedThreads();
+  if (fusion.reduces() && tiling.getPanelMerge().lanes > 4 &&
+      tiling.isShortOfRegisters())
+    most = std::min(most, isStatic ? kTile * 3 / 4 : kTile / 2);
+  most = std::min(most, threadRows.value_or(most));
+  if (!isStatic)
+    return most;
+
+  // The tiles are of one height, and no higher than it takes to fill them.
+  int64_t even =
+      divideCeilSigned(*threadRows, divideCeilSigned(*threadRows, most));
+  int64_t enough = divideCeilSigned(
+      kMinBlockBytes, threads * streams * schedule.vector * narrowest);
+  return std::min(std::max(even, enough), most);
 }
 
 /// Panels that need no barrier share blocks, while there are blocks to spare.
 void Chooser::packPanels(Schedule &schedule) const {
-  Tiling tiling(fusion, schedule);
-  if (fusion.reduces() && !ThreadMerge::get(tiling).fitsSubgroup())
+  GPUTiling tiling = tile(schedule);
+  if (fusion.reduces() && !tiling.getPanelMerge().fitsSubgroup())
     return;
   int64_t threads = schedule.rowThreads * schedule.strip;
   int64_t most = std::max<int64_t>(kThreads / 2 / threads, 1);
@@ -173,131 +235,277 @@ void Chooser::packPanels(Schedule &schedule) const {
       floorPowerOf2(spare), std::max<int64_t>(kWarpSize / threads, 1), most);
 }
 
-bool Chooser::fitInRegisters(Schedule &schedule, int64_t threads,
-                             int64_t tile) const {
+//===----------------------------------------------------------------------===//
+// Holding the data
+//===----------------------------------------------------------------------===//
 
-  tile /= std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
-  schedule.rowThreads = getRowThreads(schedule, threads);
-  Index needed =
-      max(ceilDiv(Tiling(fusion, schedule).rows, schedule.rowThreads), 1);
-  schedule.tile = std::min(tile, needed.getConstant().value_or(kTile));
+bool Chooser::fitInRegisters(Schedule &schedule, int64_t threads,
+                             int64_t loads) const {
+  loads /= std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
+  Index rows = tile(schedule).rows;
+  int64_t across = schedule.strip * schedule.blockPanels;
+  schedule.rowThreads = getRowThreads(schedule, threads, rows);
+  Index needed = max(ceilDiv(rows, schedule.rowThreads), 1);
+  schedule.tile = std::min(loads, needed.getConstant().value_or(kTile));
   schedule.maxRows = schedule.tile * schedule.rowThreads;
-  return schedule.tile > 0 && schedule.strip <= threads;
+  return schedule.tile > 0 && across <= threads;
 }
 
-bool Chooser::fitInShared(Schedule &schedule) const {
-  Tiling tiling(fusion, schedule);
-  int64_t rowBytes = 0, padding = 0;
+/// Gives a block about `threads`, and at most `bytes` of shared memory.
+bool Chooser::fitInShared(Schedule &schedule, int64_t threads,
+                          int64_t bytes) const {
+  int64_t vectorBytes = 0;
   for (const Operand &held : fusion.getHeldInputs()) {
-    rowBytes += tiling.columns * held.getElementBytes();
-    padding += kAccessBytes;
+    vectorBytes += schedule.vector * held.getElementBytes();
+    bytes -= kAccessBytes;
   }
   // With nothing to hold, the limit only keeps one block from too much work.
-  rowBytes = std::max(rowBytes, tiling.columns * narrowest);
-  bool sharesMultiprocessor =
-      (tiling.rows * rowBytes * 3 <= chip.getSharedBytes()).is(true);
-  // Each row of threads may add to the merge's memory, which the panel needs.
-  for (schedule.rowThreads = getRowThreads(
-           schedule, sharesMultiprocessor ? kThreads : kLoneBlockThreads);
-       ; schedule.rowThreads = floorPowerOf2(schedule.rowThreads - 1)) {
-    int64_t mergeBytes = getMergeBytes(Tiling(fusion, schedule));
+  vectorBytes = std::max(vectorBytes, schedule.vector * narrowest);
+  auto setLimit = [&] {
+    // The merges' memory may depend on the chunks, and those on the limit.
+    Schedule largest = schedule;
+    largest.maxRows = schedule.panelBlocks;
+    GPUTiling tiling = tile(largest);
+    int64_t mergeBytes = tiling.getMergeBytes();
+    int64_t threadRows =
+        (bytes - mergeBytes) / (tiling.getUsedThreads() * vectorBytes);
+    int64_t blockRows = std::min(threadRows * schedule.rowThreads,
+                                 kernel::kMaxCount / schedule.panelBlocks);
     schedule.maxRows =
-        (chip.getSharedBytes() - mergeBytes - padding) / rowBytes;
-    if (!(schedule.maxRows < tiling.rows).is(true) &&
-        mergeBytes <= kMaxStaticSharedBytes)
-      break;
-    if (schedule.rowThreads * schedule.strip <= kThreads ||
-        schedule.rowThreads == 1)
+        (blockRows - blockRows % schedule.taskRows) * schedule.panelBlocks;
+    return schedule.maxRows > 0 && mergeBytes <= kMaxStaticSharedBytes &&
+           !Tiling(smallest, schedule).isWithinLimits().is(false);
+  };
+  // Each row of threads may add to the merge's memory, which the panel needs.
+  for (schedule.rowThreads = getRowThreads(schedule, threads, Index());
+       !setLimit();
+       schedule.rowThreads = floorPowerOf2(schedule.rowThreads - 1))
+    if (tile(schedule).getUsedThreads() <= kThreads || schedule.rowThreads == 1)
+      return false;
+
+  schedule.rowThreads =
+      std::min(schedule.rowThreads,
+               getRowThreads(schedule, threads, tile(schedule).chunkRows));
+  if (!setLimit())
+    return false;
+  schedule.tile = getLoopTile(schedule, tile(schedule).chunkRows);
+  return true;
+}
+
+/// For shared, cluster and team.
+bool Chooser::fitInBlocks(Schedule &schedule) const {
+  Index bundles = tile(base).bundles;
+  if (schedule.kind != ScheduleKind::Shared) {
+    // Chunks start at whole lines.
+    if (schedule.layout == Layout::Rows)
+      schedule.taskRows = kLineBytes / (schedule.vector * narrowest);
+    schedule.panelBlocks = schedule.tasks = chip.multiprocessors;
+  }
+  if (schedule.kind == ScheduleKind::Team)
+    return fitInShared(schedule, kLoneBlockThreads, chip.getSharedBytes());
+  if (schedule.kind == ScheduleKind::Cluster) {
+    schedule.panelBlocks = floorPowerOf2(chip.clusterBlocks);
+    schedule.tasks = getEnoughBlocks();
+    if (schedule.panelBlocks == 1)
       return false;
   }
-  schedule.tile = getLoopTile(schedule);
-  return schedule.maxRows > 0;
+
+  // Each block has a kilobyte that CUDA keeps. The moments of eight lanes take
+  // too many registers for a pair of blocks.
+  int64_t half = (chip.getSharedBytes() - 1024) / 2;
+  Schedule trial = schedule;
+  bool isHeavy = fusion.getReduction().kind == ReductionKind::Moments &&
+                 tile(base).getPanelMerge().lanes > 4;
+  bool isPaired = !isHeavy && fitInShared(trial, kThreads, half) &&
+                  covers(trial) &&
+                  !(schedule.kind == ScheduleKind::Shared &&
+                    (bundles <= chip.multiprocessors).is(true));
+
+  if (schedule.kind == ScheduleKind::Cluster) {
+    // A block for each multiprocessor, or a pair, as far as the data goes.
+    Index full = getBytes() / kMinBlockBytes;
+    Index wanted = max(min(2 * full, schedule.tasks),
+                       isPaired ? min(full, 2 * schedule.tasks) : 0);
+    schedule.tasks = min(max(wanted, bundles + 1), kernel::kMaxCount)
+                         .getConstant()
+                         .value_or(schedule.tasks);
+  }
+  return isPaired
+             ? fitInShared(schedule, kThreads, half)
+             : fitInShared(schedule, kLoneBlockThreads, chip.getSharedBytes());
 }
 
 std::optional<Schedule> Chooser::getOnChip(ScheduleKind kind) const {
+  // A block holds whole groups, with at least a sector's threads for each.
+  int64_t group = getGroupSize(fusion);
+  if (!fusion.reduces() || group == 0 || base.blockPanels > kThreads)
+    return std::nullopt;
+  bool isGrouped = !fusion.groupSums.empty();
   Schedule schedule = base;
   schedule.kind = kind;
   bool fits = false;
   if (kind == ScheduleKind::Subgroup)
-    fits = fitInRegisters(schedule, kWarpSize, kSubgroupTile) &&
-           ThreadMerge::get(Tiling(fusion, schedule)).fitsSubgroup();
+    fits = !isGrouped && fitInRegisters(schedule, kWarpSize, kSubgroupTile) &&
+           tile(schedule).getPanelMerge().fitsSubgroup();
   else if (kind == ScheduleKind::Registers)
-    fits = fitInRegisters(schedule, kThreads, kTile);
-  else if (kind == ScheduleKind::Shared)
-    fits = fitInShared(schedule);
+    fits = fitInRegisters(schedule, kThreads, kTile) &&
+           tile(schedule).getMergeBytes() <= kMaxStaticSharedBytes;
+  else
+    fits = fitInBlocks(schedule);
   if (!fits || Tiling(smallest, schedule).isWithinLimits().is(false))
     return std::nullopt;
-  if (kind != ScheduleKind::Shared)
+  if (!isGrouped &&
+      (kind == ScheduleKind::Subgroup || kind == ScheduleKind::Registers))
     packPanels(schedule);
   return schedule;
 }
 
+/// Whether multiprocessors are sure to idle while others have much to do.
+bool Chooser::starves(const Schedule &schedule) const {
+  Index blocks = tile(schedule).getBlocks();
+  return ((blocks < getEnoughBlocks()) & (blocks * kMinBlockBytes < getBytes()))
+      .is(true);
+}
+
+SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
+  SmallVector<Schedule> list;
+  for (ScheduleKind kind : {ScheduleKind::Subgroup, ScheduleKind::Registers}) {
+    if (std::optional<Schedule> schedule = getOnChip(kind)) {
+      list.push_back(*schedule);
+      if (covers(*schedule))
+        return list;
+    }
+  }
+
+  // A cluster may be one block, so one kernel serves where sizes are dynamic.
+  std::optional<Schedule> best = getOnChip(ScheduleKind::Shared);
+  if (!best || !covers(*best) || starves(*best))
+    if (std::optional<Schedule> cluster = getOnChip(ScheduleKind::Cluster))
+      best = cluster;
+  std::optional<Schedule> team;
+  if (allowTeam && !fusion.dataOutputs.empty())
+    team = getOnChip(ScheduleKind::Team);
+  bool isTeamBetter =
+      team && best && starves(*best) &&
+      (tile(*best).getBlocks() < tile(*team).getBlocks()).is(true);
+  if (isTeamBetter)
+    list.push_back(*team);
+  if (best)
+    list.push_back(*best);
+  if (team && !isTeamBetter && !(best && covers(*best)))
+    list.push_back(*team);
+  return list;
+}
+
 Schedule Chooser::getChunked() const {
-  Schedule schedule = base;
   // Nothing need fit, so strips can be whole cache lines.
-  if (base.layout == Layout::Columns)
-    schedule = getColumns(base.vector, kLineBytes).value_or(base);
+  Schedule schedule = getColumns(kLineBytes, /*group=*/1).value_or(base);
   schedule.kind = fusion.reduces() ? ScheduleKind::Split : ScheduleKind::Stream;
-  schedule.rowThreads = getRowThreads(schedule, kThreads);
-  if (getMergeBytes(Tiling(fusion, schedule)) > kMaxStaticSharedBytes)
-    schedule = {.kind = schedule.kind, .rowThreads = kThreads, .indexBits = 32};
-  schedule.tile = getLoopTile(schedule);
+  schedule.blockPanels = 1;
+  bool finishesAlone = tile(schedule).mergesInLastBlock();
+  int64_t threads = finishesAlone ? kLoneBlockThreads : kThreads;
   schedule.tasks = chip.multiprocessors * kBlocksPerMultiprocessor;
-  // Enough rows that a chunk's moments are small beside its data.
+  if (finishesAlone) {
+    // The last block of a panel has few chunks to merge, in whole waves.
+    constexpr int64_t kChunks = 32, kWaves = 4;
+    int64_t panels =
+        std::max<int64_t>(tile(schedule).panels.getConstant().value_or(1), 1);
+    int64_t blocks = std::clamp<int64_t>(
+                         panels * kChunks / chip.multiprocessors, 1, kWaves) *
+                     chip.multiprocessors;
+    schedule.tasks = panels < blocks ? blocks / panels * panels : 1;
+  }
+  schedule.rowThreads = getRowThreads(schedule, threads, tile(schedule).rows);
+  while (schedule.rowThreads > 1 &&
+         tile(schedule).getMergeBytes() > kMaxStaticSharedBytes)
+    schedule.rowThreads /= 2;
+  if (tile(schedule).getMergeBytes() > kMaxStaticSharedBytes)
+    schedule = {.kind = schedule.kind,
+                .rowThreads = kThreads,
+                .tasks = schedule.tasks,
+                .indexBits = 32};
+  schedule.tile = getLoopTile(schedule, tile(schedule).rows);
+  // Enough rows that a chunk's results are small beside its data.
   constexpr int64_t kMinChunkRows = 256;
   int64_t step = schedule.tile * schedule.rowThreads;
-  schedule.taskRows =
-      step * std::max(llvm::divideCeilSigned(kTile, schedule.tile),
-                      llvm::divideCeilSigned(kMinChunkRows, step));
-  packPanels(schedule);
+  schedule.taskRows = step * std::max(divideCeilSigned(kTile, schedule.tile),
+                                      divideCeilSigned(kMinChunkRows, step));
+  if (!finishesAlone || tile(schedule).chunks.is(1))
+    packPanels(schedule);
   if (Tiling(fusion, schedule).isWithinLimits().is(false))
     schedule.indexBits = 64;
   return schedule;
 }
 
+//===----------------------------------------------------------------------===//
+// Lists
+//===----------------------------------------------------------------------===//
+
+/// A team waits for the whole chip, of which a collective's kernel may hold
+/// part while it waits for a rank that is waiting likewise.
+static bool isBesideCommunicator(Operation *op) {
+  auto function = op->getParentOfType<FunctionOpInterface>();
+  return function &&
+         (llvm::any_of(function.getArgumentTypes(),
+                       llvm::IsaPred<CommunicatorType>) ||
+          function.walk([](WorldOp) { return WalkResult::interrupt(); })
+              .wasInterrupted());
+}
+
 static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
                                     std::optional<ScheduleKind> preferred) {
-  SmallVector<Schedule> list;
-  Fusion fusion(op);
-  bool reduces = fusion.reduces() && fusion.groupSums.empty();
-  // Returns whether the list now covers every size.
-  auto addOnChip = [&](const Chooser &chooser, ArrayRef<ScheduleKind> kinds) {
-    return reduces && llvm::any_of(kinds, [&](ScheduleKind kind) {
-             std::optional<Schedule> schedule = chooser.getOnChip(kind);
-             if (schedule)
-               list.push_back(*schedule);
-             return schedule && chooser.covers(*schedule);
-           });
+  bool allowTeam = !isBesideCommunicator(op);
+  if (preferred == ScheduleKind::Team && !allowTeam)
+    preferred.reset();
+  Chooser wide(op, chip, kAccessBytes), scalar(op, chip, 1);
+  auto listOnChip = [&](const Chooser &chooser,
+                        bool withTeam) -> SmallVector<Schedule> {
+    if (preferred == ScheduleKind::Split)
+      return {};
+    if (preferred)
+      if (std::optional<Schedule> schedule = chooser.getOnChip(*preferred))
+        return {*schedule};
+    return chooser.listOnChip(withTeam);
   };
 
-  Chooser wide(op, chip, kAccessBytes), scalar(op, chip, 1);
-  SmallVector<ScheduleKind> kinds = {
-      ScheduleKind::Subgroup, ScheduleKind::Registers, ScheduleKind::Shared};
-  if (preferred == ScheduleKind::Split)
-    kinds.clear();
-  else if (preferred && reduces && wide.getOnChip(*preferred))
-    kinds = {*preferred};
-  bool covered = addOnChip(wide, kinds);
-  if (!covered) {
+  // Whole lines suit DRAM better, unless it takes a team to hold them.
+  SmallVector<Schedule> list;
+  auto isCovered = [&] { return !list.empty() && wide.covers(list.back()); };
+  if (wide.outgrowsL2())
+    list = listOnChip(Chooser(op, chip, kAccessBytes, kLineBytes), allowTeam);
+  if (list.size() != 1 || !isCovered())
+    list = listOnChip(wide, allowTeam);
+  if (!isCovered())
     list.push_back(wide.getChunked());
-    covered = wide.covers(list.back());
-  }
-  if (covered && wide.getVector() == 1)
+  auto isComplete = [&] { return isCovered() && list.back().vector == 1; };
+  if (isComplete())
     return list;
 
   // For odd sizes and addresses. With dynamic sizes only tiny panels get a
   // kernel of their own, since split would give each a block.
-  if (!op.getDynamicSizes().empty())
-    llvm::erase_if(kinds, [](ScheduleKind kind) {
-      return kind != ScheduleKind::Subgroup;
-    });
-  if (wide.getVector() > 1 && addOnChip(scalar, kinds))
+  if (wide.getVector() > 1)
+    for (const Schedule &schedule : listOnChip(scalar, /*withTeam=*/false))
+      if (op.getDynamicSizes().empty() ||
+          schedule.kind == ScheduleKind::Subgroup)
+        list.push_back(schedule);
+  if (isComplete())
     return list;
   Schedule last = scalar.getChunked();
   if (!scalar.covers(last))
     last.indexBits = 64;
   list.push_back(last);
   return list;
+}
+
+/// No later pass knows the chip.
+static LogicalResult checkClusters(kernel::FusionOp op, const Chip &chip) {
+  for (auto given : op.getSchedulesAttr().getAsRange<kernel::ScheduleAttr>())
+    if (given.getKind() == ScheduleKind::Cluster &&
+        chip.clusterBlocks < std::max<int64_t>(given.getPanelBlocks(), 2))
+      return op.emitOpError("cannot use ")
+             << given << ": a cluster on " << describeChip(chip) << " has "
+             << chip.clusterBlocks << " block(s) at most";
+  return success();
 }
 
 void ChooseGPUSchedulesPass::runOnOperation() {
@@ -311,12 +519,15 @@ void ChooseGPUSchedulesPass::runOnOperation() {
   if (!prefer.empty() && (!preferred || preferred == ScheduleKind::Cache ||
                           preferred == ScheduleKind::Stream)) {
     emitError(nowhere, "a GPU has no schedule '")
-        << prefer << "'; use subgroup, registers, shared or split";
+        << prefer
+        << "'; use subgroup, registers, shared, cluster, team or split";
     return signalPassFailure();
   }
   getOperation()->walk([&](kernel::FusionOp op) {
     if (!op.getSchedules())
       op.setSchedules(choose(op, *target, preferred));
+    else if (failed(checkClusters(op, *target)))
+      signalPassFailure();
   });
 }
 

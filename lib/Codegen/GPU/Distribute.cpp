@@ -3,10 +3,12 @@
 #include "Common/Distribution.h"
 #include "Common/Memory.h"
 #include "Common/Outline.h"
-#include "GPU/Threads.h"
+#include "GPU/ChunkMerge.h"
+#include "GPU/SharedMemory.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -27,6 +29,7 @@ using kernel::ScheduleKind;
 
 /// The block of the kernels that no schedule shapes.
 static constexpr int64_t kThreads = 256;
+static constexpr StringLiteral kModuleName = "norm.kernels";
 
 namespace {
 class GPUDistribution : public Distribution {
@@ -39,6 +42,8 @@ private:
     int64_t threads;
     Index sharedBytes = 0;
     bool narrowDivisions = false;
+    Index clusterBlocks = 1;
+    bool isTeam = false;
   };
   /// Is given its block's index and its own in that block.
   using Body = function_ref<void(Index, Index)>;
@@ -57,11 +62,16 @@ private:
   void emitForEach(KernelBuilder &b, const Index &count, const Launch &launch,
                    function_ref<void(Index)> body) override;
 
-  static Grid getGrid(const Tiling &tiling);
+  void emitSplit(KernelBuilder &b, const Fusion &fusion,
+                 kernel::ScheduleAttr attribute, const Values &data) override;
+
+  static Grid getGrid(const GPUTiling &tiling);
   void emitKernel(KernelBuilder &b, const Grid &grid, const Launch &launch,
                   Body body);
 
   gpu::GPUModuleOp kernels;
+  /// The team whose occupancy was last checked, which is emitted next.
+  std::string teamName;
 };
 
 struct DistributeToGPUPass
@@ -70,11 +80,37 @@ struct DistributeToGPUPass
 };
 } // namespace
 
+/// Says what is wrong with how a block's threads cover its panels.
+static std::optional<std::string> checkBundle(const GPUTiling &tiling) {
+  const Schedule &schedule = tiling.schedule;
+  if (!tiling.fusion.groupSums.empty() &&
+      schedule.kind != ScheduleKind::Split) {
+    int64_t group = getGroupSize(tiling.fusion);
+    if (group == 0 || schedule.kind == ScheduleKind::Subgroup)
+      return "group sums need a block and groups of a static size, or split";
+    if (tiling.isColumns() ? schedule.blockPanels != 1 ||
+                                 tiling.columns % (group * tiling.span) != 0
+                           : schedule.blockPanels != group)
+      return llvm::formatv("a block must hold whole groups of {0} statistics: "
+                           "in a strip, or in the rows layout as block_panels",
+                           group);
+    return std::nullopt;
+  }
+  if (!tiling.getPanelMerge().fitsSubgroup() &&
+      (schedule.kind == ScheduleKind::Subgroup || schedule.blockPanels > 1))
+    return "subgroup and block_panels need a power of two of threads per "
+           "panel, within a warp, and no vector that straddles statistics";
+  if (tiling.spansBlocks() && schedule.blockPanels > 1)
+    return "a cluster or a team takes one panel at a time";
+  return std::nullopt;
+}
+
 std::optional<std::string> GPUDistribution::check(const Fusion &fusion,
                                                   const Schedule &schedule) {
   if (schedule.kind == ScheduleKind::Cache || schedule.streaming)
     return "cache and streaming are for CPUs";
-  if (getBlockThreads(schedule) > kMaxThreadsPerBlock)
+  GPUTiling tiling(fusion, schedule);
+  if (tiling.getThreads() > kMaxThreadsPerBlock)
     return llvm::formatv("a block has at most {0} threads",
                          kMaxThreadsPerBlock);
   for (const Operand &operand : fusion.getData())
@@ -82,19 +118,12 @@ std::optional<std::string> GPUDistribution::check(const Fusion &fusion,
       return llvm::formatv("a vector has at most {0} bytes", kAccessBytes);
   if (!fusion.reduces())
     return std::nullopt;
-  if (!fusion.groupSums.empty() && schedule.kind != ScheduleKind::Split)
-    return "only split can take group sums";
 
-  Tiling tiling(fusion, schedule);
   if (tiling.columns % tiling.span != 0)
     return "a strip must hold whole statistics";
-  if (!ThreadMerge::get(tiling).fitsSubgroup() &&
-      (schedule.kind == ScheduleKind::Subgroup || schedule.blockPanels > 1))
-    return "subgroup and block_panels need a power of two of threads per "
-           "panel, within a warp, and no vector that straddles statistics";
-  if (schedule.kind == ScheduleKind::Shared && schedule.blockPanels > 1)
-    return "shared holds one panel per block";
-  if (getMergeBytes(tiling) > kMaxStaticSharedBytes)
+  if (std::optional<std::string> problem = checkBundle(tiling))
+    return problem;
+  if (tiling.getMergeBytes() > kMaxStaticSharedBytes)
     return "merging would need too much shared memory; use fewer threads";
   if ((schedule.kind == ScheduleKind::Subgroup ||
        schedule.kind == ScheduleKind::Registers) &&
@@ -102,30 +131,43 @@ std::optional<std::string> GPUDistribution::check(const Fusion &fusion,
        schedule.maxRows > schedule.tile * schedule.rowThreads))
     return "registers hold one tile, so max_rows must be set, and at most tile "
            "times row_threads";
+  if (schedule.kind == ScheduleKind::Cluster &&
+      (schedule.panelBlocks > kMaxClusterBlocks ||
+       !llvm::isPowerOf2_64(schedule.panelBlocks)))
+    return "a cluster's panel_blocks is 1, 2, 4 or 8";
+  if (schedule.kind == ScheduleKind::Team &&
+      schedule.tasks < schedule.panelBlocks)
+    return "a team's tasks are all the blocks, so at least panel_blocks";
   return std::nullopt;
 }
 
 Predicate GPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
                                    const Schedule &schedule) {
-  Tiling tiling(fusion, schedule);
-  SmallVector<Operand> vectorized =
-      llvm::filter_to_vector(fusion.getData(), [&](const Operand &operand) {
-        return getStride(operand, tiling.innerBegin, fusion.getRank()) ==
-               Stride::Unit;
-      });
-  return tiling.isWithinLimits() & tiling.hasWholeVectors() &
-         isAligned(b, vectorized, schedule.vector);
+  GPUTiling tiling(fusion, schedule);
+  Predicate allowed = tiling.isWithinLimits() & tiling.hasWholeVectors() &
+                      isAligned(b, getAlignedOperands(tiling), schedule.vector);
+  if (schedule.kind != ScheduleKind::Team || allowed.is(false))
+    return allowed;
+  // The GPU may be smaller than the chip that the schedule was chosen for.
+  teamName = getKernelName(b, stringifyEnum(schedule.kind));
+  Value threads = Index(tiling.getThreads()).get(b);
+  Value resident = kernel::ResidentBlocksOp::create(
+      b, b.getIndexType(),
+      SymbolRefAttr::get(b.getStringAttr(kModuleName),
+                         FlatSymbolRefAttr::get(b.getContext(), teamName)),
+      threads, tiling.getHeldBytes().get(b));
+  return allowed & (tiling.getBlocks() <= Index(b, resident));
 }
 
 void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
                                  const Launch &launch, Body body) {
-  std::string name = getKernelName(b, launch.stage);
+  std::string name = grid.isTeam ? teamName : getKernelName(b, launch.stage);
   gpu::GPUFuncOp kernel;
   {
     OpBuilder::InsertionGuard guard(b);
     if (!kernels) {
       b.setInsertionPointToEnd(module.getBody());
-      kernels = gpu::GPUModuleOp::create(b, "norm.kernels");
+      kernels = gpu::GPUModuleOp::create(b, kModuleName);
       module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
                       b.getUnitAttr());
     }
@@ -146,9 +188,18 @@ void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
   if (!grid.sharedBytes.is(0))
     sharedBytes = b.createOrFold<arith::IndexCastOp>(b.getI32Type(),
                                                      grid.sharedBytes.get(b));
-  captures.annotate(gpu::LaunchFuncOp::create(b, kernel, blocks, threads,
-                                              sharedBytes, captures.operands),
-                    launch.schedule);
+  std::optional<gpu::KernelDim3> cluster;
+  if (!grid.clusterBlocks.is(1))
+    cluster = {grid.clusterBlocks.get(b), one, one};
+  auto op = gpu::LaunchFuncOp::create(
+      b, kernel, blocks, threads, sharedBytes, captures.operands,
+      /*asyncTokenType=*/nullptr, /*asyncDependencies=*/{}, cluster);
+  captures.annotate(op, launch.schedule);
+  if (grid.isTeam)
+    b.getContext()
+        ->getLoadedDialect<kernel::KernelDialect>()
+        ->getCooperativeAttrHelper()
+        .setAttr(op, b.getUnitAttr());
 }
 
 void GPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
@@ -161,61 +212,106 @@ void GPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
              });
 }
 
-GPUDistribution::Grid GPUDistribution::getGrid(const Tiling &tiling) {
-  const Schedule &schedule = tiling.schedule;
-  Grid grid{
-      max(ceilDiv(tiling.panels * tiling.chunks, schedule.blockPanels), 1),
-      getBlockThreads(schedule)};
-  grid.narrowDivisions = schedule.indexBits == 32;
-  if (schedule.kind == ScheduleKind::Shared)
-    for (const Operand &held : tiling.fusion.getHeldInputs())
-      grid.sharedBytes =
-          grid.sharedBytes + getHeldBytes(tiling, held, tiling.rows);
-  return grid;
+GPUDistribution::Grid GPUDistribution::getGrid(const GPUTiling &tiling) {
+  ScheduleKind kind = tiling.schedule.kind;
+  return {tiling.getBlocks(),
+          tiling.getThreads(),
+          tiling.getHeldBytes(),
+          tiling.schedule.indexBits == 32,
+          kind == ScheduleKind::Cluster ? tiling.chunks : 1,
+          kind == ScheduleKind::Team};
+}
+
+/// Reduces a chunk, merges it with its panel's others, and applies the result.
+static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
+                      GPUThread &worker, ChunkMerge *chunks) {
+  const Fusion &fusion = tiling.fusion;
+  TileEmitter tiles(b, fusion);
+  auto storeStatistics = [&](const Position &at, const Partial &whole) {
+    tiles.store(fusion.statisticOutputs, at, tiles.bind(whole));
+  };
+  auto storeNumbered = [&](const Index &statistic, const Partial &whole) {
+    storeStatistics(getPoint(fusion, fusion.getKeptAxes(),
+                             worker.getFirstStatistic() + statistic),
+                    whole);
+  };
+  Partial partial = worker.reduce();
+  if (chunks && tiling.mergesInLastBlock())
+    return chunks->reduceInLastBlock(worker, partial, storeNumbered);
+  if (chunks)
+    partial = chunks->allReduce(worker, partial);
+
+  Predicate isFirst = equal(worker.getChunk(), 0);
+  if (fusion.groupSums.empty()) {
+    worker.apply(tiles.bind(partial));
+    return buildIf(b, isFirst,
+                   [&] { worker.forOwnStatistics(partial, storeStatistics); });
+  }
+  // A group has many statistics for little data, so they leave side by side.
+  // The group's merge has the barrier that this needs.
+  PartialBuffer table = allocateTable(b, fusion.getReduction(),
+                                      tiling.getBundleMerge().getStatistics());
+  worker.storeOwnStatistics(partial, table, 0 - worker.getFirstStatistic());
+  worker.apply(tiles.bindGroup(worker.sumGroups(partial)));
+  buildFor(b, worker.getThread(), select(isFirst, worker.countStatistics(), 0),
+           tiling.getThreads(), [&](Index statistic) {
+             storeNumbered(statistic, table.load(b, {statistic}));
+           });
+  // The team's next round fills the same table.
+  if (tiling.schedule.kind == ScheduleKind::Team)
+    gpu::BarrierOp::create(b);
 }
 
 void GPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
                                  const Schedule &schedule,
                                  const Launch &launch) {
-  Tiling tiling(fusion, schedule);
-  TileEmitter tiles(b, fusion);
+  GPUTiling tiling(fusion, schedule);
   Grid grid = getGrid(tiling);
+  std::optional<ChunkMerge> chunks;
+  if (fusion.reduces() && !tiling.chunks.is(1))
+    chunks.emplace(b, tiling);
   emitKernel(b, grid, launch, [&](Index block, Index thread) {
-    bool reverse = schedule.kind == ScheduleKind::Split;
-    GPUThread worker(b, tiling, reverse ? grid.blocks - 1 - block : block,
-                     thread);
-    if (fusion.reduces()) {
-      Partial partial = worker.reduce();
-      worker.apply(tiles.bind(partial));
-      worker.forOwnStatistics(
-          partial, [&](const Position &at, const Partial &own) {
-            tiles.store(fusion.statisticOutputs, at, tiles.bind(own));
-          });
-    } else {
-      worker.apply(Bindings());
-    }
+    auto work = [&](const Index &as) {
+      GPUThread worker(b, tiling, as, thread);
+      if (fusion.reduces())
+        emitChunk(b, tiling, worker, chunks ? &*chunks : nullptr);
+      else
+        worker.apply(Bindings());
+    };
+    if (grid.isTeam && !equal(tiling.teams, tiling.bundles).is(true))
+      buildFor(b, block, tiling.bundles * tiling.chunks, grid.blocks, work);
+    else if (schedule.kind == ScheduleKind::Split && !fusion.reduces())
+      work(grid.blocks - 1 - block);
+    else
+      work(block);
     // The schedule's limits say nothing about the sizes of these.
     llvm::SaveAndRestore wide(b.narrowDivisions, false);
-    tiles.storeSideOutputs(block * grid.threads + thread,
-                           grid.blocks * grid.threads);
+    TileEmitter(b, fusion).storeSideOutputs(block * grid.threads + thread,
+                                            grid.blocks * grid.threads);
   });
+}
+
+void GPUDistribution::emitSplit(KernelBuilder &b, const Fusion &fusion,
+                                kernel::ScheduleAttr attribute,
+                                const Values &data) {
+  GPUTiling tiling(fusion, attribute.getFields());
+  if (tiling.mergesInLastBlock() ||
+      (fusion.dataOutputs.empty() && tiling.chunks.is(1)))
+    return emitPanels(b, fusion, tiling.schedule, {"reduce", attribute, data});
+  Distribution::emitSplit(b, fusion, attribute, data);
 }
 
 Distribution::Merge GPUDistribution::emitPartials(KernelBuilder &b,
                                                   const Fusion &fusion,
                                                   const Schedule &schedule,
                                                   const Launch &launch) {
-  Tiling tiling(fusion, schedule);
+  GPUTiling tiling(fusion, schedule);
   Merge merge = allocateMerge(b, tiling);
   emitKernel(b, getGrid(tiling), launch, [&](Index block, Index thread) {
     GPUThread worker(b, tiling, block, thread);
-    worker.forOwnStatistics(
-        worker.reduce(), [&](const Position &at, const Partial &partial) {
-          merge.partials.store(b, partial,
-                               {worker.getChunk() * merge.statistics +
-                                    getOffset(fusion, fusion.getKeptAxes(), at),
-                                at.lanes, /*aligned=*/true});
-        });
+    Partial partial = worker.reduce();
+    worker.storeOwnStatistics(partial, merge.partials,
+                              worker.getChunk() * merge.statistics);
   });
   return merge;
 }

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "GPU/Threads.h"
+#include "GPU/SharedMemory.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Transforms/Passes.h"
@@ -81,13 +81,12 @@ public:
     gpu::BarrierOp::create(b);
     mergePublished();
     gpu::BarrierOp::create(b);
-    return fetch(partial);
+    return lookUp(b, results, grid, thread, partial);
   }
 
 private:
   void publish(Partial partial);
   void mergePublished();
-  Partial fetch(const Partial &like);
 
   KernelBuilder &b;
   ThreadMerge grid;
@@ -106,20 +105,21 @@ struct LowerThreadScopesPass
 } // namespace
 
 void WorkgroupMerge::publish(Partial partial) {
+  int64_t pitch = grid.getSharedPitch();
   reduction = partial.getReduction();
   partials.kind = partial.kind;
   for (Value value : partial.values) {
     lanes.push_back(isa<VectorType>(value.getType()) ? grid.lanes : 1);
     partials.arrays.push_back(allocateShared(
-        b, reduction.type, grid.getSharedRows() * grid.columns * lanes.back()));
+        b, reduction.type, grid.getSharedRows() * pitch * lanes.back()));
   }
 
-  Index slot = thread;
+  Index slot = thread + thread / grid.columns * (pitch - grid.columns);
   Predicate writes = thread < grid.rows * grid.columns;
   if (grid.shufflesFirst()) {
     partial = mergeInWarp(b, partial, kWarpSize / grid.columns, grid.columns);
     Index lane = thread % kWarpSize;
-    slot = thread / kWarpSize * grid.columns + lane;
+    slot = thread / kWarpSize * pitch + lane;
     writes = writes & (lane < grid.columns);
   }
   buildIf(b, writes, [&] {
@@ -135,8 +135,7 @@ void WorkgroupMerge::mergePublished() {
   int64_t team = 1;
   while (team < kWarpSize && team < pieces && team * 2 * statistics <= threads)
     team *= 2;
-  results = PartialBuffer::create(
-      reduction, [&] { return allocateShared(b, reduction.type, statistics); });
+  results = allocateTable(b, reduction, statistics);
   int64_t steps = llvm::divideCeilSigned(pieces, team);
   Index member = thread % team;
   // Every thread takes every turn, because a shuffle needs its whole warp.
@@ -146,8 +145,9 @@ void WorkgroupMerge::mergePublished() {
     Partial partial =
         Chain(b, reduction, /*lanes=*/1, steps).run(steps, [&](Index step) {
           Index piece = step * team + member;
-          Index lane = piece / grid.span * (grid.columns * grid.lanes) +
-                       statistic * grid.span + piece % grid.span;
+          Index lane =
+              piece / grid.span * (grid.getSharedPitch() * grid.lanes) +
+              statistic * grid.span + piece % grid.span;
           Lanes one{.valid = active & (piece < pieces)};
           Partial loaded{reduction.kind, {}};
           for (auto [array, width] : llvm::zip(partials.arrays, lanes))
@@ -158,25 +158,6 @@ void WorkgroupMerge::mergePublished() {
     results.store(b, mergeInWarp(b, partial, team, 1),
                   {statistic, {.valid = active & equal(member, 0)}});
   });
-}
-
-Partial WorkgroupMerge::fetch(const Partial &like) {
-  Index firstLane = thread % grid.columns * grid.lanes;
-  auto gather = [&](Value array, Type type) -> Value {
-    auto get = [&](int64_t lane) {
-      return extract(b, load(b, array, {(firstLane + lane) / grid.span}), 0);
-    };
-    if (!isa<VectorType>(type))
-      return get(0);
-    if (grid.span == 1)
-      return load(b, array, {firstLane, {grid.lanes}, /*aligned=*/true});
-    return vector::FromElementsOp::create(
-        b, type, llvm::map_to_vector(llvm::seq(grid.lanes), get));
-  };
-  Partial own{like.kind, {}};
-  for (auto [array, value] : llvm::zip(results.arrays, like.values))
-    own.values.push_back(gather(array, value.getType()));
-  return own;
 }
 
 static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {

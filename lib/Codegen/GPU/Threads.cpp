@@ -1,58 +1,68 @@
 //===- Threads.cpp - The work of a GPU thread -----------------------------===//
 
 #include "GPU/Threads.h"
+#include "GPU/SharedMemory.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "norm/Support/Chips.h"
 
 namespace mlir::norm::codegen {
 
 using kernel::ScheduleKind;
 
-static MemRefType getSharedType(Type element, int64_t size) {
-  return MemRefType::get(
-      size, element, MemRefLayoutAttrInterface(),
-      gpu::AddressSpaceAttr::get(element.getContext(),
-                                 gpu::AddressSpace::Workgroup));
+SmallVector<Operand> getAlignedOperands(const Tiling &tiling) {
+  const Fusion &fusion = tiling.fusion;
+  SmallVector<Operand> operands = fusion.getData();
+  if (!tiling.isColumns())
+    for (const Operand &input : fusion.inputs)
+      if (!fusion.isData(input))
+        operands.push_back(input);
+  llvm::erase_if(operands, [&](const Operand &operand) {
+    return getStride(operand, tiling.innerBegin, fusion.getRank()) !=
+           Stride::Unit;
+  });
+  return operands;
 }
 
-Value allocateShared(KernelBuilder &b, Type element, int64_t size) {
-  auto kernel = b.getBlock()->getParent()->getParentOfType<gpu::GPUFuncOp>();
-  Value array =
-      kernel.addWorkgroupAttribution(getSharedType(element, size), b.getLoc());
-  kernel.setWorkgroupAttributionAttr(kernel.getNumWorkgroupAttributions() - 1,
-                                     LLVM::LLVMDialect::getAlignAttrName(),
-                                     b.getI64IntegerAttr(kAccessBytes));
-  return array;
-}
-
-GPUThread::GPUThread(KernelBuilder &b, const Tiling &tiling, const Index &block,
-                     const Index &thread)
+GPUThread::GPUThread(KernelBuilder &b, const GPUTiling &tiling,
+                     const Index &block, const Index &thread)
     : b(b), tiling(tiling), fusion(tiling.fusion), schedule(tiling.schedule),
       tiles(b, fusion, TileEmitter::Data::Aligned), thread(thread),
       active(true) {
-  int64_t panelThreads = schedule.rowThreads * schedule.strip;
-  int64_t usedThreads = schedule.blockPanels * panelThreads;
-  if (usedThreads < getBlockThreads(schedule))
-    active = thread < usedThreads;
-  Index task = block, local = thread;
+  for (const Operand &operand : getAlignedOperands(tiling))
+    if (!fusion.isData(operand))
+      tiles.assumeAligned(operand);
+
+  if (tiling.getUsedThreads() < tiling.getThreads())
+    active = thread < tiling.getUsedThreads();
+  Index member = 0, local = thread, panel;
   if (schedule.blockPanels > 1) {
-    task = block * schedule.blockPanels + thread / panelThreads;
-    local = thread % panelThreads;
+    member = thread / (schedule.rowThreads * schedule.strip);
+    local = thread % (schedule.rowThreads * schedule.strip);
   }
   // The grid is never empty, even if the tensor is.
-  Index tasks = tiling.panels * tiling.chunks;
-  if (!(equal(tasks % schedule.blockPanels, 0).is(true) &&
-        (0 < tasks).is(true)))
-    active = active & (task < tasks);
+  bool isEven =
+      (equal(tiling.panels % schedule.blockPanels, 0) & (0 < tiling.panels))
+          .is(true);
+  if (tiling.spansBlocks()) {
+    bundle = block / tiling.chunks;
+    chunk = block % tiling.chunks;
+    panel = bundle * schedule.blockPanels + member;
+    if (!isEven)
+      active = active & (panel < tiling.panels);
+  } else {
+    // Blocks that run together take neighbouring panels, which share pages.
+    Index task = block * schedule.blockPanels + member;
+    chunk = tiling.chunks.is(1) ? 0 : task / tiling.panels;
+    panel = tiling.chunks.is(1) ? task : task % tiling.panels;
+    bundle = schedule.blockPanels == 1 ? panel : block;
+    if (!isEven)
+      active = active & (task < tiling.panels * tiling.chunks);
+  }
 
-  // Blocks that run together take neighbouring panels, which share pages.
-  chunk = tiling.chunks.is(1) ? 0 : task / tiling.panels;
-  panelStart =
-      tiling.getPanelStart(tiling.chunks.is(1) ? task : task % tiling.panels);
+  panelStart = tiling.getPanelStart(panel);
   std::tie(firstRow, endRow) = tiling.getChunkRows(chunk);
   rowThread = schedule.rowThreads == 1 ? 0 : local / schedule.strip;
   columnThread = local % schedule.strip;
@@ -63,104 +73,172 @@ GPUThread::GPUThread(KernelBuilder &b, const Tiling &tiling, const Index &block,
   start.lanes.valid = active;
 }
 
-bool GPUThread::holdsInRegisters() const {
-  return schedule.kind == ScheduleKind::Subgroup ||
-         schedule.kind == ScheduleKind::Registers;
+Index GPUThread::getFirstStatistic() const {
+  if (!tiling.isColumns())
+    return bundle * schedule.blockPanels;
+  return getOffset(fusion, fusion.getKeptAxes(),
+                   panelStart.getFirstLane(fusion));
 }
 
-/// Where the values that are the same in every row are computed.
-Position GPUThread::getOwnStatistics() const {
-  return tiling.isColumns() ? start : start.getFirstLane(fusion);
+Index GPUThread::countStatistics() const {
+  Index count = tiling.getBundleMerge().getStatistics();
+  if (tiling.isColumns() &&
+      !equal(tiling.innerSize % tiling.columns, 0).is(true))
+    count = min(count, (tiling.innerSize - panelStart.inner) / tiling.span);
+  return select(0 < tiling.panels, count, 0);
+}
+
+/// Only the last rows of a chunk can be missing. Dealing its rows out to the
+/// tiles in turn puts those last in each tile, so the others need no mask.
+std::optional<int64_t> GPUThread::getInterleavedTiles() const {
+  if (tiling.holdsInRegisters())
+    return 1;
+  if (!tiling.holdsInShared())
+    return std::nullopt;
+  return ceilDiv(tiling.chunkRows, schedule.tile * schedule.rowThreads)
+      .getConstant();
 }
 
 Index GPUThread::getTiles() const {
-  if (holdsInRegisters())
-    return 1;
-  return ceilDiv(endRow - firstRow, schedule.tile * schedule.rowThreads);
+  if (std::optional<int64_t> count = getInterleavedTiles())
+    return *count;
+  // The last blocks of a cluster may start past the end.
+  return ceilDiv(max(endRow - firstRow, 0),
+                 schedule.tile * schedule.rowThreads);
 }
 
-Index GPUThread::getRowNumber(const Index &tile, int64_t row) const {
-  return firstRow + rowThread +
-         (tile * schedule.tile + row) * schedule.rowThreads;
+Index GPUThread::getOwnRow(const Index &tile, int64_t row) const {
+  if (std::optional<int64_t> count = getInterleavedTiles())
+    return row * *count + tile;
+  return tile * schedule.tile + row;
 }
 
 /// A loop over tiles runs in active threads only, so its rows need no more
 /// than their own bounds.
 SmallVector<Position> GPUThread::getTile(const Index &tile) const {
+  std::optional<int64_t> count = getInterleavedTiles();
   int64_t step = schedule.tile * schedule.rowThreads;
-  bool even = !holdsInRegisters() && equal(tiling.rows % step, 0).is(true) &&
+  bool even = !count && equal(tiling.rows % step, 0).is(true) &&
               (tiling.chunks.is(1) || schedule.taskRows % step == 0);
+  Index shortest = tiling.rows - (tiling.chunks - 1) * tiling.chunkRows;
   return llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
-    Index row = getRowNumber(tile, i);
+    Index row = firstRow + rowThread + getOwnRow(tile, i) * schedule.rowThreads;
     Position position = tiling.getRow(start, row);
     bool inside =
-        even || (tile.is(0) && tiling.chunks.is(1) &&
-                 ((i + 1) * schedule.rowThreads <= tiling.rows).is(true));
-    position.lanes.valid = holdsInRegisters() ? active : true;
+        even || (count &&
+                 ((i + 1) * *count * schedule.rowThreads <= shortest).is(true));
+    position.lanes.valid = tiling.holdsInRegisters() ? active : true;
     if (!inside)
       position.lanes.valid = position.lanes.valid & (row < endRow);
     return position;
   });
 }
 
-/// A thread reads back only what it wrote, so holding needs no barrier.
+/// A thread reads back only what it wrote, so holding needs no barrier. A
+/// warp's vectors are side by side, so no two share a bank.
 Access GPUThread::getHeldAccess(const Index &tile, int64_t row,
                                 const Lanes &lanes) const {
-  return {(getRowNumber(tile, row) * schedule.strip + columnThread) *
+  return {(getOwnRow(tile, row) * tiling.getUsedThreads() + thread) *
               schedule.vector,
           lanes, /*aligned=*/true};
+}
+
+Position GPUThread::getOwnStatistics() const {
+  return tiling.isColumns() ? start : start.getFirstLane(fusion);
 }
 
 //===----------------------------------------------------------------------===//
 // Reducing
 //===----------------------------------------------------------------------===//
 
-Partial GPUThread::reduceTile(const Index &tile, Bindings loaded) {
+/// The parameters for applying would otherwise be asked for after the merge,
+/// when nothing else is in flight. Eight lanes of each are too many registers
+/// to keep through a loop.
+void GPUThread::loadInvariants() {
+  Values values = tiling.getInvariants(fusion.getReducedValues());
+  Position position = getOwnStatistics();
+  bool applies = schedule.kind != ScheduleKind::Split;
+  bool hasRoom = tiling.holdsInRegisters() && !tiling.isShortOfRegisters();
+  if (applies && (position.lanes.width <= 4 || hasRoom)) {
+    Values later = tiling.getInvariants(getScalars(fusion.dataOutputs));
+    for (Value leaf : fusion.getSlice(later).leaves)
+      if (fusion.findInput(leaf) && packsLikeArray(leaf.getType()) &&
+          !llvm::is_contained(values, leaf))
+        values.push_back(leaf);
+  }
+  early = tiles.bind(values, position);
+}
+
+Partial GPUThread::reduceTile(const Index &tile) {
   SmallVector<Position> rows = getTile(tile);
-  Partial partial = tiles.reduce(rows, loaded);
-  for (const Operand &held : fusion.getHeldInputs()) {
-    Value matrix = loaded[held.scalar];
-    if (holdsInRegisters())
-      registers[held.scalar] = matrix;
-    if (Value array = shared.lookup(held.scalar))
+  Bindings loaded = early;
+  // Held data goes to its place first, which frees its registers sooner.
+  SmallVector<Operand> held = fusion.getHeldInputs();
+  if (schedule.kind != ScheduleKind::Split)
+    tiles.evaluate(getScalars(held), rows, loaded);
+  for (const Operand &input : held) {
+    Value matrix = loaded.lookup(input.scalar);
+    if (tiling.holdsInRegisters())
+      registers[input.scalar] = matrix;
+    if (Value array = shared.lookup(input.scalar))
       for (int64_t i : llvm::seq(schedule.tile))
         store(b, extract(b, matrix, i), array,
               getHeldAccess(tile, i, rows[i].lanes));
   }
-  return ThreadMerge::get(tiling).lanes == 1 ? mergeLanes(b, partial) : partial;
+  Partial partial = tiles.reduce(rows, loaded);
+  return tiling.getPanelMerge().lanes == 1 ? mergeLanes(b, partial) : partial;
 }
 
 Partial GPUThread::reduce() {
-  if (schedule.kind == ScheduleKind::Shared) {
+  if (tiling.holdsInShared()) {
     Index offset = 0;
     for (const Operand &held : fusion.getHeldInputs()) {
-      Value bytes = gpu::DynamicSharedMemoryOp::create(
-          b, getSharedType(b.getI8Type(), ShapedType::kDynamic));
-      Value size = (tiling.rows * tiling.columns).get(b);
-      shared[held.scalar] = memref::ViewOp::create(
-          b, getSharedType(held.scalar.getType(), ShapedType::kDynamic), bytes,
-          offset.get(b), size);
-      offset = offset + getHeldBytes(tiling, held, tiling.rows);
+      shared[held.scalar] = viewDynamicShared(b, held.scalar.getType(), offset,
+                                              tiling.getHeldElements());
+      offset = offset + tiling.getHeldBytes(held);
     }
   }
+  loadInvariants();
 
-  ThreadMerge merge = ThreadMerge::get(tiling);
-  Bindings invariants = tiles.bind(
-      tiling.getInvariants(fusion.getReducedValues()), getOwnStatistics());
+  ThreadMerge merge = tiling.getPanelMerge();
   Index longest = ceilDiv(schedule.maxRows && !tiling.chunkRows.getConstant()
-                              ? schedule.maxRows
+                              ? schedule.maxRows / schedule.panelBlocks
                               : tiling.chunkRows,
                           schedule.tile * schedule.rowThreads);
   Partial own =
-      holdsInRegisters()
-          ? reduceTile(0, invariants)
+      tiling.holdsInRegisters()
+          ? reduceTile(0)
           : Chain(b, fusion.getReduction(), merge.lanes, longest,
                   fusion.mask ? Chain::Counts::PerLane : Chain::Counts::Shared)
                 .run(select(active, getTiles(), 0),
-                     [&](Index tile) { return reduceTile(tile, invariants); });
-  return allReduce(
-      b, own, merge.fitsSubgroup() ? ScopeKind::Subgroup : ScopeKind::Workgroup,
-      merge.rows, merge.columns, merge.span);
+                     [&](Index tile) { return reduceTile(tile); });
+  if (merge.fitsSubgroup())
+    return allReduce(b, own, ScopeKind::Subgroup, merge.rows, merge.columns,
+                     merge.span);
+  merge = tiling.getBundleMerge();
+  return allReduce(b, own, ScopeKind::Workgroup, merge.rows, merge.columns,
+                   merge.span);
+}
+
+/// Every lane of a statistic has its terms, and only the first may count them.
+Partial GPUThread::sumGroups(const Partial &partial) {
+  ThreadMerge merge = tiling.getGroupMerge();
+  Position position = merge.lanes == 1 ? start.getFirstLane(fusion) : start;
+  position.lanes.valid = active & equal(rowThread, 0);
+  Partial terms = tiles.getGroupTerms(position, partial);
+  if (tiling.isColumns() && tiling.span > 1) {
+    Value isFirst = vector::FromElementsOp::create(
+        b, VectorType::get(merge.lanes, b.getI1Type()),
+        llvm::map_to_vector(llvm::seq(merge.lanes), [&](int64_t lane) {
+          return equal((start.inner + lane) % tiling.span, 0).get(b);
+        }));
+    terms = terms.map([&](Value term) -> Value {
+      return arith::SelectOp::create(b, isFirst, term,
+                                     buildZero(b, term.getType()));
+    });
+  }
+  return allReduce(b, terms, ScopeKind::Workgroup, merge.rows, merge.columns,
+                   merge.span);
 }
 
 /// Selects a lane. A dynamic `vector.extract` would go through local memory.
@@ -195,6 +273,16 @@ void GPUThread::forOwnStatistics(
   });
 }
 
+void GPUThread::storeOwnStatistics(const Partial &partial,
+                                   const PartialBuffer &buffer,
+                                   const Index &offset) {
+  forOwnStatistics(partial, [&](const Position &at, const Partial &own) {
+    buffer.store(b, own,
+                 {offset + getOffset(fusion, fusion.getKeptAxes(), at),
+                  at.lanes, /*aligned=*/true});
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Applying
 //===----------------------------------------------------------------------===//
@@ -208,7 +296,7 @@ Bindings GPUThread::shareInvariants() {
     arrays[value] = allocateShared(b, value.getType(), tiling.columns);
   Index columns = min(tiling.innerSize - panelStart.inner, tiling.columns);
   buildFor(b, thread, select(0 < tiling.panels, columns, 0),
-           getBlockThreads(schedule), [&](Index column) {
+           tiling.getThreads(), [&](Index column) {
              Bindings own = tiles.bind(
                  values, panelStart.advance(column, {}).getFirstLane(fusion));
              for (Value value : values)
@@ -233,8 +321,10 @@ void GPUThread::apply(const Bindings &results) {
   bool share = results.empty() && tiling.isColumns() &&
                schedule.blockPanels == 1 && bytes > 0 &&
                bytes <= kMaxStaticSharedBytes / 2;
-  Bindings invariants = share ? shareInvariants()
-                              : tiles.bind(values, getOwnStatistics(), results);
+  Bindings known = early;
+  known.insert_range(results);
+  Bindings invariants =
+      share ? shareInvariants() : tiles.bind(values, getOwnStatistics(), known);
   // An i1 is no invariant, and may need the results again.
   invariants.insert_range(results);
   invariants.insert_range(registers);
@@ -254,7 +344,7 @@ void GPUThread::apply(const Bindings &results) {
             }));
     tiles.store(fusion.dataOutputs, rows, bindings);
   };
-  buildFor(b, 0, holdsInRegisters() ? 1 : select(active, count, 0), 1,
+  buildFor(b, 0, tiling.holdsInRegisters() ? 1 : select(active, count, 0), 1,
            applyTile);
 }
 

@@ -8,50 +8,67 @@
 
 namespace mlir::norm::codegen {
 
-/// Adds an array in shared memory to the kernel at `b`, aligned for vectors.
-Value allocateShared(KernelBuilder &b, Type element, int64_t size);
+/// The operands that a thread accesses as aligned vectors: the data, and the
+/// parameters that change from row to row, as layer norm's scale does.
+SmallVector<Operand> getAlignedOperands(const Tiling &tiling);
 
 /// Emits one thread's share of one chunk of one panel.
 class GPUThread {
 public:
-  GPUThread(KernelBuilder &b, const Tiling &tiling, const Index &block,
+  /// `block` numbers the chunks of all bundles. A team's blocks are several of
+  /// them in turn.
+  GPUThread(KernelBuilder &b, const GPUTiling &tiling, const Index &block,
             const Index &thread);
 
   /// Gives every lane the reduction of its statistic over the chunk. Keeps the
   /// data where the schedule's kind says.
   Partial reduce();
+  /// Gives every lane the sums over its group, from its statistic's results.
+  Partial sumGroups(const Partial &partial);
 
   /// Calls `sink` once per statistic among all the panel's threads.
   void
   forOwnStatistics(const Partial &partial,
                    function_ref<void(const Position &, const Partial &)> sink);
+  /// Stores each result at `offset` plus the number of its statistic.
+  void storeOwnStatistics(const Partial &partial, const PartialBuffer &buffer,
+                          const Index &offset);
 
   /// Stores the data outputs. `results` is empty without a reduction.
   void apply(const Bindings &results);
 
+  const Index &getThread() const { return thread; }
   const Index &getChunk() const { return chunk; }
+  /// These three are for blocks whose threads all have the same chunk.
+  const Index &getBundle() const { return bundle; }
+  Index getFirstStatistic() const;
+  Index countStatistics() const;
 
 private:
-  bool holdsInRegisters() const;
+  std::optional<int64_t> getInterleavedTiles() const;
   Index getTiles() const;
-  Index getRowNumber(const Index &tile, int64_t row) const;
+  /// Numbers a row of a tile among all those of this thread.
+  Index getOwnRow(const Index &tile, int64_t row) const;
   SmallVector<Position> getTile(const Index &tile) const;
   Access getHeldAccess(const Index &tile, int64_t row,
                        const Lanes &lanes) const;
   Position getOwnStatistics() const;
-  Partial reduceTile(const Index &tile, Bindings loaded);
+  void loadInvariants();
+  Partial reduceTile(const Index &tile);
   Bindings shareInvariants();
 
   KernelBuilder &b;
-  const Tiling &tiling;
+  const GPUTiling &tiling;
   const Fusion &fusion;
   const kernel::Schedule &schedule;
   TileEmitter tiles;
 
-  Index thread, rowThread, columnThread, chunk, firstRow, endRow;
+  Index thread, rowThread, columnThread, bundle, chunk, firstRow, endRow;
   Position panelStart, start;
   /// False for the threads that only fill up a warp, a strip or the grid.
   Predicate active;
+  /// What is the same in every row and known before the reduction.
+  Bindings early;
   /// The data in registers, and where it is in shared memory.
   Bindings registers, shared;
 };

@@ -63,6 +63,8 @@ private:
                     ValueRange arguments);
   Value buildParameters(ValueRange arguments);
   void convert(gpu::LaunchFuncOp op);
+  void convert(gpu::MemsetOp op);
+  void convert(kernel::ResidentBlocksOp op);
   void convert(kernel::ParallelOp op);
   Value countRanks(Value communicator);
   void convert(kernel::RanksOp op);
@@ -197,8 +199,9 @@ void FunctionConversion::convertOps() {
   SmallVector<Operation *> ops(llvm::make_pointer_range(function.getOps()));
   for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<gpu::LaunchFuncOp, kernel::ParallelOp, kernel::RanksOp,
-              kernel::SendOp, kernel::CheckOp, WorldOp>([&](auto typed) {
+        .Case<gpu::LaunchFuncOp, gpu::MemsetOp, kernel::ResidentBlocksOp,
+              kernel::ParallelOp, kernel::RanksOp, kernel::SendOp,
+              kernel::CheckOp, WorldOp>([&](auto typed) {
           b.setInsertionPoint(op);
           b.setLoc(op->getLoc());
           convert(typed);
@@ -238,15 +241,36 @@ void FunctionConversion::convert(gpu::LaunchFuncOp op) {
   auto lowerOr = [&](Value value, int64_t absent) {
     return value ? b.lower(value, /*widen=*/true) : b.getI64(absent);
   };
-  Value grid =
-      b.buildArray({b.lower(op.getGridSizeX()), b.lower(op.getBlockSizeX()),
-                    lowerOr(op.getDynamicSharedMemorySize(), 0),
-                    lowerOr(op.getClusterSizeX(), 1), b.getI64(0)});
+  Value grid = b.buildArray(
+      {b.lower(op.getGridSizeX()), b.lower(op.getBlockSizeX()),
+       lowerOr(op.getDynamicSharedMemorySize(), 0),
+       lowerOr(op.getClusterSizeX(), 1),
+       b.getI64(dialect->getCooperativeAttrHelper().isAttrPresent(op))});
   b.call("normRtLaunch",
          {context,
           buildKernel(op, op.getKernelModuleName(), op.getKernelName(),
                       op.getKernelOperands()),
           grid, buildParameters(op.getKernelOperands())});
+}
+
+void FunctionConversion::convert(gpu::MemsetOp op) {
+  Value bytes = LLVM::MulOp::create(
+      b, b.lower(b.createOrFold<memref::DimOp>(op.getDst(), 0)),
+      b.getI64(op.getValue().getType().getIntOrFloatBitWidth() / 8));
+  b.call("normRtZero", {context, b.lower(op.getDst()), bytes});
+}
+
+void FunctionConversion::convert(kernel::ResidentBlocksOp op) {
+  SymbolRefAttr name = op.getKernel();
+  Value one = b.getI64(1), blocks = b.buildArray(one);
+  b.call(
+      "normRtCountResidentBlocks",
+      {context,
+       b.buildKernel(name.getRootReference(), name.getLeafReference(), "", ""),
+       b.buildArray({one, b.lower(op.getThreads()),
+                     b.lower(op.getSharedBytes()), one, one}),
+       blocks});
+  op.replaceAllUsesWith(b.loadScalar(blocks, op.getType()));
 }
 
 void FunctionConversion::convert(kernel::ParallelOp op) {
@@ -309,6 +333,12 @@ struct ConvertNormToRuntimePass
           !(dialect->getRolesAttrHelper().isAttrPresent(op) &&
             dialect->getScheduleAttrHelper().isAttrPresent(op)))
         return op->emitOpError("is not the launch of one of norm's kernels");
+      if (auto memset = dyn_cast<gpu::MemsetOp>(op);
+          memset &&
+          !(memset.getDst().getType().getRank() == 1 &&
+            memset.getDst().getType().getLayout().isIdentity() &&
+            !memset.getAsyncToken() && isZeroInteger(memset.getValue())))
+        return op->emitOpError("does not zero an array of norm's counters");
       return WalkResult::advance();
     });
     if (annotated.wasInterrupted())

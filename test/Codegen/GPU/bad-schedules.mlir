@@ -7,7 +7,7 @@
 
 // REDEFINE: %{schedule} = kind = shared, layout = rows, vector = 1, tile = 1, tasks = 2
 // RUN: %{run} TASKS
-// TASKS: only split and stream can cut a panel into tasks
+// TASKS: only cluster, team, split and stream can cut a panel into tasks
 
 // REDEFINE: %{schedule} = kind = split, layout = columns, vector = 4, tile = 1
 // RUN: %{run} STRIP
@@ -32,6 +32,24 @@
 // REDEFINE: %{schedule} = kind = registers, layout = rows, vector = 1, tile = 2, row_threads = 64
 // RUN: %{run} ROWS
 // ROWS: registers hold one tile, so max_rows must be set
+
+// REDEFINE: %{schedule} = kind = cluster, layout = rows, vector = 1, tile = 1, panel_blocks = 3, max_rows = 48
+// RUN: %{run} CLUSTER
+// CLUSTER: a cluster's panel_blocks is 1, 2, 4 or 8
+// RUN: sed 's/SCHEDULE/%{schedule}/' %s | not norm-opt --norm-to-gpu=chip=sm_80 2>&1 | FileCheck %s --check-prefix AMPERE
+// AMPERE: a cluster on sm_80 has 1 block(s) at most
+
+// REDEFINE: %{schedule} = kind = team, layout = rows, vector = 1, tile = 1, panel_blocks = 4, max_rows = 48
+// RUN: %{run} TEAM
+// TEAM: a team's tasks are all the blocks, so at least panel_blocks
+
+// REDEFINE: %{schedule} = kind = team, layout = rows, vector = 1, tile = 1, panel_blocks = 4, tasks = 4
+// RUN: %{run} HELD
+// HELD: max_rows is 0; use panel_blocks times the rows that a block holds
+
+// REDEFINE: %{schedule} = kind = shared, layout = rows, vector = 1, tile = 1, panel_blocks = 4
+// RUN: %{run} ALONE
+// ALONE: panel_blocks is 4, but only a cluster or a team shares a panel
 
 func.func @main(%x: tensor<8x4x6xf32>, %out: tensor<4xf32>) -> tensor<4xf32> {
   %0 = norm_kernel.fusion sizes [8, 4, 6] reduced [0, 2]

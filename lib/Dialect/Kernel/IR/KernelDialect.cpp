@@ -35,6 +35,8 @@ KernelDialect::verifyOperationAttribute(Operation *op,
   bool valid = name == getScheduleAttrHelper().getName();
   if (name == getRolesAttrHelper().getName()) {
     valid = isa<StringAttr>(value);
+  } else if (name == getCooperativeAttrHelper().getName()) {
+    valid = isa<UnitAttr>(value);
   } else if (function && name == getResultsAttrHelper().getName()) {
     auto results = dyn_cast<IntegerAttr>(value);
     valid = results && results.getValue().ult(function.getNumArguments());
@@ -58,34 +60,36 @@ KernelDialect::verifyOperationAttribute(Operation *op,
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.kind, fields.layout, fields.vector, fields.tile,
              fields.strip, fields.rowThreads, fields.blockPanels,
-             fields.maxRows, fields.minPanels, fields.tasks, fields.taskRows,
-             fields.indexBits, fields.streaming, fields.minElements);
+             fields.panelBlocks, fields.maxRows, fields.minPanels, fields.tasks,
+             fields.taskRows, fields.indexBits, fields.streaming,
+             fields.minElements);
 }
 
 Schedule ScheduleAttr::getFields() const {
   return {getKind(),      getLayout(),     getVector(),      getTile(),
-          getStrip(),     getRowThreads(), getBlockPanels(), getMaxRows(),
-          getMinPanels(), getTasks(),      getTaskRows(),    getIndexBits(),
-          getStreaming(), getMinElements()};
+          getStrip(),     getRowThreads(), getBlockPanels(), getPanelBlocks(),
+          getMaxRows(),   getMinPanels(),  getTasks(),       getTaskRows(),
+          getIndexBits(), getStreaming(),  getMinElements()};
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   ScheduleKind, Layout layout, int64_t vector,
-                                   int64_t tile, int64_t strip,
+                                   ScheduleKind kind, Layout layout,
+                                   int64_t vector, int64_t tile, int64_t strip,
                                    int64_t rowThreads, int64_t blockPanels,
-                                   int64_t maxRows, int64_t minPanels,
-                                   int64_t tasks, int64_t taskRows,
-                                   int64_t indexBits, bool, int64_t) {
+                                   int64_t panelBlocks, int64_t maxRows,
+                                   int64_t minPanels, int64_t tasks,
+                                   int64_t taskRows, int64_t indexBits, bool,
+                                   int64_t) {
   struct Range {
     StringRef name;
     int64_t value, least, most;
   };
-  constexpr int64_t kMaxCount = int64_t{1} << 24;
   for (const Range &field : {Range{"vector", vector, 1, 64},
                              {"tile", tile, 1, 64},
                              {"strip", strip, 1, 1024},
                              {"row_threads", rowThreads, 1, 1024},
                              {"block_panels", blockPanels, 1, 1024},
+                             {"panel_blocks", panelBlocks, 1, 1024},
                              {"max_rows", maxRows, 0, kMaxCount},
                              {"min_panels", minPanels, 0, kMaxCount},
                              {"tasks", tasks, 1, kMaxCount},
@@ -98,6 +102,15 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "vector is " << vector << "; use a power of two";
   if (indexBits != 32 && indexBits != 64)
     return emitError() << "index_bits is " << indexBits << "; use 32 or 64";
+  bool spansBlocks =
+      kind == ScheduleKind::Cluster || kind == ScheduleKind::Team;
+  if (!spansBlocks && panelBlocks != 1)
+    return emitError() << "panel_blocks is " << panelBlocks
+                       << ", but only a cluster or a team shares a panel";
+  if (spansBlocks && maxRows < panelBlocks)
+    return emitError()
+           << "max_rows is " << maxRows
+           << "; use panel_blocks times the rows that a block holds";
   if (layout == Layout::Rows && strip != 1)
     return emitError() << "strip is " << strip
                        << ", but the rows layout is one vector wide";

@@ -16,6 +16,9 @@
 
 namespace mlir::norm::kernel {
 
+/// The most rows, panels or tasks that a schedule can name.
+inline constexpr int64_t kMaxCount = int64_t{1} << 24;
+
 /// The fields of a ScheduleAttr, for building one up.
 struct Schedule {
   ScheduleKind kind = ScheduleKind::Split;
@@ -30,6 +33,8 @@ struct Schedule {
   int64_t rowThreads = 1;
   /// The panels of one GPU block.
   int64_t blockPanels = 1;
+  /// The most blocks of a cluster or a team, which share a panel.
+  int64_t panelBlocks = 1;
   /// The most rows that a panel may have; 0 for any number.
   int64_t maxRows = 0;
   /// The fewest panels that there may be.

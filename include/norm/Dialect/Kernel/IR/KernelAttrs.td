@@ -22,6 +22,8 @@ def Kernel_Dialect : Dialect {
     "::mlir::Attribute":$schedule,
     // On a launch: NormKernel::roles.
     "::mlir::StringAttr":$roles,
+    // On a launch: that all its blocks must run at once.
+    "::mlir::UnitAttr":$cooperative,
     // On a function that takes its results and workspace as arguments: how many
     // results.
     "::mlir::IntegerAttr":$results,
@@ -39,7 +41,9 @@ def Kernel_ScheduleKind : I32Enum<"ScheduleKind", "where a panel is held", [
   I32EnumCase<"Shared", 2, "shared">,
   I32EnumCase<"Cache", 3, "cache">,
   I32EnumCase<"Split", 4, "split">,
-  I32EnumCase<"Stream", 5, "stream">
+  I32EnumCase<"Stream", 5, "stream">,
+  I32EnumCase<"Cluster", 6, "cluster">,
+  I32EnumCase<"Team", 7, "team">
 ]> {
   let cppNamespace = Kernel_Dialect.cppNamespace;
 }
@@ -66,6 +70,7 @@ def Kernel_ScheduleAttr : AttrDef<Kernel_Dialect, "Schedule"> {
     DefaultValuedParameter<"int64_t", "1">:$strip,
     DefaultValuedParameter<"int64_t", "1">:$row_threads,
     DefaultValuedParameter<"int64_t", "1">:$block_panels,
+    DefaultValuedParameter<"int64_t", "1">:$panel_blocks,
     DefaultValuedParameter<"int64_t", "0">:$max_rows,
     DefaultValuedParameter<"int64_t", "0">:$min_panels,
     DefaultValuedParameter<"int64_t", "1">:$tasks,

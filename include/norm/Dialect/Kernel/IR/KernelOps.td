@@ -178,6 +178,20 @@ def Kernel_ParallelOp : Kernel_Op<"parallel", [
   }];
 }
 
+def Kernel_ResidentBlocksOp : Kernel_Op<"resident_blocks", [NoMemoryEffect]> {
+  let summary = "How many blocks of a kernel the GPU can run at once";
+  let description = [{
+    This is the limit on a cooperative launch. It is 0 if the GPU has none.
+  }];
+  let arguments = (ins
+    SymbolRefAttr:$kernel, Index:$threads, Index:$shared_bytes);
+  let results = (outs Index:$blocks);
+  let assemblyFormat = [{
+    $kernel `threads` `(` $threads `)` `shared_bytes` `(` $shared_bytes `)`
+    attr-dict
+  }];
+}
+
 def Kernel_CheckOp : Kernel_Op<"check", [MemoryEffects<[MemWrite]>]> {
   let summary = "Fails the call unless a condition holds";
   let description = [{

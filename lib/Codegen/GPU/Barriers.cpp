@@ -1,0 +1,120 @@
+//===- Barriers.cpp - How blocks meet -------------------------------------===//
+
+#include "GPU/Barriers.h"
+#include "GPU/SharedMemory.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::norm::codegen {
+
+using LLVM::AtomicOrdering;
+using NVVM::NVVMMemorySpace;
+
+/// LLVM's name for PTX's scope `gpu`.
+static constexpr StringLiteral kScope = "device";
+
+static Type getPointerType(KernelBuilder &b, NVVMMemorySpace space) {
+  return LLVM::LLVMPointerType::get(b.getContext(),
+                                    static_cast<unsigned>(space));
+}
+
+static Value cast(KernelBuilder &b, const Index &index, Type type) {
+  return b.createOrFold<arith::IndexCastOp>(type, index.get(b));
+}
+
+static Value getPointer(KernelBuilder &b, Value array, const Index &offset,
+                        NVVMMemorySpace space) {
+  int64_t bytes =
+      mlir::cast<MemRefType>(array.getType()).getElementTypeBitWidth() / 8;
+  return LLVM::IntToPtrOp::create(
+      b, getPointerType(b, space),
+      cast(b, getAddress(b, array) + offset * bytes, b.getI64Type()));
+}
+
+//===----------------------------------------------------------------------===//
+// Clusters
+//===----------------------------------------------------------------------===//
+
+void buildClusterBarrier(KernelBuilder &b) {
+  NVVM::ClusterArriveOp::create(b, /*aligned=*/b.getUnitAttr());
+  NVVM::ClusterWaitOp::create(b, /*aligned=*/b.getUnitAttr());
+}
+
+Value loadFromPeer(KernelBuilder &b, Value array, const Index &offset,
+                   const Index &rank) {
+  Type element = mlir::cast<MemRefType>(array.getType()).getElementType();
+  Value own = getPointer(b, array, offset, NVVMMemorySpace::Shared);
+  Value remote =
+      NVVM::MapaOp::create(b, getPointerType(b, NVVMMemorySpace::SharedCluster),
+                           own, cast(b, rank, b.getI32Type()));
+  return broadcast(b, LLVM::LoadOp::create(b, element, remote),
+                   VectorType::get(1, element));
+}
+
+//===----------------------------------------------------------------------===//
+// ArrivalCounter
+//===----------------------------------------------------------------------===//
+
+Value ArrivalCounter::allocate(KernelBuilder &b, const Index &count) {
+  Value counters = codegen::allocate(b, b.getI32Type(), count);
+  gpu::MemsetOp::create(b, /*asyncToken=*/Type(), ValueRange(), counters,
+                        buildZero(b, b.getI32Type()));
+  return counters;
+}
+
+ArrivalCounter::ArrivalCounter(KernelBuilder &b, Value counters,
+                               const Index &index, const Index &thread)
+    : b(b), address(getPointer(b, counters, index, NVVMMemorySpace::Global)),
+      isLeader(equal(thread, 0)) {}
+
+/// LLVM's back end drops an update's own ordering, so a fence releases.
+Value ArrivalCounter::increment() {
+  LLVM::FenceOp::create(b, AtomicOrdering::acq_rel, kScope);
+  return LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, address,
+                                   cast(b, 1, b.getI32Type()),
+                                   AtomicOrdering::monotonic, kScope);
+}
+
+void ArrivalCounter::arrive() {
+  gpu::BarrierOp::create(b);
+  buildIf(b, isLeader, [&] { increment(); });
+}
+
+Index ArrivalCounter::arriveAndCount() {
+  Value earlier = allocateShared(b, b.getI32Type(), 1);
+  gpu::BarrierOp::create(b);
+  buildIf(b, isLeader, [&] {
+    store(b, increment(), earlier, {0});
+    LLVM::FenceOp::create(b, AtomicOrdering::acq_rel, kScope);
+  });
+  gpu::BarrierOp::create(b);
+  return {b, arith::IndexCastOp::create(b, b.getIndexType(),
+                                        extract(b, load(b, earlier, {0}), 0))};
+}
+
+void ArrivalCounter::waitFor(const Index &arrivals) {
+  buildIf(b, isLeader, [&] {
+    Value wanted = cast(b, arrivals, b.getI32Type());
+    scf::WhileOp::create(
+        b, TypeRange(), ValueRange(),
+        [&](OpBuilder &poll, Location loc, ValueRange) {
+          auto seen = LLVM::LoadOp::create(poll, loc, wanted.getType(), address,
+                                           /*alignment=*/sizeof(int32_t));
+          seen.setOrdering(AtomicOrdering::acquire);
+          seen.setSyncscope(kScope);
+          Value isEarly = arith::CmpIOp::create(
+              poll, loc, arith::CmpIPredicate::ult, seen, wanted);
+          scf::ConditionOp::create(poll, loc, isEarly, ValueRange());
+        },
+        [](OpBuilder &again, Location loc, ValueRange) {
+          scf::YieldOp::create(again, loc);
+        });
+  });
+  gpu::BarrierOp::create(b);
+}
+
+} // namespace mlir::norm::codegen

@@ -1,0 +1,30 @@
+//===- SharedMemory.h - Arrays in a block's shared memory -------*- C++ -*-===//
+
+#ifndef NORM_CODEGEN_GPU_SHAREDMEMORY_H
+#define NORM_CODEGEN_GPU_SHAREDMEMORY_H
+
+#include "Common/Partial.h"
+#include "GPU/Block.h"
+
+namespace mlir::norm::codegen {
+
+/// Adds an array to the kernel at `b`, aligned for vectors.
+Value allocateShared(KernelBuilder &b, Type element, int64_t size);
+
+/// An array `offset` bytes into the dynamic shared memory.
+Value viewDynamicShared(KernelBuilder &b, Type element, const Index &offset,
+                        const Index &size);
+
+/// A table has a result for each statistic.
+PartialBuffer allocateTable(KernelBuilder &b, const Reduction &reduction,
+                            int64_t statistics);
+
+/// Gives each lane of a thread of `grid` the entry of its statistic, in the
+/// types of `like`.
+Partial lookUp(KernelBuilder &b, const PartialBuffer &table,
+               const ThreadMerge &grid, const Index &thread,
+               const Partial &like);
+
+} // namespace mlir::norm::codegen
+
+#endif // NORM_CODEGEN_GPU_SHAREDMEMORY_H

@@ -1,0 +1,195 @@
+"""Every GPU schedule, forced on small and awkward shapes, in many orders."""
+
+import re
+
+import contract
+import harness
+import norm_mlir
+import numpy as np
+import pytest
+import single_op
+from layers import noise
+
+# So little of it that small tensors need many blocks, and a team several rounds.
+SMALL_CHIP = "sm_90:multiprocessors=12:shared_kilobytes=48"
+KINDS = ("subgroup", "registers", "shared", "cluster", "team", "split")
+BLOCK_KINDS = KINDS[2:]
+
+# The op, the shape, its clauses, the type, and the kinds that can hold it.
+SHAPES = [
+    ("batch_norm", (3, 5, 36), {}, "float32", KINDS[1:]),
+    ("batch_norm", (4, 3, 136), {}, "float32", KINDS),
+    ("batch_norm", (5, 29, 7, 7), {}, "float32", BLOCK_KINDS),
+    ("batch_norm", (7, 14, 1000), {}, "bfloat16", BLOCK_KINDS),
+    ("batch_norm", (3, 2, 35, 35), {}, "float16", BLOCK_KINDS),
+    ("batch_norm", (21, 80), {}, "bfloat16", KINDS),
+    ("batch_norm", (1999, 40), {}, "float32", KINDS[3:]),
+    ("batch_norm", (61, 65), {}, "float64", BLOCK_KINDS),
+    ("group_norm", (2, 30, 96), {"groups": 3}, "float32", KINDS[1:]),
+    ("group_norm", (3, 8, 1240), {"groups": 4}, "bfloat16", BLOCK_KINDS),
+    ("group_norm", (2, 24, 7, 11), {"groups": 3}, "bfloat16", KINDS[1:]),
+    ("group_norm", (2, 8, 23, 23), {"groups": 1}, "float32", BLOCK_KINDS),
+    (
+        "group_norm",
+        (2, 77, 60),
+        {"groups": 6, "channel_axis": 2},
+        "float32",
+        BLOCK_KINDS,
+    ),
+    ("group_norm", (3, 19, 64), {"groups": 8, "channel_axis": 2}, "float16", KINDS[1:]),
+    ("layer_norm", (37, 264), {}, "bfloat16", KINDS),
+]
+# A quick run takes one case in this many.
+QUICK = 4
+
+
+def get_cases():
+    cases = [
+        (kind, direction, *shape)
+        for kind in KINDS
+        for direction in ("forward", "backward")
+        for *shape, kinds in SHAPES
+        if kind in kinds
+    ]
+    return [
+        pytest.param(
+            *case,
+            id="-".join([*case[:3], "x".join(map(str, case[3])), case[5]]),
+            marks=[pytest.mark.full] * (index % QUICK != 0),
+        )
+        for index, case in enumerate(cases)
+    ]
+
+
+def build(direction, op, shape, clauses, dtype, dynamic=False):
+    """A program, its inputs, and what the contract allows for its results."""
+    x = (100 + noise(*shape)).astype(dtype)
+    channels = shape[-1 if op == "layer_norm" else clauses.get("channel_axis", 1)]
+    scale = noise(channels, seed=1).astype(contract.statistics_type(x.dtype))
+    clauses, data = {**clauses, "scale": scale}, [x]
+    if direction == "backward":
+        clauses |= single_op.save(op, x, **clauses)
+        op, data = f"{op}_grad", [noise(*shape, seed=2).astype(dtype), x]
+    expected = getattr(contract, op)(*data, **clauses)
+    return *single_op.write(op, data, clauses, expected, dynamic), expected
+
+
+def run(program, inputs, *options, chip=SMALL_CHIP):
+    options = [f"--chip={chip}", *options]
+    return harness.run(program, inputs, "cuda-sim", options=options, check=False)
+
+
+def get_kind(result):
+    return re.search(r"kind = (\w+)", result.report["kernels"][0]["schedule"])[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "direction", "op", "shape", "clauses", "dtype"), get_cases()
+)
+def test_twenty_orders_give_the_same_bits(kind, direction, op, shape, clauses, dtype):
+    program, inputs, expected = build(direction, op, shape, clauses, dtype)
+    module = norm_mlir.compile(program, "cuda-sim", chip=SMALL_CHIP, schedule=kind)
+    assert f"kind = {kind}," in module.schedules()[0][0]
+    # The simulator goes on drawing orders from call to call.
+    first, *others = (module.main(*inputs) for _ in range(20))
+    contract.check(expected, first)
+    for other in others:
+        assert [a.tobytes() for a in other] == [a.tobytes() for a in first]
+
+
+on_both = pytest.mark.parametrize("direction", ["forward", "backward"])
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("kind", "shape", "axis"),
+    [
+        ("subgroup", (4, 6, 32), 1),
+        ("registers", (4, 6, 400), 1),
+        ("cluster", (4, 6, 4000), 1),
+        ("team", (4, 2, 11_000), 1),
+        ("split", (4, 2, 50_000), 1),
+        ("cluster", (4, 200, 40), 2),
+    ],
+)
+def test_dynamic_sizes_find_their_schedule(direction, kind, shape, axis):
+    clauses = {"feature_axes": [axis]}
+    chip = "sm_90:multiprocessors=12:shared_kilobytes=48:cluster_blocks=4"
+    x = noise(*shape).astype("f4")
+    data, op = [x], "batch_norm"
+    if direction == "backward":
+        clauses |= single_op.save(op, x, **clauses)
+        data, op = [x[::-1].copy(), x], "batch_norm_grad"
+    expected = getattr(contract, op)(*data, **clauses)
+    result = run(*single_op.write(op, data, clauses, expected, True), chip=chip)
+    contract.check(expected, result.outputs)
+    assert get_kind(result) == kind
+
+
+@on_both
+@pytest.mark.parametrize("kind", ["cluster", "team"])
+@pytest.mark.parametrize("shape", [(0, 4, 64), (3, 0, 64), (3, 4, 0)])
+def test_empty_tensors(direction, kind, shape):
+    program, inputs, expected = build(direction, "batch_norm", shape, {}, "f4", True)
+    result = run(program, inputs, f"--schedule={kind}")
+    contract.check(expected, result.outputs)
+    assert get_kind(result) == kind
+
+
+@on_both
+@pytest.mark.parametrize("kind", ["cluster", "team"])
+def test_in_place(direction, kind):
+    program, inputs, expected = build(direction, "batch_norm", (7, 14, 1000), {}, "f4")
+    result = run(program, inputs, f"--schedule={kind}", "--in-place=0:0")
+    contract.check(expected, result.outputs)
+
+
+def get_schedules(program, chip):
+    done = harness.command(
+        "norm-opt",
+        "--norm-to-fusions",
+        f"--norm-choose-gpu-schedules=chip={chip}",
+        stdin=program,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_team_that_does_not_fit_the_gpu_gives_way_to_split():
+    program, inputs, expected = build("forward", "batch_norm", (4, 1, 30_000), {}, "f4")
+    chosen = get_schedules(program, SMALL_CHIP)
+    report = run(chosen, inputs).report
+    (launch,) = report["kernels"]
+    assert launch["cooperative"] and launch["blocks"] == 12
+    assert (report["memsets"], report["memset_bytes"]) == (1, 4)
+    assert report["barrier_polls"] >= 2 * 12
+
+    smaller = run(chosen, inputs, chip="sm_90:multiprocessors=11")
+    contract.check(expected, smaller.outputs)
+    assert get_kind(smaller) == "split" and smaller.report["memsets"] == 0
+
+
+def test_no_team_runs_beside_a_communicator():
+    program, *_ = build("forward", "batch_norm", (4, 1, 30_000), {}, "f4")
+    assert "kind = team" in get_schedules(program, SMALL_CHIP)
+    program = program.replace("@main(", "@main(%comm: !norm.communicator, ")
+    assert "kind = team" not in get_schedules(program, SMALL_CHIP)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((3, 2, 9000), [0, 2]), ((5000, 72), [0]), ((3000, 65), [0])]
+)
+def test_a_reduction_alone_is_one_launch(shape, axes, dynamic):
+    x = noise(*shape).astype("f4")
+    expected = contract.total(x, axes=axes)
+    program, inputs = single_op.write("sum", [x], {"axes": axes}, expected, dynamic)
+    first, *others = (
+        run(program, inputs, "--schedule=split", f"--sim-seed={seed}", chip="sm_80")
+        for seed in range(3)
+    )
+    contract.check(expected, first.outputs)
+    assert first.report["launches"] == first.report["memsets"] == 1
+    assert not first.report["kernels"][0]["cooperative"]
+    for other in others:
+        np.testing.assert_array_equal(other.outputs, first.outputs)
