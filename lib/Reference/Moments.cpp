@@ -135,7 +135,7 @@ Expected<Mask> Mask::get(Operation *op, Value mask, const Environment &values,
   int64_t size = llvm::product_of(toMask.getShape());
   if (!mask)
     return Mask{size, [](int64_t) { return true; }};
-  Tensor flags = values.at(mask);
+  const Tensor &flags = values.at(mask);
   int64_t count = 0;
   for (int64_t i : llvm::seq(size)) {
     if (!flags.at(i).isExact())

@@ -42,13 +42,13 @@ static void describe(LoopNest &nest, const Normalization &n,
                     llvm::is_contained(parameter.loops, loop)));
 
   // In the order of the operands, since one value may have several roles.
-  for (auto [value, tensor] : {std::pair(n.outputGrad, data),
-                               {n.input, data},
-                               {n.mean, statistic},
-                               {n.variance, statistic},
-                               {n.scale, parameter},
-                               {n.bias, parameter},
-                               {n.mask, mask}})
+  for (const auto &[value, tensor] : {std::pair(n.outputGrad, data),
+                                      {n.input, data},
+                                      {n.mean, statistic},
+                                      {n.variance, statistic},
+                                      {n.scale, parameter},
+                                      {n.bias, parameter},
+                                      {n.mask, mask}})
     if (value)
       nest.operands.push_back(tensor);
 

@@ -74,10 +74,10 @@ TEST_F(Clusters, ThePeerMayHaveExited) {
 }
 
 TEST_F(Clusters, OnlyWhatPrecedesAReleasingArrivalIsPublished) {
-  for (const std::string &start :
-       {kPublish + kArriveRelaxed + kWait, kArrive + kPublish + kWait})
-    EXPECT_THAT(runPair(start + kFetch + kMeet),
-                Each(isRace("reads 4 bytes", "write by block")));
+  std::string rest = kWait + kFetch + kMeet;
+  auto races = Each(isRace("reads 4 bytes", "write by block"));
+  EXPECT_THAT(runPair(kPublish + kArriveRelaxed + rest), races);
+  EXPECT_THAT(runPair(kArrive + kPublish + rest), races);
 }
 
 TEST_F(Clusters, ABarrierOrdersGlobalMemoryWithinItsClusterOnly) {

@@ -79,8 +79,9 @@ static void multiply(Term &term, const Factor &factor) {
     return other.atom == factor.atom;
   });
   if (same == term.factors.end())
-    term.factors.push_back(factor);
-  else if ((same->power += factor.power) == 0)
+    return term.factors.push_back(factor);
+  same->power += factor.power;
+  if (same->power == 0)
     term.factors.erase(same);
 }
 
@@ -98,8 +99,9 @@ void Polynomial::add(const Term &term) {
     return std::ranges::is_permutation(other.factors, term.factors);
   });
   if (same == terms.end())
-    terms.push_back(term);
-  else if ((same->coefficient += term.coefficient) == 0)
+    return terms.push_back(term);
+  same->coefficient += term.coefficient;
+  if (same->coefficient == 0)
     terms.erase(same);
 }
 
