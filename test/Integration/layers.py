@@ -1,7 +1,6 @@
 """One normalization layer, in each of the forms that compile to other code."""
 
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -135,7 +134,9 @@ class Layer:
     def check_schedule(self, report: dict[str, Any]) -> None:
         if self.schedule.kind:
             ran = report["kernels"][0]["schedule"]
-            assert re.search(rf"kind = {self.schedule.kind}\b", ran), ran
+            # A team could wait for blocks that a collective keeps off the chip.
+            is_allowed = (self.op, self.schedule.kind) != ("sync", "team")
+            assert (f"kind = {self.schedule.kind}," in ran) == is_allowed, ran
 
     def run(self, x: Array, groups: int = 1, **keywords: Any) -> Outputs:
         """`run_on_ranks`, in one process."""

@@ -32,9 +32,9 @@ def get_schedule(done):
     return json.loads(done.stdout)["kernels"][0]["schedule"]
 
 
-@pytest.mark.parametrize("element", ["f32", "bf16", "f16"])
-def test_the_baseline_has_four_lanes(element):
-    assert "vector = 4," in get_schedule(run("--cpu=x86-64", element=element))
+@pytest.mark.parametrize(("element", "lanes"), [("f32", 4), ("bf16", 8), ("f16", 8)])
+def test_the_baseline_has_vectors_of_16_bytes(element, lanes):
+    assert f"vector = {lanes}," in get_schedule(run("--cpu=x86-64", element=element))
 
 
 def test_the_environment_limits_the_default():

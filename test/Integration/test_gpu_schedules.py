@@ -24,7 +24,7 @@ SHAPES = [
     ("batch_norm", (3, 2, 35, 35), {}, "float16", BLOCK_KINDS),
     ("batch_norm", (21, 80), {}, "bfloat16", KINDS),
     ("batch_norm", (1999, 40), {}, "float32", KINDS[3:]),
-    ("batch_norm", (61, 65), {}, "float64", BLOCK_KINDS),
+    ("batch_norm", (31, 65), {}, "float64", BLOCK_KINDS),
     ("group_norm", (2, 30, 96), {"groups": 3}, "float32", KINDS[1:]),
     ("group_norm", (3, 8, 1240), {"groups": 4}, "bfloat16", BLOCK_KINDS),
     ("group_norm", (2, 24, 7, 11), {"groups": 3}, "bfloat16", KINDS[1:]),
