@@ -5,6 +5,7 @@ pose as CUDA tensors, and only the calls can be checked.
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -54,11 +55,15 @@ def cuda_tensors():
     torch.cuda.current_stream = {0: SimpleNamespace(cuda_stream=77)}.get
 
     def check_only_launches():
-        calls = {(line.split()[0], line.split()[-1]) for line in take_calls()}
-        assert calls == {("cuLaunchKernel", "stream=77")}
+        calls = take_calls()
+        assert calls[-1].startswith("cuLaunchKernel"), calls
+        for call in calls:
+            # A team zeroes its counters first.
+            assert re.match(r"cuLaunchKernel|cuMemset\w+Async", call), calls
+            assert "stream=77" in call.split(), calls
 
-    # Too large for one multiprocessor, so it needs a workspace.
-    x = torch.ones(2, 4, 100_000).as_subclass(CUDATensor)
+    # Too large for a cluster, so it needs a workspace.
+    x = torch.ones(2, 4, 500_000).as_subclass(CUDATensor)
     # Then the later calls are replays, as they are for real CUDA tensors.
     norm_mlir._core.add_tensor_type(CUDATensor, torch.autograd.graph.increment_version)
     for calls in (1, 2):
