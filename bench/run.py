@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import harness
+import norm_mlir
 from benchmark import command, report
 from benchmark.jobs import GPU_SUITES, SUITES, Job, list_gpu_jobs, list_jobs
 from benchmark.results import (
@@ -261,7 +262,6 @@ def warm_up(options: argparse.Namespace, jobs: list[Job]) -> None:
 
 
 def write_pack(options: argparse.Namespace) -> None:
-    import norm_mlir
     from pack import make
 
     try:

@@ -6,8 +6,8 @@ import re
 import sys
 from pathlib import Path
 
-import harness
 import numpy as np
+from norm_mlir import testing
 
 EXAMPLES = Path(__file__).resolve().parent
 PROGRAMS = ("batch_norm", "group_norm", "sync_batch_norm")
@@ -18,22 +18,22 @@ ROW = "{:<17}{:<10}{:>5}  {:<19}{:>8}{:>9}{:>15}{:>14}"
 
 def compile_to_ptx(program: Path, folder: Path) -> None:
     ptx = folder / program.with_suffix(".ptx").name
-    done = harness.command("norm-compile", program, "--chip=sm_90", "-o", ptx)
+    done = testing.command("norm-compile", program, "--chip=sm_90", "-o", ptx)
     if done.returncode != 0:
         sys.exit(done.stderr)
     print(f"  examples/{program.name:<21} -> {ptx}", flush=True)
 
 
-def run(program: Path, target: str) -> list[harness.Result]:
+def run(program: Path, target: str) -> list[testing.Result]:
     text, options = program.read_text(), ["--random-inputs"]
     if "norm.world" not in text:
-        return [harness.run(text, [], target, options=options)]
+        return [testing.run(text, [], target, options=options)]
     random = np.random.default_rng(0)
     shards = [[random.standard_normal(shape, np.float32)] for shape in SHARDS]
-    return harness.run_on_ranks(text, shards, target, options=options)
+    return testing.run_on_ranks(text, shards, target, options=options)
 
 
-def describe(ranks: list[harness.Result]) -> list[str | int]:
+def describe(ranks: list[testing.Result]) -> list[str | int]:
     """The table's cells, from the number of ranks on."""
     reports = [rank.report for rank in ranks]
     schedules = " ".join(kernel["schedule"] for kernel in reports[0]["kernels"])
@@ -72,7 +72,7 @@ def main() -> None:
     costs = "schedule", "launches", "traffic", "largest error", "of allowance"
     print(ROW.format("program", "target", "ranks", *costs))
     for program in programs:
-        for target in harness.TARGETS:
+        for target in testing.find_targets():
             try:
                 cells = describe(run(program, target))
             except AssertionError as failure:
@@ -81,7 +81,7 @@ def main() -> None:
 
     print("\nEvery result meets the accuracy contract.")
     print("T is the size of the input: a copy moves 2 T.")
-    if not harness.GPUS:
+    if not testing.count_gpus():
         print("There is no GPU here, so the GPU's kernels ran only in the simulator.")
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import contract
 import norm_mlir
 import numpy as np
-from contract import Array, Expected
+from norm_mlir.testing import contract
+from norm_mlir.testing.contract import Array, Expected
 
 try:
     import onnx

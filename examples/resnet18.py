@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import contract
-import harness
 import numpy as np
-from contract import Array, Expected
+from norm_mlir import testing
+from norm_mlir.testing import contract
+from norm_mlir.testing.contract import Array, Expected
 
 try:
     import skimage.data
@@ -137,15 +137,15 @@ def expect(norm: Norm, layer: Layer) -> list[Expected]:
     return [replace(bound, value=value.numpy()) for bound, value in values]
 
 
-def run(norm: Norm, layers: Sequence[Layer], target: str) -> list[harness.Result]:
+def run(norm: Norm, layers: Sequence[Layer], target: str) -> list[testing.Result]:
     program = write_program(norm, layers)
     inputs: list[list[Array]] = [[] for _ in norm.samples]
     for layer in layers:
         for arrays, shard in zip(inputs, norm.split(layer.x), strict=True):
             arrays += [shard, layer.scale, layer.bias]
     if len(inputs) == 1:
-        return [harness.run(program, inputs[0], target, check=False)]
-    return harness.run_on_ranks(program, inputs, target, check=False)
+        return [testing.run(program, inputs[0], target, check=False)]
+    return testing.run_on_ranks(program, inputs, target, check=False)
 
 
 def measure(norm: Norm, layers: Sequence[Layer], target: str) -> list[float]:
@@ -170,8 +170,8 @@ def print_table(layers: Sequence[Layer], errors: Array) -> None:
         print_row(name, shape, [f"{error:.3f}" for error in row], 9)
 
     print("\nWorst error over allowance, against PyTorch in f64; past 1 is a miss\n")
-    print_row("", "", [norm.title for norm in NORMS], 9 * len(harness.TARGETS))
-    print_row("layer", "input", harness.TARGETS * len(NORMS), 9)
+    print_row("", "", [norm.title for norm in NORMS], 9 * len(testing.find_targets()))
+    print_row("layer", "input", testing.find_targets() * len(NORMS), 9)
     for layer, row in zip(layers, errors, strict=True):
         print_errors(layer.name, "x".join(map(str, layer.x.shape)), row)
     print_errors("worst", "", errors.max(axis=0))
@@ -184,7 +184,7 @@ def main() -> None:
     print(f"Running timm/{MODEL} on {len(PHOTOGRAPHS)} photographs", file=sys.stderr)
     layers = record_layers()
 
-    runs = [(norm, target) for norm in NORMS for target in harness.TARGETS]
+    runs = [(norm, target) for norm in NORMS for target in testing.find_targets()]
     columns = []
     for step, (norm, target) in enumerate(runs, 1):
         print(f"[{step}/{len(runs)}] {norm.title} on {target}", file=sys.stderr)

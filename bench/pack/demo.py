@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import contract
 import harness
 import ml_dtypes
 import norm_mlir
 import numpy as np
 from cases import FORWARD, Case
-from contract import Array
+from norm_mlir.testing import contract
+from norm_mlir.testing.contract import Array
 
 from .session import Session, serve_with
 

@@ -1,69 +1,23 @@
-"""Runs programs through norm's commands, on NumPy arrays.
-
-The commands are taken from $NORM_BIN_DIR, or else from build/bin.
-"""
+"""What the tests add to `norm_mlir.testing`: the checkout, the build and the GPU."""
 
 import functools
 import json
 import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from unittest import SkipTest
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from norm_mlir import testing
+from norm_mlir.testing import MPI_ENVIRONMENT as MPI_ENVIRONMENT
+from norm_mlir.testing import command as command
+from numpy.typing import ArrayLike
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("NORM_BIN_DIR", ROOT / "build" / "bin"))
-
-# This asks the driver and not norm, whose faults must fail the tests, not hide them.
-_COUNT_GPUS = """
-import ctypes
-driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0:
-    print(count.value)
-"""
-
-
-def _count_gpus() -> int:
-    """A child counts them, because a process that has started CUDA cannot fork."""
-    if "NORM_TEST_GPUS" not in os.environ:
-        line = [sys.executable, "-I", "-S", "-c", _COUNT_GPUS]
-        done = subprocess.run(line, capture_output=True, text=True, check=False)
-        os.environ["NORM_TEST_GPUS"] = done.stdout.strip()
-    return int(os.environ["NORM_TEST_GPUS"] or 0)
-
-
-GPUS = _count_gpus()
-# The targets that run on this machine.
-GPU_TARGETS = ("cuda-sim", "cuda") if GPUS else ("cuda-sim",)
-TARGETS = ("cpu", *GPU_TARGETS)
-
-# Lets Open MPI start as root and on few cores, and keeps it off the network.
-MPI_ENVIRONMENT = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-}
-
-
-@dataclass(frozen=True)
-class Result:
-    """What one rank gave. bf16 results arrive as f32."""
-
-    outputs: list[NDArray[Any]]
-    report: dict[str, Any]
-    stdout: str
+BIN = testing.find_commands()
+GPUS = testing.count_gpus()
+TARGETS = testing.find_targets()
+GPU_TARGETS = tuple(target for target in TARGETS if target != "cpu")
 
 
 def _find_settings(pattern: str) -> list[str]:
@@ -122,42 +76,6 @@ def _fit_option(target: str, option: str) -> str:
     return f"{name}={fit_chip(target, value)}" if name == "--chip" else option
 
 
-@functools.cache
-def require_mpi() -> None:
-    line = ["mpirun", "--version"]
-    if not shutil.which(line[0]) or b"open-mpi" not in subprocess.check_output(line):
-        raise SkipTest("needs Open MPI's mpirun")
-
-
-def command(
-    tool: str,
-    *arguments: str | Path,
-    ranks: int | None = None,
-    cwd: Path | None = None,
-    stdin: str = "",
-    environment: Mapping[str, str] | None = None,
-    timeout: float = 600,
-) -> subprocess.CompletedProcess[str]:
-    """Runs a command to its end, under mpirun if `ranks` is given."""
-    line = [str(BIN / tool), *map(str, arguments)]
-    if ranks is not None:
-        require_mpi()
-        launcher = ["mpirun", "--quiet", "--oversubscribe", "--bind-to", "none"]
-        line = [*launcher, "--timeout", str(int(timeout)), "-n", str(ranks), *line]
-        # mpirun must outlive its own limit in order to end the ranks.
-        timeout += 30
-    return subprocess.run(
-        line,
-        cwd=cwd,
-        input=stdin,
-        env={**os.environ, **MPI_ENVIRONMENT, **(environment or {})},
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-        check=False,
-    )
-
-
 def run(
     program: str,
     inputs: Sequence[ArrayLike],
@@ -165,13 +83,10 @@ def run(
     *,
     options: Sequence[str] = (),
     check: bool = True,
-) -> Result:
-    """Runs a program's text on `inputs`, without MPI.
-
-    `options` go to norm-run as they are. With `check`, the results must also
-    meet the accuracy contract. Any failure is an AssertionError.
-    """
-    return _run(program, [inputs], target, options, check, ranks=None)[0]
+) -> testing.Result:
+    """`testing.run`, with a chip and a schedule that a real GPU can follow."""
+    fitted = [_fit_option(target, option) for option in options]
+    return testing.run(program, inputs, target, options=fitted, check=check)
 
 
 def run_on_ranks(
@@ -181,44 +96,6 @@ def run_on_ranks(
     *,
     options: Sequence[str] = (),
     check: bool = True,
-) -> list[Result]:
-    """Like `run`, under mpirun, with a list of inputs for each rank."""
-    return _run(program, inputs, target, options, check, ranks=len(inputs))
-
-
-def _run(
-    program: str,
-    inputs: Sequence[Sequence[ArrayLike]],
-    target: str,
-    options: Sequence[str],
-    check: bool,
-    ranks: int | None,
-) -> list[Result]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "program.mlir").write_text(program)
-        for rank, arrays in enumerate(inputs):
-            for position, array in enumerate(arrays):
-                np.save(folder / f"in{position}.{rank}.npy", array)
-
-        done = command(
-            "norm-run",
-            "program.mlir",
-            f"--target={target}",
-            *(f"--input=in{i}.{{rank}}.npy" for i in range(len(inputs[0]))),
-            "--output=out{result}.{rank}.npy",
-            "--report=report.{rank}.json",
-            *(["--check"] if check else []),
-            *(_fit_option(target, option) for option in options),
-            ranks=ranks,
-            cwd=folder,
-        )
-        assert done.returncode == 0, f"{done.stderr}{done.stdout}\n{program}"
-
-        results = []
-        for rank in range(len(inputs)):
-            report = json.loads((folder / f"report.{rank}.json").read_text())
-            count = len(report["results"])
-            outputs = [np.load(folder / f"out{i}.{rank}.npy") for i in range(count)]
-            results.append(Result(outputs, report, done.stdout))
-        return results
+) -> list[testing.Result]:
+    fitted = [_fit_option(target, option) for option in options]
+    return testing.run_on_ranks(program, inputs, target, options=fitted, check=check)

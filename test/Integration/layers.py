@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import contract
 import harness
 import numpy as np
-from contract import Array
+from norm_mlir.testing import contract
+from norm_mlir.testing.contract import Array
 
 OPS = ("batch", "group", "sync")
 LAYOUTS = ("first", "last")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from contract import Array, Expected
 from layers import TYPES
+from norm_mlir.testing.contract import Array, Expected
 
 _DTYPES = {**TYPES, "i1": "bool", "i64": "int64"}
 

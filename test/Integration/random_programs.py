@@ -4,9 +4,9 @@ import math
 import random
 from dataclasses import replace
 
-import contract
 import numpy as np
 from layers import SCHEDULES, TYPES
+from norm_mlir.testing import contract
 from program_builder import Axis, Builder, Step, Tensor
 
 NORMS = [

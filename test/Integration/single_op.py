@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import contract
 import harness
 import numpy as np
 import stock
-from contract import Array
 from layers import TYPES
+from norm_mlir.testing import contract
+from norm_mlir.testing.contract import Array
 
 # Besides the targets, --convert-norm-to-linalg and then the stock tools.
 PLACES = (*harness.TARGETS, "linalg")

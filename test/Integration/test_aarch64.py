@@ -4,11 +4,11 @@ import re
 import subprocess
 from pathlib import Path
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 pytestmark = pytest.mark.full
 

@@ -6,11 +6,11 @@ import platform
 import subprocess
 from pathlib import Path
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 LIB = harness.BIN.parent / "lib"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", f"-I{harness.ROOT}/include"]

@@ -1,9 +1,9 @@
 """Sums, gradients and shared messages over MPI ranks, and NCCL under norm-run."""
 
-import contract
 import harness
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 DRIVER = {"LD_LIBRARY_PATH": str(harness.BIN.parent / "test" / "recording-driver")}
 

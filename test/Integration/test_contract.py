@@ -1,8 +1,8 @@
 """The contract's checks accept right results and refuse wrong ones."""
 
-import contract
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 f32 = np.float32
 

@@ -1,10 +1,10 @@
 """The paths that only the CPU's kernels have."""
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 BF16 = ml_dtypes.bfloat16
 ELEMENTS = {"f32": np.float32, "bf16": BF16, "f16": np.float16}

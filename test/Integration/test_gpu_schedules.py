@@ -2,7 +2,6 @@
 
 import re
 
-import contract
 import harness
 import norm_mlir
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import single_op
 from cases import SMALL_CHIP
 from layers import noise
+from norm_mlir.testing import contract
 
 KINDS = ("subgroup", "registers", "shared", "cluster", "team", "split")
 BLOCK_KINDS = KINDS[2:]

@@ -4,12 +4,12 @@
 exactly.
 """
 
-import contract
 import harness
 import numpy as np
 import pytest
 from layers import noise
 from ml_dtypes import bfloat16 as bf16
+from norm_mlir.testing import contract
 from single_op import PLACES, check, check_grad, save, write
 
 f16, f32, f64 = np.float16, np.float32, np.float64

@@ -5,7 +5,6 @@ schedule is the one that ran. The tests add what is known exactly.
 Tensors of more than 2**31 elements are in test_huge_inputs.py.
 """
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
@@ -21,6 +20,7 @@ from layers import (
     noise,
     product,
 )
+from norm_mlir.testing import contract
 
 BATCH_NORMS = ("batch", "sync")
 HALVES = ("f16", "bf16")

@@ -1,9 +1,9 @@
 """The code between kernels: other ops, control flow, sizes and shared buffers."""
 
-import contract
 import harness
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 pytestmark = pytest.mark.parametrize("target", harness.TARGETS)
 

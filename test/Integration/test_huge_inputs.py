@@ -4,12 +4,12 @@ import fcntl
 import re
 from pathlib import Path
 
-import contract
 import harness
 import norm_mlir
 import numpy as np
 import pytest
 from layers import Layer, Schedule, noise
+from norm_mlir.testing import contract
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import re
 import sys
 from pathlib import Path
 
-import contract
 import harness
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 from rewriting import assert_close, norm_ops, normal, opt, run_stock, tensor
 
 X = (4, 8, 6)

@@ -1,11 +1,11 @@
 """--convert-norm-to-linalg meets the accuracy contract as naive loops."""
 
-import contract
 import harness
 import numpy as np
 import pytest
 import stock
 from ml_dtypes import bfloat16 as bf16
+from norm_mlir.testing import contract
 
 f16, f32, f64 = np.float16, np.float32, np.float64
 NAMES = {

@@ -2,11 +2,11 @@
 
 import math
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 
 pytestmark = pytest.mark.parametrize("target", harness.TARGETS)
 

@@ -7,11 +7,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import contract
 import harness
 import numpy as np
 import pytest
 import stock
+from norm_mlir.testing import contract
 
 BUILD = harness.BIN.parent
 GUIDE = (harness.ROOT / "docs" / "embedding.md").read_text()

@@ -2,11 +2,11 @@
 
 import re
 
-import contract
 import harness
 import numpy as np
 import pytest
 import stock
+from norm_mlir.testing import contract
 
 PLUGIN = harness.BIN.parent / "lib" / "NormPlugin.so"
 RUNTIME = harness.BIN.parent / "lib" / "libNormRuntime.so"

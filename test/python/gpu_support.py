@@ -6,13 +6,13 @@ repeats its calls. That rehearses the tests themselves on a machine without a GP
 
 import copy
 
-import contract
 import harness
 import norm_mlir
 import norm_mlir.torch
 import pytest
 import torch
 from cases import SCHEDULE_CASES, SMALL_CHIP, Case
+from norm_mlir.testing import contract
 from support import normal
 from torch import nn
 from torch_support import randn, randomize

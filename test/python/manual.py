@@ -14,6 +14,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 MODULES = [
     "norm_mlir",
     *(f"norm_mlir.{name}" for name in ("_gradients", "_kernels", "_modules", "_ops")),
+    "norm_mlir.testing",
     "norm_mlir.torch",
     "norm_mlir.torch.functional",
 ]
@@ -66,6 +67,7 @@ def run_python_blocks(page):
 
 def run_docstrings():
     """Returns how many of their examples fail."""
+    import norm_mlir.testing
     import norm_mlir.torch
     import numpy
     import torch

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-import contract
 import norm_mlir
 import numpy as np
+from norm_mlir.testing import contract
 from support import normal
 
 PARAMETERS = ("scale", "bias")

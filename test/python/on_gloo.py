@@ -5,12 +5,12 @@ import signal
 import sys
 import threading
 
-import contract
 import disagreements
 import norm_mlir
 import pytest
 import torch
 import torch.distributed as dist
+from norm_mlir.testing import contract
 from support import TARGETS, normal
 
 RANK, SIZE = int(sys.argv[1]), int(sys.argv[2])

@@ -3,7 +3,6 @@
 import sys
 from datetime import timedelta
 
-import contract
 import norm_mlir
 import torch
 import torch.distributed as dist
@@ -21,6 +20,7 @@ from gpu_support import (
     train,
 )
 from norm_mlir._process_groups import Transport
+from norm_mlir.testing import contract
 from support import BF16, normal
 
 GPU, BACKEND, STORE = sys.argv[1:4]

@@ -2,12 +2,12 @@
 
 import sys
 
-import contract
 import disagreements
 import norm_mlir
 import numpy as np
 import pytest
 from mpi4py import MPI
+from norm_mlir.testing import contract
 from support import BF16, TARGETS, fuse, lay_out, normal, same_layout
 
 WORLD = MPI.COMM_WORLD

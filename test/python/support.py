@@ -6,11 +6,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import contract
 import harness
 import ml_dtypes
 import norm_mlir
 import numpy as np
+from norm_mlir.testing import contract
 
 TARGETS = harness.TARGETS
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -52,7 +52,6 @@ def python_environment(settings=None):
     """Lets a new interpreter find the same modules."""
     folders = [
         Path(norm_mlir.__file__).parents[1],
-        Path(contract.__file__).parent,
         Path(__file__).parent,
         harness.ROOT / "bench",
         harness.ROOT / "test/Integration",

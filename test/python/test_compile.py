@@ -2,11 +2,11 @@
 
 import gc
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
 import torch
+from norm_mlir.testing import contract
 from support import BF16, TARGETS, normal
 
 PROGRAM = """

@@ -1,8 +1,8 @@
 """Setting the chip and preferring a schedule, for the whole process."""
 
-import contract
 import norm_mlir
 import pytest
+from norm_mlir.testing import contract
 from support import normal
 
 PROGRAM = """

@@ -1,9 +1,9 @@
 """residual= and activation= at the edges of the number line."""
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 from support import BF16, TARGETS, fuse, normal
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)

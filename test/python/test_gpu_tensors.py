@@ -5,7 +5,6 @@ import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
-import contract
 import norm_mlir
 import norm_mlir.torch
 import pytest
@@ -24,6 +23,7 @@ from gpu_support import (
     to_tensor,
     train,
 )
+from norm_mlir.testing import contract
 from support import FLOATS, normal, run_python
 from torch import nn
 from torch.testing import assert_close

@@ -2,11 +2,11 @@
 
 import itertools
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
 from norm_cases import Case
+from norm_mlir.testing import contract
 from support import BF16, FLOATS, TARGETS, lay_out, normal, same_layout
 
 SHAPE = (3, 6, 5, 7)

@@ -110,7 +110,8 @@ def check_installation(python):
     check_self_contained(package)
     check_commands(python.parent, package)
     assert (package / "py.typed").exists()
-    assert (package / "onnx/__init__.py").exists()
+    for source in (ROOT / "python/norm_mlir").rglob("*.py"):
+        assert (package / source.relative_to(ROOT / "python/norm_mlir")).exists()
     importer = [python.with_name("norm-import-onnx"), "model.onnx"]
     assert b"norm-mlir[onnx]" in subprocess.run(importer, capture_output=True).stderr
     run(*MPIRUN, "-n", "2", python, "installed.py", "", "norm_mlir")

@@ -5,11 +5,11 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
 from norm_mlir import _kernels, _programs, _specialization
+from norm_mlir.testing import contract
 from support import BF16, TARGETS, lay_out, normal, run_python
 
 # Channels and resolution, scaled down by 16 and about 4.

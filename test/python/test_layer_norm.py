@@ -1,9 +1,9 @@
 """The forward pass of layer and RMS norm."""
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 from support import BF16, TARGETS, fuse, lay_out, normal, same_layout
 
 

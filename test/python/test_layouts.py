@@ -4,10 +4,10 @@ import array
 import itertools
 import tracemalloc
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
+from norm_mlir.testing import contract
 from numpy.lib.stride_tricks import as_strided
 from support import BF16, TARGETS, fuse, lay_out, normal, same_layout
 

@@ -1,12 +1,12 @@
 """Random shapes, types, layouts and options against the accuracy contract."""
 
-import contract
 import norm_mlir
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from norm_mlir import _kernels, _specialization
+from norm_mlir.testing import contract
 from support import FLOATS, TARGETS, fuse, lay_out, normal, same_layout
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import harness
 import pytest
+from norm_mlir import testing
 from support import run_python
 
 
@@ -18,7 +19,7 @@ from support import run_python
     ],
 )
 def test_on_ranks(ranks, checks):
-    harness.require_mpi()
+    testing.require_mpi()
     pytest.importorskip("mpi4py")
     launcher = ["mpirun", "--quiet", "--oversubscribe", "--bind-to", "none"]
     launcher += ["--timeout", "300", "-n", str(ranks)]

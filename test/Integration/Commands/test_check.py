@@ -1,11 +1,11 @@
 """norm-run --check."""
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
 from commands import DRIVER, FILES, NORM, G, X, fail, on_targets, succeed
+from norm_mlir.testing import contract
 
 
 @on_targets

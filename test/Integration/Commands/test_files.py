@@ -6,12 +6,12 @@ import pickle
 import subprocess
 from pathlib import Path
 
-import contract
 import harness
 import ml_dtypes
 import numpy as np
 import pytest
 from commands import FILES, NORM, G, X, fail, identity, on_targets, snapshot, succeed
+from norm_mlir.testing import contract
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import json
 import statistics
 from pathlib import Path
 
-import contract
 import harness
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from commands import (
     on_targets,
     succeed,
 )
+from norm_mlir.testing import contract
 
 
 def test_saves_some_results_and_summarizes_the_rest():

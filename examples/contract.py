@@ -1,1 +1,0 @@
-../test/Integration/contract.py
