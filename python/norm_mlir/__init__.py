@@ -9,6 +9,8 @@
 """
 
 from . import _core
+from ._dispatch.kernels import CacheInfo, cache_clear, cache_info, configure
+from ._dispatch.modules import Function, Module, Stage, compile
 from ._gradients import (
     Gradients,
     batch_norm_fisher,
@@ -19,9 +21,7 @@ from ._gradients import (
     rms_norm_grad,
     sync_batch_norm_grad,
 )
-from ._kernels import CacheInfo, cache_clear, cache_info, configure
-from ._layer import BatchNorm
-from ._modules import Function, Module, Stage, compile
+from ._layer.batch_norm import BatchNorm
 from ._ops import (
     BatchNormResult,
     GroupNormResult,

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks
-from ._arrays import Array
-from ._devices import Target
-from ._execution import execute, find_world
-from ._ops import Activation, EpsMode
-from ._plans import FISHER, GRADIENT, RMS_GRADIENT, SYNC_GRADIENT
-from ._programs import GRADIENTS
+from ._dispatch import checks
+from ._dispatch.arrays import Array
+from ._dispatch.calls import Activation, EpsMode, Peers, make_call
+from ._dispatch.devices import Target
+from ._dispatch.execution import execute
+from ._ir.programs import FISHER, GRADIENTS, INFERENCE
 
 
 class Gradients(NamedTuple):
@@ -26,12 +25,8 @@ class Gradients(NamedTuple):
     """None without a residual."""
 
 
-def _check_options(
-    eps: float, eps_mode: str, activation: str | None, wrt: str | Iterable[str]
-) -> tuple[Any, ...]:
-    if wrt is not GRADIENTS:
-        wrt = _checks.subset("wrt", wrt, GRADIENTS)
-    return (*_checks.norm_options(eps, eps_mode, activation), wrt)
+def _check_wrt(wrt: str | Iterable[str]) -> tuple[str, ...]:
+    return GRADIENTS if wrt is GRADIENTS else checks.subset("wrt", wrt, GRADIENTS)
 
 
 def batch_norm_grad(
@@ -70,10 +65,11 @@ def batch_norm_grad(
     >>> dx.ravel().tolist(), dscale.tolist(), dbias.tolist()
     ([0.0, 0.0, -1.0, 1.0], [6.0], [6.0])
     """
-    axes = _checks.integers("feature_axes", feature_axes)
-    options = ("batch_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
-    arrays = (x, scale, bias, residual, mask, dy, out, mean, var)
-    return Gradients._make(execute(GRADIENT, options, arrays, target))
+    call = make_call(
+        "batch_norm", feature_axes, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mask, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def sync_batch_norm_grad(
@@ -104,19 +100,19 @@ def sync_batch_norm_grad(
     data, for data-parallel training to reduce. All ranks must call. The other
     arguments are those of `batch_norm_grad`.
     """
-    axes = _checks.integers("feature_axes", feature_axes)
-    common = _check_options(eps, eps_mode, activation, wrt)
-    count = _checks.one_element("count", count)
+    count = checks.one_element("count", count)
     if getattr(count, "is_cuda", False):
         count = count.reshape(())
     elif getattr(x, "is_cuda", False):
-        count = x.new_full((), _checks.count(count), dtype=int)
+        count = x.new_full((), checks.count(count), dtype=int)
     else:
-        count = np.array(_checks.count(count), np.int64)
-    options = ("sync_batch_norm", axes, 0, *common)
-    arrays = (x, scale, bias, residual, mask, dy, out, mean, var, count)
-    world = find_world(comm, name, timeout)
-    return Gradients._make(execute(SYNC_GRADIENT, options, arrays, target, world))
+        count = np.array(checks.count(count), np.int64)
+    call = make_call(
+        "sync_batch_norm", feature_axes, x, scale, bias, residual, activation, eps,
+        eps_mode, out, target, mask, mean=mean, var=var, count=count,
+        peers=Peers(comm, name, timeout), dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def batch_norm_inference_grad(
@@ -146,11 +142,11 @@ def batch_norm_inference_grad(
     Gradients(dx=array([[0.5],
            [0.5]]), dscale=None, dbias=None, dresidual=None)
     """
-    axes = _checks.integers("feature_axes", feature_axes)
-    common = _check_options(eps, eps_mode, activation, wrt)
-    options = ("batch_norm_inference", axes, 0, *common)
-    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
-    return Gradients._make(execute(GRADIENT, options, arrays, target))
+    call = make_call(
+        INFERENCE, feature_axes, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def group_norm_grad(
@@ -172,12 +168,12 @@ def group_norm_grad(
     target: Target | None = None,
 ) -> Gradients:
     """The gradient of `group_norm`. See `batch_norm_grad` for the arguments."""
-    groups = _checks.integer("groups", groups)
-    axes = (_checks.integer("channel_axis", channel_axis),)
-    common = _check_options(eps, eps_mode, activation, wrt)
-    options = ("group_norm", axes, groups, *common)
-    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
-    return Gradients._make(execute(GRADIENT, options, arrays, target))
+    groups = groups if type(groups) is int else checks.integer("groups", groups)
+    call = make_call(
+        "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, groups=groups, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def layer_norm_grad(
@@ -198,10 +194,11 @@ def layer_norm_grad(
     target: Target | None = None,
 ) -> Gradients:
     """The gradient of `layer_norm`. See `batch_norm_grad` for the arguments."""
-    axes = (_checks.integer("first_axis", first_axis),)
-    options = ("layer_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
-    arrays = (x, scale, bias, residual, None, dy, out, mean, var)
-    return Gradients._make(execute(GRADIENT, options, arrays, target))
+    call = make_call(
+        "layer_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def rms_norm_grad(
@@ -221,10 +218,11 @@ def rms_norm_grad(
     target: Target | None = None,
 ) -> Gradients:
     """The gradient of `rms_norm`. See `batch_norm_grad` for the arguments."""
-    axes = (_checks.integer("first_axis", first_axis),)
-    options = ("rms_norm", axes, 0, *_check_options(eps, eps_mode, activation, wrt))
-    arrays = (x, scale, bias, residual, None, dy, out, mean_square)
-    return Gradients._make(execute(RMS_GRADIENT, options, arrays, target))
+    call = make_call(
+        "rms_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mean_square=mean_square, dy=dy, wrt=_check_wrt(wrt),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
 
 
 def batch_norm_fisher(
@@ -256,14 +254,14 @@ def batch_norm_fisher(
     >>> batch_norm_fisher(dy, x, eps=0).tolist()
     [[10.0, 6.0], [6.0, 10.0]]
     """
-    axes = _checks.integers("feature_axes", feature_axes)
-    halves = _checks.subset("wrt", wrt, ("scale", "bias"))
-    common = _checks.norm_options(eps, eps_mode, None)
-    options = ("batch_norm_fisher", axes, 0, *common, halves, bool(diagonal))
-    given = _checks.one_element("loss_scale", loss_scale)
+    halves = checks.subset("wrt", wrt, ("scale", "bias"))
+    given = checks.one_element("loss_scale", loss_scale)
     if getattr(given, "is_cuda", False):
-        return execute(FISHER, options, (x, dy, None, given.reshape(())), target)[0]
-    number = _checks.real("loss_scale", given)
-    if not 0 < number < math.inf:
-        raise ValueError(f"loss_scale must be finite and more than 0, not {number}")
-    return execute(FISHER, options, (x, dy, number, None), target)[0]
+        given = given.reshape(())
+    elif not 0 < (given := checks.real("loss_scale", given)) < math.inf:
+        raise ValueError(f"loss_scale must be finite and more than 0, not {given}")
+    call = make_call(
+        FISHER, feature_axes, x, eps=eps, eps_mode=eps_mode, target=target, dy=dy,
+        wrt=halves, loss_scale=given, flags=("diagonal",) if diagonal else (),
+    )  # fmt: skip
+    return execute(call)[0]

@@ -56,8 +56,8 @@ def _parse() -> argparse.Namespace:
 
 
 def _import(options: argparse.Namespace) -> _Import:
+    from ._ir.syntax import UnsupportedError
     from .onnx._functions import load_graph, write_main
-    from .onnx._nodes import UnsupportedError
     from .onnx._subgraphs import extract
 
     graph = load_graph(

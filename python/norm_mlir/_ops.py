@@ -1,18 +1,16 @@
 """The ops."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks
-from ._arrays import Array
-from ._devices import Target
-from ._execution import execute, find_world
-from ._plans import INFER, NORMALIZE, UPDATE
-
-EpsMode = Literal["add", "max"]
-Activation = Literal["relu", "silu"]
+from ._dispatch import checks
+from ._dispatch.arrays import Array
+from ._dispatch.calls import UPDATE, Activation, EpsMode, Peers, make_call
+from ._dispatch.devices import Target
+from ._dispatch.execution import execute
+from ._ir.programs import INFERENCE
 
 # Skips the Python frames of a named tuple's own constructors.
 _name_results = tuple.__new__
@@ -108,10 +106,11 @@ def batch_norm(
     array([[0., 0.],
            [1., 1.]])
     """
-    axes = _checks.integers("feature_axes", feature_axes)
-    options = ("batch_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, mask, out), target)
-    return _name_results(BatchNormResult, results)
+    call = make_call(
+        "batch_norm", feature_axes, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mask,
+    )  # fmt: skip
+    return _name_results(BatchNormResult, execute(call))
 
 
 def sync_batch_norm(
@@ -154,12 +153,11 @@ def sync_batch_norm(
     >>> result.mean.tolist(), result.var.tolist()
     ([3.0], [3.5])
     """
-    op = "sync_batch_norm"
-    axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, *_checks.norm_options(eps, eps_mode, activation))
-    world = find_world(comm, name, timeout)
-    arrays = (x, scale, bias, residual, mask, out)
-    return BatchNormResult(*execute(NORMALIZE, options, arrays, target, world))
+    call = make_call(
+        "sync_batch_norm", feature_axes, x, scale, bias, residual, activation, eps,
+        eps_mode, out, target, mask, peers=Peers(comm, name, timeout),
+    )  # fmt: skip
+    return _name_results(BatchNormResult, execute(call))
 
 
 def batch_norm_inference(
@@ -187,11 +185,11 @@ def batch_norm_inference(
     array([[-1.],
            [ 2.]])
     """
-    op = "batch_norm_inference"
-    axes = _checks.integers("feature_axes", feature_axes)
-    options = (op, axes, 0, *_checks.norm_options(eps, eps_mode, activation))
-    arrays = (x, mean, var, scale, bias, residual, out)
-    return execute(INFER, options, arrays, target)[0]
+    call = make_call(
+        INFERENCE, feature_axes, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, mean=mean, var=var,
+    )  # fmt: skip
+    return execute(call)[0]
 
 
 def group_norm(
@@ -220,12 +218,12 @@ def group_norm(
     >>> mean
     array([[ 2., 30.]])
     """
-    groups = _checks.integer("groups", groups)
-    channel_axis = _checks.integer("channel_axis", channel_axis)
-    common = _checks.norm_options(eps, eps_mode, activation)
-    options = ("group_norm", (channel_axis,), groups, *common)
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
-    return _name_results(GroupNormResult, results)
+    groups = groups if type(groups) is int else checks.integer("groups", groups)
+    call = make_call(
+        "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target, groups=groups,
+    )  # fmt: skip
+    return _name_results(GroupNormResult, execute(call))
 
 
 def layer_norm(
@@ -250,10 +248,11 @@ def layer_norm(
     >>> y.tolist(), mean.tolist()
     ([[-1.0, 1.0], [-1.0, 1.0]], [2.0, 30.0])
     """
-    axes = (_checks.integer("first_axis", first_axis),)
-    options = ("layer_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
-    return _name_results(LayerNormResult, results)
+    call = make_call(
+        "layer_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target,
+    )  # fmt: skip
+    return _name_results(LayerNormResult, execute(call))
 
 
 def rms_norm(
@@ -275,10 +274,11 @@ def rms_norm(
     >>> y.tolist(), mean_square.tolist()
     ([[0.0, 0.0, 0.0, 2.0]], [16.0])
     """
-    axes = (_checks.integer("first_axis", first_axis),)
-    options = ("rms_norm", axes, 0, *_checks.norm_options(eps, eps_mode, activation))
-    results = execute(NORMALIZE, options, (x, scale, bias, residual, None, out), target)
-    return _name_results(RMSNormResult, results)
+    call = make_call(
+        "rms_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
+        out, target,
+    )  # fmt: skip
+    return _name_results(RMSNormResult, execute(call))
 
 
 def update_running(
@@ -311,17 +311,20 @@ def update_running(
     ... )
     RunningStatistics(mean=array([0.5]), var=array([1.25]))
     """
-    count = _checks.one_element("count", count)
-    factor = _checks.one_element("factor", factor)
-    count_is_scalar = not getattr(count, "is_cuda", False)
-    factor_is_scalar = not getattr(factor, "is_cuda", False)
-    if count_is_scalar:
-        count = np.array(_checks.count(count), np.int64)
-    if factor_is_scalar:
-        weight = _checks.real("factor", factor)
-        if not 0 <= weight <= 1:
-            raise ValueError(f"factor must be from 0 to 1, not {weight}")
-        factor = np.array(weight)
-    options = (bool(unbiased), bool(in_place), count_is_scalar, factor_is_scalar)
-    arrays = (running_mean, running_var, mean, var, count, factor)
-    return _name_results(RunningStatistics, execute(UPDATE, options, arrays, target))
+    if type(count) is not int:
+        count = checks.one_element("count", count)
+    if type(count) is int or not getattr(count, "is_cuda", False):
+        count = np.array(checks.count(count), np.int64)
+    if type(factor) is not float:
+        factor = checks.one_element("factor", factor)
+        if not getattr(factor, "is_cuda", False):
+            factor = checks.real("factor", factor)
+    if type(factor) is float and not 0 <= factor <= 1:
+        raise ValueError(f"factor must be from 0 to 1, not {factor}")
+    flags: tuple[str, ...] = ("unbiased",) if unbiased else ()
+    flags += ("in_place",) if in_place else ()
+    call = make_call(
+        UPDATE, running_mean=running_mean, running_var=running_var, mean=mean, var=var,
+        count=count, factor=factor, flags=flags, target=target,
+    )  # fmt: skip
+    return _name_results(RunningStatistics, execute(call))

@@ -192,7 +192,7 @@ def test_a_cluster_that_does_not_fit_the_gpu_gives_way(direction, dynamic):
     # The simulator refuses to launch what its chip has no room for.
     smaller = norm_mlir._core.Device.simulator(f"{SMALL_CHIP}:cluster_blocks=2")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(norm_mlir._modules, "open_device", lambda *_: smaller)
+        patch.setattr(norm_mlir._dispatch.modules, "open_device", lambda *_: smaller)
         results = norm_mlir.compile(program, "cuda-sim", **chips).main(*inputs)
     contract.check(expected, results)
 

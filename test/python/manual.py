@@ -13,7 +13,8 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Together they hold every docstring with an example.
 MODULES = [
     "norm_mlir",
-    *(f"norm_mlir.{name}" for name in ("_gradients", "_kernels", "_modules", "_ops")),
+    *(f"norm_mlir.{name}" for name in ("_gradients", "_ops")),
+    *(f"norm_mlir._dispatch.{name}" for name in ("kernels", "modules")),
     "norm_mlir.testing",
     "norm_mlir.torch",
     "norm_mlir.torch.functional",

@@ -19,7 +19,7 @@ from gpu_support import (
     to_tensor,
     train,
 )
-from norm_mlir._process_groups import Transport
+from norm_mlir._dispatch.process_groups import Transport
 from norm_mlir.testing import contract
 from support import BF16, normal
 

@@ -79,7 +79,7 @@ def cuda_tensors():
         assert type(y) is type(count) is tensor_type
         assert len(workspaces) == calls and workspaces[-1].numel() > 0
         check_only_launches()
-    assert norm_mlir._kernels.replays
+    assert norm_mlir._dispatch.kernels.replays
     assert type(norm_mlir.batch_norm_grad(y, x, mean=mean, var=var).dx) is tensor_type
     check_only_launches()
     for factor in (0.1, mean[:1]):

@@ -94,6 +94,10 @@ TYPE_ERRORS = {
     ),
     "groups must be an integer, not 2.0": lambda: group_norm(X, 2.0),
     "feature_axes must be an integer, not 1.0": lambda: batch_norm(X, feature_axes=1.0),
+    "eps must be a real number, not True": lambda: batch_norm(X, eps=True),
+    "scale must be a NumPy array or a PyTorch tensor, not float": (
+        lambda: batch_norm(X, 1.0)
+    ),
     "eps must be a real number, not '1'": lambda: batch_norm(X, eps="1"),
     "process group, not int": lambda: sync_batch_norm(X, comm=0),
     "name must be a string, not 3": lambda: sync_batch_norm(X, comm=None, name=3),
@@ -109,6 +113,7 @@ TYPE_ERRORS = {
 def valid_calls_first():
     """A call that has been checked must not let a similar one through."""
     batch_norm(X)
+    batch_norm(X, eps=1.0)
     batch_norm(X, out=X.copy())
     group_norm(X, 2)
     update(C.copy(), C.copy(), in_place=True)

@@ -14,12 +14,14 @@ func.func @main(%x: tensor<64x32xf32>) -> tensor<64x32xf32> {
 
 @pytest.fixture
 def modules(monkeypatch):
-    """Each module that is compiled."""
+    """Each module that is compiled, apart from the empty ones that try a setting."""
     found, compile_module = [], norm_mlir._core.compile
 
     def record(*arguments):
-        found.append(compile_module(*arguments))
-        return found[-1]
+        module = compile_module(*arguments)
+        if module.functions():
+            found.append(module)
+        return module
 
     monkeypatch.setattr(norm_mlir._core, "compile", record)
     norm_mlir.cache_clear()
@@ -83,4 +85,4 @@ def test_compile_takes_the_settings_as_defaults():
 def test_a_bad_setting_is_refused_and_changes_nothing(settings, message):
     with pytest.raises(ValueError, match=message):
         norm_mlir.configure(**settings)
-    assert norm_mlir._kernels.get_settings() == (None, None, "auto")
+    assert norm_mlir._dispatch.kernels.get_settings() == (None, None, "auto")

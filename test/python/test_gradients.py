@@ -133,6 +133,28 @@ def test_dx_in_the_buffer_of_dy_without_a_batch_or_an_image(op, shape):
     assert case.check_gradients(dy, out=dy).dx is dy
 
 
+@each_target
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_a_replay_with_another_out_does_not_decide_for_dy(target, has_residual):
+    """dresidual may still need dy, and only the compiled function knows if it does."""
+    case = (
+        fused("batch_norm", normal(SHAPE), None) if has_residual else make("batch_norm")
+    )
+    for in_place in (False, True, True, False):
+        dy = gradient(case.x)
+        out = dy if in_place else np.empty_like(dy)
+        assert case.check_gradients(dy, target, out=out).dx is out
+
+
+def test_an_accepted_alias_is_replayed(monkeypatch):
+    x, residual = normal(SHAPE), normal(SHAPE, seed=1)
+    for out in (x, residual):
+        norm_mlir.batch_norm(x, residual=residual, out=out)
+    monkeypatch.delattr("norm_mlir._dispatch.execution._plan_and_run")
+    for out in (x, residual, np.empty_like(x)):
+        assert norm_mlir.batch_norm(x, residual=residual, out=out).y is out
+
+
 def test_dx_in_the_buffer_of_x():
     case = make("batch_norm")
     assert case.check_gradients(gradient(case.x), out=case.x).dx is case.x

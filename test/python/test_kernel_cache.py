@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import norm_mlir
 import numpy as np
 import pytest
-from norm_mlir import _kernels, _programs, _specialization
+from norm_mlir._dispatch import kernels, specialization
+from norm_mlir._ir import programs
 from norm_mlir.testing import contract
 from support import BF16, TARGETS, lay_out, normal, run_python
 
@@ -20,14 +21,14 @@ RESNET50 += [(64, 4), (32, 4), (32, 2), (128, 2)]
 @pytest.fixture(autouse=True)
 def built(monkeypatch):
     """The sizes of each kernel that is built, with None for the dynamic ones."""
-    sizes, write = [], _programs.Normalization.source
+    sizes, write = [], programs.Normalization.source
 
     def record(program):
         sizes.append(program.sizes)
         return write(program)
 
-    monkeypatch.setattr(_programs.Normalization, "source", record)
-    monkeypatch.setattr(_kernels, "_histories", defaultdict(_specialization.History))
+    monkeypatch.setattr(programs.Normalization, "source", record)
+    monkeypatch.setattr(kernels, "_histories", defaultdict(specialization.History))
     norm_mlir.cache_clear()
     return sizes
 
@@ -87,10 +88,10 @@ def batch_norm_and_gradient(x):
 def test_a_call_gives_the_same_bits_whatever_comes_between(op, built):
     arrays = [normal((8, 16, side, side)) for side in (8, 9, 10, 14)]
     first = [get_bits(op(x)) for x in arrays]
-    kernels = list(built)
+    earlier = list(built)
     for _ in range(100):
         assert get_bits(op(arrays[-1])) == first[-1]
-    assert built == kernels
+    assert built == earlier
     norm_mlir.cache_clear()
     assert [get_bits(op(x)) for x in reversed(arrays)] == first[::-1]
 
@@ -122,7 +123,7 @@ def test_sizes_can_be_chosen(sizes, expected, built):
 
 
 def test_ever_new_channel_counts_share_a_kernel(built, monkeypatch):
-    monkeypatch.setattr(_specialization, "MAX_CHANNEL_COUNTS", 1)
+    monkeypatch.setattr(specialization, "MAX_CHANNEL_COUNTS", 1)
     for channels in range(2, 40):
         x = normal((3, channels))
         contract.check(contract.batch_norm(x), norm_mlir.batch_norm(x))
@@ -147,7 +148,7 @@ def test_values_are_not_compiled_in():
 
 
 def test_eviction_bounds_memory_and_changes_no_choice(built, monkeypatch):
-    monkeypatch.setattr(_kernels, "MAX_KERNELS", 2)
+    monkeypatch.setattr(kernels, "MAX_KERNELS", 2)
     for _ in range(2):
         for rows in (2, 3, 4, 5):
             x = normal((rows, 4))

@@ -12,7 +12,7 @@ import norm_mlir
 import numpy as np
 import pytest
 from norm_mlir import _core
-from norm_mlir._ranks import Ranks
+from norm_mlir._dispatch.ranks import Ranks
 
 RANK_COUNTS = (2, 3, 7, 64, pytest.param(1024, marks=pytest.mark.full))
 
@@ -53,7 +53,9 @@ def dtype(request):
 def merge(dtype, monkeypatch):
     """Takes each rank's count, means and m2s."""
     main = compile_for(dtype).main
-    monkeypatch.setattr("norm_mlir._modules.find_ranks", lambda _, ranks: ranks)
+    monkeypatch.setattr(
+        "norm_mlir._dispatch.modules.find_ranks", lambda _, ranks: ranks
+    )
 
     def call(recorder, rank, n, mean, m2):
         over = _core.Communicator.over(recorder, rank, recorder.size, True, False)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from norm_mlir import _kernels, _specialization
+from norm_mlir._dispatch import kernels, specialization
 from norm_mlir.testing import contract
 from support import FLOATS, TARGETS, fuse, lay_out, normal, same_layout
 
@@ -57,10 +57,10 @@ def check_call(draw, shape, parameter_shape, target, op, expect):
 
     norm_mlir.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(_kernels._histories, target, _specialization.History())
+        patch.setitem(kernels._histories, target, specialization.History())
         # Brings forward the dynamic kernels, and then those with dynamic channels.
         for limit in ["FREE_SHAPES", "MAX_CHANNEL_COUNTS"][: draw(st.integers(0, 2))]:
-            patch.setattr(_specialization, limit, 0)
+            patch.setattr(specialization, limit, 0)
         fused = {"residual": residual, "activation": activation, "out": out}
         results = op(x, scale, bias, eps=eps, eps_mode=eps_mode, target=target, **fused)
     contract.check(expected, results)

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from norm_mlir import _process_groups
+from norm_mlir._dispatch import process_groups
 from norm_mlir.torch import _version
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -115,8 +115,8 @@ def test_the_default_device_and_dtype_change_nothing(default):
 def test_a_message_on_a_gpu_is_not_copied_to_the_default_device(monkeypatch):
     # Host memory stands in for the GPU's.
     message = np.zeros(8, np.uint8)
-    monkeypatch.setattr(_process_groups, "SimpleNamespace", lambda **_: message)
+    monkeypatch.setattr(process_groups, "SimpleNamespace", lambda **_: message)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Mock(cuda_stream=7))
     with torch.device("meta"):
-        tensor = _process_groups.Transport._on_gpu(Mock(_torch=torch), 0, 8, 7)
+        tensor = process_groups.Transport._on_gpu(Mock(_torch=torch), 0, 8, 7)
     assert tensor.data_ptr() == message.ctypes.data

@@ -4,11 +4,11 @@ A model is an `onnx.ModelProto`, its bytes, or the path of its file. Only a path
 external data be found.
 """
 
+from .._ir.syntax import UnsupportedError
 from ._backend import Backend, PreparedModel
 from ._files import Model as _Model
 from ._functions import load_graph as _load_graph
 from ._functions import write_main as _write_main
-from ._nodes import UnsupportedError
 from ._subgraphs import Subgraph
 from ._subgraphs import extract as _extract
 

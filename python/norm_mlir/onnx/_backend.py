@@ -11,10 +11,10 @@ from onnx.backend import base
 
 import norm_mlir
 
+from .._ir.sizes import Size, Type, describe, merge, symbol
 from ._files import Model
 from ._functions import load_graph, require_operators, write_main
 from ._nodes import domain
-from ._sizes import Size, Type, describe, merge, symbol
 
 _TARGETS = {"CPU": "cpu", "CUDA": "cuda", "CUDA:0": "cuda", "CUDA-SIM": "cuda-sim"}
 

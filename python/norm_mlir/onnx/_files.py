@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 from onnx.checker import ValidationError
 
+from .._ir.sizes import Known
 from ._nodes import element_type, printable, text
-from ._sizes import Known
 
 Model: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
 

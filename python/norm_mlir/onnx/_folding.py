@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ._nodes import Node, UnsupportedError, axis, element_type, integers
-from ._sizes import Known, Shape, broadcast, is_static, product, quotient, to_known
-from ._syntax import FLOATS
+from .._ir.sizes import Known, Shape, broadcast, is_static, product, quotient, to_known
+from .._ir.syntax import FLOATS, UnsupportedError
+from ._nodes import Node, axis, element_type, integers
 from ._views import RESHAPES, expansion, permutation
 
 # A few bytes of a model can ask for any number of elements. More than this are data,

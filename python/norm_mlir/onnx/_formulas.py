@@ -6,30 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ._builder import Scalar
+from .._ir.scalars import Scalar, maximum, minimum, sqrt, times_sigmoid
 
 Attributes = dict[str, Any]
 
 
-def sqrt(x: Scalar) -> Scalar:
-    return x.apply("math.sqrt")
-
-
-def maximum(x: Scalar, y: Scalar | float) -> Scalar:
-    # Unlike maxnumf, maximumf keeps a NaN.
-    return x.apply("arith.maximumf", x, y)
-
-
-def minimum(x: Scalar, y: Scalar | float) -> Scalar:
-    return x.apply("arith.minimumf", x, y)
-
-
 def _clip(x: Scalar, low: Scalar | float, high: Scalar | float) -> Scalar:
     return minimum(maximum(x, low), high)
-
-
-def _times_sigmoid(numerator: Scalar | float, x: Scalar) -> Scalar:
-    return numerator / ((-x).apply("math.exp") + 1)
 
 
 def _softplus(x: Scalar) -> Scalar:
@@ -89,12 +72,12 @@ FORMULAS: dict[str, Callable[..., Scalar]] = {
     "Reciprocal": lambda a, x: 1 / x,
     "Relu": lambda a, x: maximum(x, 0),
     "Selu": lambda a, x: _elu(x, a["alpha"]) * a["gamma"],
-    "Sigmoid": lambda a, x: _times_sigmoid(1, x),
+    "Sigmoid": lambda a, x: times_sigmoid(1, x),
     "Softplus": lambda a, x: _softplus(x),
     "Softsign": lambda a, x: x / (x.apply("math.absf") + 1),
-    "Sqrt": _unary("math.sqrt"),
+    "Sqrt": lambda a, x: sqrt(x),
     "Sub": _variadic(operator.sub),
     "Sum": _variadic(operator.add),
-    "Swish": lambda a, x: _times_sigmoid(x, x * a["alpha"]),
+    "Swish": lambda a, x: times_sigmoid(x, x * a["alpha"]),
     "Tanh": _unary("math.tanh"),
 }

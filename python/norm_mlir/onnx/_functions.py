@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from . import _syntax
-from ._builder import Builder, Value
+from .._ir import syntax
+from .._ir.builder import Builder, Value
+from .._ir.sizes import Type
+from .._ir.syntax import UnsupportedError
 from ._files import Model
 from ._graph import Graph
-from ._nodes import Node, UnsupportedError
+from ._nodes import Node
 from ._operators import lower, require_operator
 from ._patterns import recognize_norms
-from ._sizes import Type
 
 
 def load_graph(model: Model) -> Graph:
@@ -36,11 +37,13 @@ def write_main(graph: Graph, types: Mapping[str, Type]) -> str:
     return write_function(graph, "main", graph.nodes, arguments, graph.outputs)
 
 
-def _declare(name: str, type: Type) -> str:
+def _label(name: str, type: Type) -> str:
+    """The attribute of an argument or a result, whose type must be one of norm's."""
     try:
-        return f"{_syntax.tensor(type)} {{onnx.name = {_syntax.string(name)}}}"
+        syntax.element(type.dtype)
     except UnsupportedError as error:
         raise UnsupportedError(f"the tensor {name!r} {error}") from None
+    return f" {{onnx.name = {syntax.string(name)}}}"
 
 
 def write_function(
@@ -53,10 +56,8 @@ def write_function(
     """Whatever the nodes read, other than `inputs`, must be constant."""
     b = Builder()
     values: dict[str, Value | None] = {"": None}
-    arguments = []
-    for position, (name, type) in enumerate(inputs.items()):
-        values[name] = argument = b.argument(position, type)
-        arguments.append(f"{argument.name}: {_declare(name, type)}")
+    for name, type in inputs.items():
+        values[name] = b.argument(type, _label(name, type))
 
     def get(name: str) -> Value:
         value = values[name] if name in values else graph.constant(name)
@@ -64,7 +65,7 @@ def write_function(
         return value
 
     for node in nodes:
-        b.location = _syntax.location(node.names)
+        b.location = syntax.location(node.names)
         with node.blamed():
             graph.read_attributes(node)
             operands = [get(name) if name else None for name in node.inputs]
@@ -75,18 +76,9 @@ def write_function(
 
     results = []
     for name in outputs:
-        b.location = _syntax.location([name])
+        b.location = syntax.location([name])
         try:
             results.append(b.tensor(get(name)))
         except UnsupportedError as error:
             raise UnsupportedError(f"the output {name!r} {error}") from None
-    names = ", ".join(each.name for each in results)
-    b.lines.append(f"return {names} : {', '.join(map(_syntax.tensor, results))}")
-    return "\n".join(
-        [
-            f"func.func @{symbol}({', '.join(arguments)})",
-            f"    -> ({', '.join(map(_declare, outputs, results))}) {{",
-            *(f"  {line}" for line in b.lines),
-            "}\n",
-        ]
-    )
+    return b.finish(symbol, results, list(map(_label, outputs, results)))

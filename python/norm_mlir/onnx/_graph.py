@@ -6,12 +6,13 @@ from typing import Any
 
 import onnx
 
+from .._ir.sizes import Known, Type
+from .._ir.syntax import UnsupportedError
 from ._files import Model, Source
 from ._folding import FOLDERS, dtype_of, fold, value_inputs
 from ._inference import declared_types, infer_types
-from ._nodes import Node, UnsupportedError, apply_schema, domain, read_node, text
+from ._nodes import Node, apply_schema, domain, read_node, text
 from ._operators import OPERATORS
-from ._sizes import Known, Type
 
 
 class Graph:

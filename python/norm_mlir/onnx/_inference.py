@@ -8,9 +8,9 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference, version_converter
 from onnx.checker import ValidationError
 
+from .._ir.sizes import Size, Type, symbol
 from ._files import Source
 from ._nodes import domain, element_type, text
-from ._sizes import Size, Type, symbol
 
 # Before this opset, inference does not follow sizes from Shape into Reshape, and so
 # loses every rank behind a transformer's first attention.

@@ -9,13 +9,10 @@ import numpy as np
 import onnx
 from onnx import defs
 
-from ._sizes import Size, is_static
+from .._ir.sizes import Size, is_static
+from .._ir.syntax import UnsupportedError
 
 _FIRST_OPSET = 7
-
-
-class UnsupportedError(ValueError):
-    """The model may be valid, but norm cannot express this part of it."""
 
 
 @dataclass(eq=False)

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from . import _syntax
-from ._builder import Builder, Scalar, Tensor, Value, unjoin, working_type
-from ._formulas import maximum, minimum, sqrt
+from .._ir.builder import Builder, Tensor, Value, unjoin, working_type
+from .._ir.norms import COUNT, write_op, write_update
+from .._ir.scalars import Scalar, maximum, minimum, sqrt
+from .._ir.sizes import Shape, Type, broadcast, describe, exact_quotient, merge, pad
+from .._ir.syntax import FLOATS
 from ._nodes import Node, axes, axis, element_type
-from ._sizes import Shape, Type, broadcast, describe, exact_quotient, merge, pad
-from ._syntax import F64, FLOATS
 
 Lowering = Callable[[Builder, Node, list[Any]], Sequence[Value | None]]
 """Takes a value for each input, or None, and gives one for each output that is used."""
 
-_COUNT = Type(np.dtype(np.int64), ())
 # Before opset 29, the definition of MeanVarianceNormalization has this built in.
 _MVN_EPSILON = float(np.float32(1e-9))
 # A tensor has at most 2**48 elements, so their sum times this cannot overflow.
@@ -28,25 +27,6 @@ def _epsilon(node: Node) -> float:
     if not 0 <= epsilon < math.inf:
         raise ValueError(f"has epsilon {epsilon}, which must be finite and at least 0")
     return abs(epsilon)
-
-
-def _emit(
-    b: Builder,
-    op: str,
-    x: Tensor,
-    clauses: str,
-    parameters: Mapping[str, Tensor],
-    epsilon: float,
-    *others: Type,
-) -> list[Tensor]:
-    """Gives y, and a result for each of the `others`."""
-    words = [f"norm.{op} {x.name}", clauses]
-    words += [f"{name}({tensor.typed})" for name, tensor in parameters.items()]
-    # Required clauses go first, and those of inference are among its parameters.
-    if "mean" in parameters:
-        words.append(words.pop(1))
-    words.append(f"epsilon({_syntax.number(epsilon, F64)}) : {_syntax.tensor(x)}")
-    return b.emit_tensors(" ".join(words), x, *others)
 
 
 def _pick(shape: Shape, kept: Sequence[int]) -> Shape:
@@ -68,9 +48,16 @@ def _batch_statistics(
     parameters: Mapping[str, Tensor],
     epsilon: float,
 ) -> list[Tensor]:
-    clause, statistic = f"feature_axes({list(kept)})", _statistic(x, kept)
-    types = statistic, statistic, _COUNT
-    return _emit(b, "batch_norm", x, clause, parameters, epsilon, *types)
+    types = x, _statistic(x, kept), _statistic(x, kept), COUNT
+    return write_op(
+        b,
+        "batch_norm",
+        [x],
+        types,
+        parameters,
+        feature_axes=list(kept),
+        epsilon=epsilon,
+    )
 
 
 def _bind(
@@ -171,8 +158,8 @@ def _batch_along(
     if not node.attributes.get("training_mode", has_statistics):
         if has_statistics:
             raise ValueError("has running statistics as outputs; set training_mode")
-        clause = f"feature_axes({kept})"
-        (y,) = _emit(b, "batch_norm_inference", x, clause, parameters, _epsilon(node))
+        op, epsilon = "batch_norm_inference", _epsilon(node)
+        (y,) = write_op(b, op, [x], [x], parameters, feature_axes=kept, epsilon=epsilon)
         return y, []
 
     running = [parameters.pop("mean"), parameters.pop("variance")]
@@ -181,13 +168,7 @@ def _batch_along(
         return y, []
     dtype = working_type(x.dtype, *(each.dtype for each in running))
     factor = b.tensor(np.array(1 - node.attributes["momentum"], dtype))
-    running = b.emit_tensors(
-        f"norm.update_running running({running[0].name}, {running[1].name} : "
-        f"{', '.join(map(_syntax.tensor, running))}) "
-        f"batch({mean.name}, {variance.name}, {count.name} : {_syntax.tensor(mean)}) "
-        f"factor({factor.typed})",
-        *running,
-    )
+    running = write_update(b, running, [mean, variance, count], factor, unbiased=False)
     saved = zip(node.outputs[3:], (mean, variance), strict=False)
     return y, [*running, *(b.cast(s, x.dtype) if name else None for name, s in saved)]
 
@@ -198,8 +179,10 @@ def _grouped(
     if isinstance(x.shape[1], int) and x.shape[1] % groups:
         raise ValueError(f"cannot split {x.shape[1]} channels into {groups} groups")
     statistic = Type(working_type(x.dtype), (x.shape[0], groups))
-    clause = f"groups({groups})"
-    return _emit(b, "group_norm", x, clause, parameters, epsilon, statistic, statistic)
+    types = x, statistic, statistic
+    return write_op(
+        b, "group_norm", [x], types, parameters, groups=groups, epsilon=epsilon
+    )
 
 
 def _group(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
@@ -263,8 +246,10 @@ def _trailing(b: Builder, node: Node, operands: list[Any]) -> list[Tensor | None
 
     def normalize(x: Tensor, parameters: dict[str, Tensor]) -> list[Tensor]:
         op, count = ("rms_norm", 1) if is_rms else ("layer_norm", 2)
-        types = [_statistic(x, range(first))] * count
-        return _emit(b, op, x, f"first_axis({first})", parameters, epsilon, *types)
+        types = [x, *[_statistic(x, range(first))] * count]
+        return write_op(
+            b, op, [x], types, parameters, first_axis=first, epsilon=epsilon
+        )
 
     dtype = scale.dtype if is_rms and scale is not None else x.dtype
     along = range(first, len(x.shape))
@@ -321,13 +306,12 @@ def _mean(b: Builder, x: Tensor, kept: Sequence[int]) -> Tensor:
     so that only an infinity of their own sign, or a NaN, keeps them from being finite.
     """
     statistic = _statistic(x, kept)
-    clause = f"axes({[n for n in range(len(x.shape)) if n not in kept]})"
-    op = f"norm.moments {x.name} {clause} : {_syntax.tensor(x)}"
-    count, mean, _ = b.emit_tensors(op, _COUNT, statistic, statistic)
+    reduced = [n for n in range(len(x.shape)) if n not in kept]
+    types = COUNT, statistic, statistic
+    count, mean, _ = write_op(b, "moments", [x], types, axes=reduced)
     above = b.elementwise(lambda x: maximum(x, 0) * _SHRINK, [x], statistic.dtype)
     below = b.elementwise(lambda x: minimum(x, 0) * _SHRINK, [x], statistic.dtype)
-    op = f"norm.sum {above.name}, {below.name} {clause} : {_syntax.tensor(above)}"
-    sums = b.emit_tensors(op, statistic, statistic)
+    sums = write_op(b, "sum", [above, below], [statistic] * 2, axes=reduced)
 
     def repair(mean: Scalar, count: Scalar, above: Scalar, below: Scalar) -> Scalar:
         total = above.if_finite(math.inf) + below.if_finite(-math.inf)

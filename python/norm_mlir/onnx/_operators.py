@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ._builder import Builder, Tensor, Value
+from .._ir.builder import Builder, Tensor, Value
+from .._ir.syntax import FLOATS, UnsupportedError
 from ._folding import FOLDERS, cast_type, dtype_of, fill_value, fold
 from ._formulas import FORMULAS
-from ._nodes import Node, UnsupportedError
+from ._nodes import Node
 from ._norms import NORMS, Lowering, reduce_mean
-from ._syntax import FLOATS
 from ._views import RESHAPES, expansion, permutation
 
 

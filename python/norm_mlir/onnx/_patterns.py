@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from .._ir.sizes import Shape, Type
 from ._graph import Graph
 from ._nodes import Node, axes
 from ._norms import runs_along
-from ._sizes import Shape, Type
 from ._views import RESHAPES
 
 

@@ -7,13 +7,13 @@ always stand in the model as one node.
 from collections import Counter
 from typing import NamedTuple
 
+from .._ir.sizes import Type, is_static, pad
+from .._ir.syntax import FLOATS, UnsupportedError
 from ._formulas import FORMULAS
 from ._functions import write_function
 from ._graph import Graph
-from ._nodes import Node, UnsupportedError
+from ._nodes import Node
 from ._norms import NORMS
-from ._sizes import Type, is_static, pad
-from ._syntax import FLOATS
 
 _NEIGHBOURS = {*FORMULAS, "Cast", "CastLike", "Identity", "Transpose"}
 _STEMS = {

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._nodes import Node, UnsupportedError, axes, axis, sizes
-from ._sizes import Shape, describe, exact_quotient, is_static, product
+from .._ir.sizes import Shape, describe, exact_quotient, is_static, product
+from .._ir.syntax import UnsupportedError
+from ._nodes import Node, axes, axis, sizes
 
 
 def _reshape(node: Node, operands: list[Any]) -> Shape:

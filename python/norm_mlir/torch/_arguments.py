@@ -1,4 +1,4 @@
-"""Checks a call's tensors, and names them as PyTorch does.
+"""Checks a call's tensors, and names them and lays them out as PyTorch does.
 
 The checks read no data, so they hold for meta tensors, transforms and compilers too.
 They depend only on what a replay is found by, and a call that has one skips them.
@@ -10,24 +10,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
-from .._kernels import Replay
-from .._programs import ROW_NORMS
-from ._calls import INFERENCE, Arrays, Options, find_forward
+from .._dispatch.calls import Call
+from .._dispatch.kernels import Replay, find_replay
+from .._ir.programs import INFERENCE, ROW_NORMS
+from ._version import INSTALLED
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _BOOL = (torch.bool,)
 _PER_CHANNEL = "one value for each channel"
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# On a GPU, the group norm of earlier versions gives a contiguous result.
+_GPU_GROUP_NORM_KEEPS_LAYOUT = INSTALLED >= (2, 15)
 
 
-def get_shape(input: Tensor) -> Any:
-    if not isinstance(input, Tensor) or input.is_nested:
-        check_kind("input", input)
-    return input.shape
-
-
-def count_channels(input: Tensor) -> Any:
-    shape = get_shape(input)
+def count_channels(shape: Sequence[Any]) -> Any:
     if len(shape) < 2:
         raise ValueError(
             f"input has shape {tuple(shape)}, but needs at least 2 axes, "
@@ -36,29 +34,46 @@ def count_channels(input: Tensor) -> Any:
     return shape[1]
 
 
-def find_or_check(options: Options, arrays: Arrays) -> Replay | None:
-    """The replay of a call on plain tensors, or else None after the checks."""
-    replay = find_forward(options, arrays)
-    if replay is None:
-        check(options, arrays)
-    return replay
+def lay_out(op: str, x: Tensor) -> Tensor:
+    """x in the memory format of PyTorch's result, on which models call `view`."""
+    if x.is_contiguous():
+        return x
+    if op == "layer_norm" or x.dim() not in _CHANNELS_LAST:
+        return x.contiguous()
+    if op == "group_norm" and x.is_cuda and not _GPU_GROUP_NORM_KEEPS_LAYOUT:
+        return x.contiguous()
+    if x.is_contiguous(memory_format=_CHANNELS_LAST[x.dim()]):
+        return x
+    return x.contiguous(memory_format=suggest_memory_format(x))
 
 
-def check(options: Options, arrays: Arrays) -> None:
-    op, (axis,), groups, eps, _, _ = options
-    x, weight, bias, residual, mask, mean, var, _, momentum = arrays
+def prepare(call: Call) -> Replay | None:
+    """Lays out a call on plain tensors that has no replay. It may then have one."""
+    check_kind("input", x := call.x)
+    if (laid_out := lay_out(call.op, x)) is not x:
+        call.replace_x(laid_out)
+        if replay := find_replay(call):
+            return replay
+    check(call)
+    return None
+
+
+def check(call: Call) -> None:
+    op, x, axis, groups = call.op, call.x, call.axis, call.groups
+    call.check_options()
     check_kind("input", x)
     shape = tuple(x.shape)
     if op in ROW_NORMS:
         parameters, reason = shape[axis:], "which is normalized_shape"
     else:
-        parameters, reason = (count_channels(x),), _PER_CHANNEL
-    _check_operand("weight", weight, x, parameters, reason)
-    _check_operand("bias", bias, x, parameters, reason)
-    _check_operand("residual", residual, x, shape, "like input")
-    _check_operand("momentum", momentum, x, (), "since it is one number")
+        parameters, reason = (count_channels(shape),), _PER_CHANNEL
+    _check_operand("weight", call.scale, x, parameters, reason)
+    _check_operand("bias", call.bias, x, parameters, reason)
+    _check_operand("residual", call.residual, x, shape, "like input")
+    if isinstance(call.factor, Tensor):
+        _check_operand("momentum", call.factor, x, (), "since it is one number")
     unmasked = shape[:1] + shape[2:]
-    _check_operand("mask", mask, x, unmasked, "like input without axis 1", _BOOL)
+    _check_operand("mask", call.mask, x, unmasked, "like input without axis 1", _BOOL)
 
     if op == "group_norm" and (groups < 1 or shape[1] % groups != 0):
         raise ValueError(
@@ -70,9 +85,10 @@ def check(options: Options, arrays: Arrays) -> None:
             "Expected more than 1 value per channel when training, but input has shape "
             f"{shape}; use a larger batch, or the running statistics"
         )
-    if op in ("batch_norm", "sync_batch_norm") and eps == 0:
+    if op in ("batch_norm", "sync_batch_norm") and call.eps == 0:
         raise ValueError("eps must be positive during training, not 0")
-    if not has_running(x, mean, var) and op == INFERENCE:
+    has_running(x, call.running_mean, call.running_var)
+    if op == INFERENCE and not has_running(x, call.mean, call.var):
         raise ValueError(
             "evaluation needs running_mean and running_var, but they are None; "
             "pass them, or normalize by the input's own statistics"

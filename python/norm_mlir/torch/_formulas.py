@@ -6,20 +6,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._programs import ROW_NORMS
-from ._calls import INFERENCE, Inputs, Options, Peers
+from .._dispatch.calls import Call
+from .._ir.programs import GRADIENTS, INFERENCE, ROW_NORMS
 from ._sums import over_ranks
 
 
 class _Norm:
     """One call's forward pass, with x's channels split into groups where it has any."""
 
-    def __init__(
-        self, options: Options, inputs: Inputs, given: Sequence[Tensor], peers: Peers
-    ) -> None:
-        self.op, (axis,), groups, eps, _, self.activation = options
-        x, weight, bias, residual, mask = inputs
-        self.peers = peers
+    def __init__(self, call: Call) -> None:
+        self.op, self.peers = call.op, call.peers
+        x, mask, axis, groups = call.x, call.mask, call.axis, call.groups
         self.dtype = torch.promote_types(x.dtype, torch.float32)
         self.shape = list(x.shape)
         self.statistic_axes = self.parameter_axes = [axis % x.dim()]
@@ -34,16 +31,18 @@ class _Norm:
         self.mask = None if mask is None else mask.reshape(self.along(reduced))
         size = math.prod([self.shape[each] for each in reduced])
         count = x.new_full((), size, dtype=torch.int64) if mask is None else mask.sum()
-        self.count = over_ranks(count, "its count", peers)
+        self.count = over_ranks(count, "its count", call.peers)
 
         x = self.keep(self.spread(x))
         if self.op == INFERENCE:
+            given = call.mean, call.var
             self.mean, self.var = (self.spread(a.detach(), [1]) for a in given)
         else:
             self.mean = 0 if self.op == "rms_norm" else self.average(x, "its mean")
             self.var = self.average(self.keep(x - self.mean).square(), "its variance")
-        self.r = (self.var + eps).rsqrt()
+        self.r = (self.var + call.eps).rsqrt()
         self.z = self.normalized = self.keep(x - self.mean) * self.r
+        weight, bias, residual = call.scale, call.bias, call.residual
         self.weight = 1 if weight is None else self.spread(weight, self.parameter_axes)
         self.z = self.z * self.weight
         if bias is not None:
@@ -78,27 +77,23 @@ def activate(activation: str | None, z: Tensor) -> Tensor:
     return z if activation is None else getattr(torch.nn.functional, activation)(z)
 
 
-def forward(
-    options: Options, inputs: Inputs, given: Sequence[Tensor], peers: Peers
-) -> list[Tensor]:
+def forward(call: Call) -> list[Tensor]:
     """y, and then any mean, variance and count."""
-    norm, x = _Norm(options, inputs, given, peers), inputs[0]
-    y = activate(norm.activation, norm.z).reshape(x.shape).to(x.dtype)
+    norm, x = _Norm(call), call.x
+    y = activate(call.activation, norm.z).reshape(x.shape).to(x.dtype)
     if norm.op in (INFERENCE, *ROW_NORMS):
         return [y]
     shape = [norm.shape[axis] for axis in norm.statistic_axes]
     return [y, norm.mean.reshape(shape), norm.var.reshape(shape), norm.count]
 
 
-def backward(
-    options: Options, inputs: Inputs, dy: Tensor, given: Sequence[Tensor], peers: Peers
-) -> list[Tensor]:
+def backward(call: Call) -> list[Tensor | None]:
     """The gradients of x, weight, bias and residual, in the statistics' type."""
-    norm, x = _Norm(options, inputs, given, peers), inputs[0]
-    dz = norm.spread(dy)
-    if norm.activation == "relu":
+    norm, x = _Norm(call), call.x
+    dz = norm.spread(call.dy)
+    if call.activation == "relu":
         dz = dz.masked_fill(norm.z <= 0, 0)
-    elif norm.activation == "silu":
+    elif call.activation == "silu":
         sigmoid = norm.z.sigmoid()
         dz = dz * sigmoid * (1 + norm.z * (1 - sigmoid))
     kept = norm.keep(dz)
@@ -109,13 +104,15 @@ def backward(
         )
         if norm.op != "rms_norm":
             dx = dx - norm.average(g, "its mean of dy")
-    shape = x.shape[options[1][0] :] if norm.op in ROW_NORMS else x.shape[1:2]
-    return [
+    shape = x.shape[call.axis :] if norm.op in ROW_NORMS else x.shape[1:2]
+    gradients = [
         norm.keep(dx * norm.r).reshape(x.shape),
         norm.sum(kept * norm.normalized, norm.parameter_axes).reshape(shape),
         norm.sum(kept, norm.parameter_axes).reshape(shape),
         dz.reshape(x.shape),
     ]
+    pairs = zip(GRADIENTS, gradients, strict=True)
+    return [each if name in call.wrt else None for name, each in pairs]
 
 
 def update_running(

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .. import _checks
-from .._ops import Activation
-from .._ranks import check_timeout
+from .._dispatch import checks
+from .._dispatch.calls import Activation
+from .._dispatch.ranks import check_timeout
 from . import functional
 from ._arguments import check_kind
-from ._autograd import is_plain
+from ._modes import is_plain
 from ._synchronized import Synchronized
 
 
@@ -33,7 +33,7 @@ class Fused(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "activation":
-            _checks.choice(name, value, (None, "relu", "silu"))
+            checks.choice("activation", value, checks.ACTIVATIONS)
         super().__setattr__(name, value)
 
     # A copy for `forward`. Dynamo 2.11 takes `__dict__["eps"]` for the property.
@@ -173,7 +173,7 @@ class SyncBatchNorm(Synchronized, _BatchNorm, nn.BatchNorm2d, metaclass=abc.ABCM
         timeout: float | None = None,
         **kwargs: Any,
     ) -> None:
-        _checks.optional_string("name", name)
+        checks.optional_string("name", name)
         check_timeout(timeout)
         common = (num_features, eps, momentum, affine, track_running_stats)
         super().__init__(*common, device, dtype, **kwargs)
@@ -203,14 +203,14 @@ class _InstanceNorm(Fused):
 
     def _normalize(self, input: Tensor, residual: Tensor | None) -> Tensor:
         uses_input = self.training or not self.track_running_stats
-        running = [self.running_mean, self.running_var]
+        mean, var = self.running_mean, self.running_var
         # Without them the call would save other tensors, which checkpointing refuses.
         if self._is_frozen:
-            running = [None if each is None else each.clone() for each in running]
+            mean, var = (None if a is None else a.clone() for a in (mean, var))
         return functional.instance_norm(
             input,
-            running[0],
-            running[1],
+            mean,
+            var,
             self.weight,
             self.bias,
             uses_input,

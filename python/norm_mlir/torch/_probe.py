@@ -35,6 +35,7 @@ class Refusal(Exception):
 
 
 class _Trial(NamedTuple):
+    rank: int
     channels: list[int]
     """Of each call that took a batch's statistics."""
     results: list[Tensor]
@@ -60,14 +61,25 @@ def check_lookalike(layer: nn.Module) -> None:
     names = (re.match("(running|moving)_(mean|var)", name) for name in layer._buffers)
     if isinstance(layer, _InstanceNorm) or not any(names):
         return
+    first = second = None
+    with suppress(Exception):
+        first = _find_trial(layer)
+        # A small change in a statistic may be lost in a maximum.
+        second = first and _train(layer, first.rank, _SAMPLES, 64)
+    if first and second:
+        _compare(first.results[:1], second.results[:1])
+
+
+def _find_trial(layer: nn.Module) -> _Trial | None:
+    """Trains on the first rank of input that the layer takes, if there is one."""
     for rank in (4, 3, 2, 5):
         try:
-            # A small change in a statistic may be lost in a maximum.
-            first, second = (_train(layer, rank, _SAMPLES, by) for by in (1, 64))
+            return _train(layer, rank, _SAMPLES, 1)
+        except Refusal:
+            raise
         except Exception:
             continue
-        _compare(first.results[:1], second.results[:1])
-        return
+    return None
 
 
 def _find_vectors(layer: nn.Module) -> list[Tensor]:
@@ -87,15 +99,9 @@ def examine(layer: nn.Module) -> bool | None:
     """
     if isinstance(layer, SCRIPTED):
         raise Refusal("it is TorchScript; convert the model that it was made from")
-    for rank in (4, 3, 2, 5):
-        try:
-            first = _train(layer, rank, _SAMPLES, 1)
-        except Refusal:
-            raise
-        except Exception:
-            continue
-        _compare(first.results, _train(layer, rank, _SAMPLES, 2).results)
-        if _count_calls_with_more_samples(layer, rank) != first.channels:
+    if first := _find_trial(layer):
+        _compare(first.results, _train(layer, first.rank, _SAMPLES, 2).results)
+        if _count_calls_with_more_samples(layer, first.rank) != first.channels:
             raise Refusal(
                 "its calls of batch_norm change with the number of samples, "
                 "in which ranks may differ; give them the whole batch"
@@ -137,9 +143,9 @@ class _PassThrough(TorchFunctionMode):
         given = match_batch_norm(function, args, kwargs or {})
         if given is None:
             return function(*args, **(kwargs or {}))
-        if given[5]:
-            self.channels.append(given[0].shape[1])
-        return given[0].clone()
+        if given.training:
+            self.channels.append(given.input.shape[1])
+        return given.input.clone()
 
 
 def _train(
@@ -160,7 +166,7 @@ def _train(
         with _PassThrough() as mode:
             y = twin.forward(x)
         first = (y if isinstance(y, Tensor) else y[0])[0]
-        return _Trial(mode.channels, [first, *_find_vectors(twin)])
+        return _Trial(rank, mode.channels, [first, *_find_vectors(twin)])
 
 
 class _Inert(nn.Module):

@@ -12,21 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ._calls import BatchNormArguments
 from ._modules import SyncBatchNorm
 from ._synchronized import Synchronized
-
-
-def _bind_public(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> tuple[Any, ...]:
-    return input, running_mean, running_var, weight, bias, training, momentum, eps
 
 
 def _bind_native(
@@ -39,14 +27,18 @@ def _bind_native(
     momentum: float,
     eps: float,
     cudnn_enabled: bool,
-) -> tuple[Any, ...]:
-    return input, running_mean, running_var, weight, bias, training, momentum, eps
+) -> BatchNormArguments:
+    return BatchNormArguments(
+        input, running_mean, running_var, weight, bias, training, momentum, eps
+    )
 
 
-def match_batch_norm(function: Any, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
+def match_batch_norm(
+    function: Any, args: Any, kwargs: Any
+) -> BatchNormArguments | None:
     """The arguments of `functional.batch_norm`, if the call is of PyTorch's."""
     if function is nn.functional.batch_norm:
-        return _bind_public(*args, **kwargs)
+        return BatchNormArguments(*args, **kwargs)
     if function is torch.batch_norm:
         return _bind_native(*args, **kwargs)
     return None
@@ -64,8 +56,8 @@ class _Redirection(TorchFunctionMode):
         if given is None:
             return function(*args, **(kwargs or {}))
         self.was_used = True
-        if self.layer._is_frozen and given[5]:
-            given = (given[0], None, None, *given[3:])
+        if self.layer._is_frozen and given.training:
+            given = given._replace(running_mean=None, running_var=None)
         return Synchronized._call_batch_norm(self.layer, *given)
 
 

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._layer_names import introduce, sum_over_ranks
-from .._ranks import Label, check_timeout, find_ranks
-from ._calls import Peers, find_group, read_token
+from .._dispatch.calls import Peers
+from .._dispatch.ranks import Label
+from .._dispatch.tokens import sum_over_ranks
+from .._dispatch.worlds import World
+from ._calls import find_group
 
 
 def _run(
@@ -18,14 +20,11 @@ def _run(
     timeout: float | None,
     token: Tensor | None,
 ) -> Tensor:
-    ranks = find_ranks("process_group", find_group(group))
-    seconds, name = check_timeout(timeout), name or "sync_batch_norm"
-    if (known := read_token(token)) and (
-        note := introduce(ranks, known, name, seconds, tensor, None)
-    ):
-        term = f"{note}, {term}"
+    world = World(Peers(find_group(group), name, timeout, token))
+    note = world.find_note(tensor, None)
+    label = Label(world.name, f"{note}, {term}" if note else term)
     values = tensor.detach().double().flatten()
-    total: Tensor = sum_over_ranks(ranks, values, Label(name, term), seconds)
+    total: Tensor = sum_over_ranks(world.ranks, values, label, world.timeout)
     return total.to(tensor.dtype).view(tensor.shape)
 
 
@@ -41,7 +40,8 @@ class _SumOverRanks(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.term, ctx.peers = inputs[1], inputs[2:]
+        _, ctx.term, *peers = inputs
+        ctx.peers = Peers(*peers)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -53,6 +53,6 @@ class _SumOverRanks(torch.autograd.Function):
         return over_ranks(tangent, f"the tangent of {ctx.term}", ctx.peers)
 
 
-def over_ranks(tensor: Tensor, term: str, peers: Peers) -> Tensor:
+def over_ranks(tensor: Tensor, term: str, peers: Peers | None) -> Tensor:
     """`term` tells the sums of one layer apart."""
     return tensor if peers is None else _SumOverRanks.apply(tensor, term, *peers)

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._layer_names import Token, copy_token, make_token
+from .._dispatch.calls import Peers
+from .._dispatch.tokens import Token, copy_token, make_token
 from . import functional
+from ._calls import BatchNormArguments
 
 
 class _SavedToken(list[int]):
@@ -54,8 +56,8 @@ class Synchronized(nn.Module):
             group = self._require_saved_group(self._missing_group)
         name = self._get_label()
         token = self._token if name == self._token_name else None
-        peers = (group, name, self.timeout, token)
-        return functional._synchronize(peers, *args, **kwargs)
+        peers = Peers(group, name, self.timeout, token)
+        return functional._synchronize(BatchNormArguments(*args), peers, **kwargs)
 
     def _require_saved_group(self, identity: tuple[str, list[int]]) -> Any:
         """All ranks would give other statistics than the group's, or never answer."""

@@ -11,12 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _checks
-from .._ops import Activation, update_running
+from .._dispatch import checks
+from .._dispatch.calls import Activation, Call, Peers, make_call
+from .._ir.programs import INFERENCE
+from .._ops import update_running
 from . import _arguments, _formulas
-from ._arguments import count_channels, get_shape
-from ._autograd import is_plain, normalize
-from ._calls import INFERENCE, Arrays, Options, as_tensor
+from ._calls import PYTORCH, BatchNormArguments, as_tensor
+from ._modes import is_plain
+from ._routes import normalize
 
 __all__ = [
     "batch_norm",
@@ -27,8 +29,6 @@ __all__ = [
     "sync_batch_norm",
 ]
 
-# No mask, and no running statistics.
-_NO_MORE = (None,) * 5
 # What autocast runs in float32 on a GPU, which depends on PyTorch's version.
 _WIDENED = tuple(
     op
@@ -67,13 +67,21 @@ def batch_norm(
     tensor([ 1., 15.])
     """
     # PyTorch lets this one through, though it has no axis of channels.
-    if get_shape(input) == (0,):
+    if getattr(input, "ndim", None) == 1 and _get_shape(input) == (0,):
         return input.clone() if residual is None else input + residual
-    tensors = (input, weight, bias, residual, mask, running_mean, running_var)
     if not training:
-        return _infer(tensors, eps, activation)
-    options = _make_options("batch_norm", 1, 0, eps, activation)
-    return normalize(options, _add_factor(tensors, momentum))
+        call = make_call(
+            INFERENCE, 1, input, weight, bias, residual, activation, eps, mask=mask,
+            mean=running_mean, var=running_var, caller=PYTORCH,
+        )  # fmt: skip
+        return _infer(call)
+    factor = None if running_mean is None else _read_momentum(momentum)
+    call = make_call(
+        "batch_norm", 1, input, weight, bias, residual, activation, eps, mask=mask,
+        running_mean=running_mean, running_var=running_var, factor=factor,
+        caller=PYTORCH,
+    )  # fmt: skip
+    return normalize(call)
 
 
 def sync_batch_norm(
@@ -99,33 +107,33 @@ def sync_batch_norm(
         process_group: By default, all ranks.
         name, timeout: As for `norm_mlir.sync_batch_norm`.
     """
-    given = (input, running_mean, running_var, weight, bias, training, momentum, eps)
-    return _synchronize(
-        (process_group, name, timeout, None),
-        *given,
-        residual=residual,
-        activation=activation,
-        mask=mask,
+    given = BatchNormArguments(
+        input, running_mean, running_var, weight, bias, training, momentum, eps
     )
+    peers = Peers(process_group, name, timeout)
+    return _synchronize(given, peers, residual, activation, mask)
 
 
 def _synchronize(
-    peers: tuple[Any, str | None, float | None, Tensor | None],
-    *given: Any,
+    given: BatchNormArguments,
+    peers: Peers,
     residual: Tensor | None = None,
     activation: Activation | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`given` are the positional arguments of `batch_norm`."""
-    input, running_mean, running_var, weight, bias, training, momentum, eps = given
+    input, mean, var, weight, bias, training, momentum, eps = given
     distributed = torch.distributed
     if training and distributed.is_available() and distributed.is_initialized():
-        group = distributed.group.WORLD if peers[0] is None else peers[0]
+        group = distributed.group.WORLD if peers.comm is None else peers.comm
         if distributed.get_world_size(group) != 1:
-            options = _make_options("sync_batch_norm", 1, 0, eps, activation)
-            tensors = (input, weight, bias, residual, mask, running_mean, running_var)
-            arrays = _add_factor(tensors, momentum)
-            return normalize(options, arrays, (group, *peers[1:]))
+            factor = None if mean is None else _read_momentum(momentum)
+            peers = Peers(group, peers.name, peers.timeout, peers.token)
+            call = make_call(
+                "sync_batch_norm", 1, input, weight, bias, residual, activation, eps,
+                mask=mask, running_mean=mean, running_var=var, factor=factor,
+                peers=peers, caller=PYTORCH,
+            )  # fmt: skip
+            return normalize(call)
     return batch_norm(*given, residual=residual, activation=activation, mask=mask)
 
 
@@ -141,10 +149,14 @@ def group_norm(
 ) -> Tensor:
     """Normalizes each group of adjacent channels of each sample."""
     if type(num_groups) is not int and not isinstance(num_groups, torch.SymInt):
-        num_groups = _checks.integer("num_groups", num_groups)
-    options = _make_options("group_norm", 1, num_groups, eps, activation)
-    input = _autocast("group_norm", input)
-    return normalize(options, (input, weight, bias, residual, *_NO_MORE))
+        num_groups = checks.integer("num_groups", num_groups)
+    if getattr(input, "is_cuda", False):
+        input = _autocast("group_norm", input)
+    call = make_call(
+        "group_norm", 1, input, weight, bias, residual, activation, eps,
+        groups=num_groups, caller=PYTORCH,
+    )  # fmt: skip
+    return normalize(call)
 
 
 def instance_norm(
@@ -165,26 +177,31 @@ def instance_norm(
     The result is contiguous, as PyTorch's is. `group_norm` with a group for each
     channel computes the same, and keeps a channels-last layout.
     """
-    channels = count_channels(input)
+    channels = _arguments.count_channels(_get_shape(input))
     if input.layout == torch.strided:
         input = input.contiguous()
     if not use_input_stats:
-        tensors = (input, weight, bias, residual, None, running_mean, running_var)
-        return _infer(tensors, eps, activation)
+        call = make_call(
+            INFERENCE, 1, input, weight, bias, residual, activation, eps,
+            mean=running_mean, var=running_var, caller=PYTORCH,
+        )  # fmt: skip
+        return _infer(call)
     count = math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
             "Expected more than 1 spatial element when training, but input has shape "
             f"{tuple(input.shape)}; use a larger image, or the running statistics"
         )
-    options = _make_options("group_norm", 1, max(channels, 1), eps, activation)
-    arrays = (input, weight, bias, residual, *_NO_MORE)
+    call = make_call(
+        "group_norm", 1, input, weight, bias, residual, activation, eps,
+        groups=max(channels, 1), caller=PYTORCH,
+    )  # fmt: skip
     if not _arguments.has_running(input, running_mean, running_var):
-        return normalize(options, arrays)
+        return normalize(call)
 
-    factor = _checks.real("momentum", momentum)
+    factor = checks.real("momentum", momentum)
     statistics: list[Any] = []
-    y = normalize(options, arrays, None, statistics)
+    y = normalize(call, statistics)
     if input.numel() != 0:
         _update_by_samples((running_mean, running_var), statistics, count, factor)
     return y
@@ -208,9 +225,13 @@ def layer_norm(
         y = torch.nn.functional.layer_norm(input, normalized_shape, weight, bias, eps)
         return _finish(y, residual, activation)
     axis = _find_first_axis(input, normalized_shape)
-    options = _make_options("layer_norm", axis, 0, eps, activation)
-    input = _autocast("layer_norm", input)
-    return normalize(options, (input, weight, bias, residual, *_NO_MORE))
+    if getattr(input, "is_cuda", False):
+        input = _autocast("layer_norm", input)
+    call = make_call(
+        "layer_norm", axis, input, weight, bias, residual, activation, eps,
+        caller=PYTORCH,
+    )  # fmt: skip
+    return normalize(call)
 
 
 def rms_norm(
@@ -232,27 +253,25 @@ def rms_norm(
     axis = _find_first_axis(input, normalized_shape)
     if eps is None:
         eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
-    options = _make_options("rms_norm", axis, 0, eps, activation)
-    input = _autocast("rms_norm", input)
-    return normalize(options, (input, weight, None, residual, *_NO_MORE))
+    if getattr(input, "is_cuda", False):
+        input = _autocast("rms_norm", input)
+    call = make_call(
+        "rms_norm", axis, input, weight, None, residual, activation, eps,
+        caller=PYTORCH,
+    )  # fmt: skip
+    return normalize(call)
 
 
-def _make_options(
-    op: str, axis: int, groups: int, eps: float, activation: str | None
-) -> Options:
-    if activation is not None or type(eps) is not float or not 0 <= eps < math.inf:
-        eps, _, activation = _checks.norm_options(eps, "add", activation)
-    return op, (axis,), groups, eps, "add", activation
+def _get_shape(input: Tensor) -> Any:
+    if not isinstance(input, Tensor) or input.is_nested:
+        _arguments.check_kind("input", input)
+    return input.shape
 
 
-def _add_factor(tensors: tuple[Any, ...], momentum: float | Tensor) -> Arrays:
-    if tensors[5] is None:
-        return (*tensors, None, None)
-    if type(momentum) is float:
-        return (*tensors, momentum, None)
-    if isinstance(momentum, Tensor):
-        return (*tensors, None, momentum)
-    return (*tensors, _checks.real("momentum", momentum), None)
+def _read_momentum(momentum: float | Tensor) -> float | Tensor:
+    if type(momentum) is float or isinstance(momentum, Tensor):
+        return momentum
+    return checks.real("momentum", momentum)
 
 
 def _update_by_samples(
@@ -267,9 +286,8 @@ def _update_by_samples(
         _formulas.update_running(running, (mean, var, mean.new_full((), count)), factor)
 
 
-def _infer(tensors: tuple[Any, ...], eps: float, activation: str | None) -> Tensor:
-    x, weight, bias, residual, mask, mean, var = tensors
-    options = _make_options(INFERENCE, 1, 0, eps, activation)
+def _infer(call: Call) -> Tensor:
+    mean, var = call.mean, call.var
     if torch.is_grad_enabled() and (
         getattr(mean, "requires_grad", False) or getattr(var, "requires_grad", False)
     ):
@@ -277,26 +295,29 @@ def _infer(tensors: tuple[Any, ...], eps: float, activation: str | None) -> Tens
             "running_mean or running_var requires gradients, but a norm gives them "
             "none; detach them"
         )
-    if mask is None:
-        return normalize(options, (*tensors, None, None))
+    if call.mask is None:
+        return normalize(call)
 
     # The inference op has no mask, since its statistics need none.
-    _arguments.check(options, (*tensors, None, None))
-    keep = mask.unsqueeze(1)
-    arrays = (x.where(keep, 0), weight, bias, None, None, mean, var, None, None)
-    y = normalize((*options[:5], None), arrays).where(keep, 0)
-    return _finish(y, residual, activation)
+    _arguments.check(call)
+    keep = call.mask.unsqueeze(1)
+    x = call.x.where(keep, 0)
+    plain = make_call(
+        INFERENCE, 1, x, call.scale, call.bias, eps=call.eps, mean=mean, var=var,
+        caller=PYTORCH,
+    )  # fmt: skip
+    return _finish(normalize(plain).where(keep, 0), call.residual, call.activation)
 
 
 def _finish(y: Tensor, residual: Tensor | None, activation: str | None) -> Tensor:
     """The fused options, where no kernel takes them."""
-    _checks.choice("activation", activation, (None, "relu", "silu"))
+    checks.choice("activation", activation, checks.ACTIVATIONS)
     y = y if residual is None else (y + residual).to(y.dtype)
     return _formulas.activate(activation, y)
 
 
 def _find_first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:
-    shape = tuple(get_shape(input))
+    shape = tuple(_get_shape(input))
     try:
         sizes = tuple(normalized_shape)
     except TypeError:
@@ -312,11 +333,6 @@ def _find_first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:
 
 
 def _autocast(op: str, input: Tensor) -> Tensor:
-    if (
-        getattr(input, "is_cuda", False)
-        and input.element_size() == 2
-        and torch.is_autocast_enabled("cuda")
-        and op in _WIDENED
-    ):
-        return input.float()
-    return input
+    """For an input on a GPU."""
+    is_widened = op in _WIDENED and torch.is_autocast_enabled("cuda")
+    return input.float() if is_widened and input.element_size() == 2 else input

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._checks import integers
-from ._ranks import find_ranks
+from .._dispatch.checks import integers
+from .._dispatch.ranks import find_ranks
 
 # Takes an option's name and value, and returns the setting or raises.
 Reader = Callable[[str, Any], Any]

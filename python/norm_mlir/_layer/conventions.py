@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _layer_options as read
-from ._layer_options import PER_ACTIVATION, SPATIAL, Option, Settings
+from . import options as read
+from .options import PER_ACTIVATION, SPATIAL, Option, Settings
 
 STATE = ("scale", "bias", "running_mean", "running_var")
 

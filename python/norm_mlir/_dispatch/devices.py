@@ -3,13 +3,14 @@
 import sys
 from typing import Literal
 
-from . import _core, _forks, _peers
-from ._arrays import View
+from .. import _core
+from . import forks, teams
+from .arrays import View
 
 Target = Literal["cpu", "cuda", "cuda-sim"]
 TARGETS = ("cpu", "cuda", "cuda-sim")
 
-_lock = _forks.make_lock()
+_lock = forks.make_lock()
 _gpus: dict[int, _core.Device] = {}
 _simulators: dict[str | None, _core.Device] = {}
 
@@ -39,7 +40,7 @@ def open_device(
             return _simulators[chip]
         if ordinal not in _gpus:
             _gpus[ordinal] = _core.Device.cuda(ordinal)
-            _peers.watch(_gpus[ordinal])
+            teams.watch(_gpus[ordinal])
         return _gpus[ordinal]
 
 

@@ -22,9 +22,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _forks, _modules
-from ._arrays import Array
-from ._ranks import Label, Ranks
+from . import forks, modules
+from .arrays import Array
+from .ranks import Label, Ranks
 
 # An f64 holds these exactly.
 _BITS = 48
@@ -45,12 +45,6 @@ class Token(NamedTuple):
     place: int
 
 
-class MadeName(str):
-    """The name of a layer that has a token."""
-
-    token: Token
-
-
 @dataclass
 class _Series:
     number: int
@@ -59,7 +53,7 @@ class _Series:
     layers: list[weakref.ref[Any]] = field(default_factory=list)
 
 
-_lock = _forks.make_lock()
+_lock = forks.make_lock()
 # All that this process made, by number, and those that still grow, by name.
 _series: dict[int, _Series] = {}
 _growing: dict[str, _Series] = {}
@@ -210,8 +204,8 @@ def _find_holders(held: list[Any]) -> tuple[list[str], list[Any]]:
 
 
 @functools.cache
-def _compile_sum(target: Any) -> _modules.Function:
-    return _modules.compile(_SUM, target)["main"]
+def _compile_sum(target: Any) -> modules.Function:
+    return modules.compile(_SUM, target)["main"]
 
 
 def sum_over_ranks(

@@ -1,18 +1,19 @@
-"""Writes the body of a function, from ops that the compiler fuses."""
+"""Writes a function on tensors of static or symbolic sizes."""
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _syntax
-from ._sizes import (
+from . import syntax
+from .scalars import Scalar, constant
+from .sizes import (
     Dynamic,
     Formula,
+    Groups,
     Known,
     Shape,
     Size,
@@ -26,7 +27,7 @@ from ._sizes import (
     merge,
     product,
 )
-from ._syntax import F32, F64, FLOATS
+from .syntax import F32, F64
 
 _MISFIT = "sizes do not fit a reshape or a parameter"
 
@@ -41,10 +42,12 @@ class Tensor(Type):
 
     @property
     def typed(self) -> str:
-        return f"{self.name} : {_syntax.tensor(self)}"
+        return f"{self.name} : {syntax.tensor(self)}"
 
 
 Value: TypeAlias = Tensor | Known
+Loops: TypeAlias = Sequence[int | None]
+"""For each axis of an operand, the loop that runs along it, or None for the index 0."""
 
 
 def working_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
@@ -52,114 +55,79 @@ def working_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return F64 if F64 in dtypes else F32
 
 
-class Scalar:
-    """An element in the body of a `linalg.generic`. Its arithmetic writes ops."""
-
-    def __init__(self, builder: "Builder", name: str, dtype: np.dtype[Any]) -> None:
-        self.builder, self.name, self.dtype = builder, name, dtype
-
-    def _name_of(self, other: "Scalar | float") -> str:
-        if isinstance(other, Scalar):
-            return other.name
-        return self.builder.scalar(other, self.dtype).name
-
-    def apply(self, op: str, *operands: "Scalar | float") -> "Scalar":
-        """Writes `op` on `operands`, or if there are none on this scalar."""
-        names = ", ".join(map(self._name_of, operands or [self]))
-        name = self.builder.emit(f"{op} {names} : {FLOATS[self.dtype]}")
-        return Scalar(self.builder, name, self.dtype)
-
-    def unless_negative(self, other: "Scalar") -> "Scalar":
-        is_negative = self.apply("arith.cmpf olt,", self, 0)
-        return self.apply("arith.select", is_negative, other, self)
-
-    def if_finite(self, other: "Scalar | float") -> "Scalar":
-        is_finite = self.apply("arith.cmpf olt,", self.apply("math.absf"), math.inf)
-        return self.apply("arith.select", is_finite, self, other)
-
-    def to(self, dtype: np.dtype[Any]) -> "Scalar":
-        """One of the two types must be wider than the other, or an integer."""
-        if dtype == self.dtype:
-            return self
-        if self.dtype in FLOATS:
-            op = "extf" if dtype.itemsize > self.dtype.itemsize else "truncf"
-        else:
-            op = "uitofp" if self.dtype == np.bool_ else "sitofp"
-        types = f"{_syntax.element(self.dtype)} to {FLOATS[dtype]}"
-        name = self.builder.emit(f"arith.{op} {self.name} : {types}")
-        return Scalar(self.builder, name, dtype)
-
-    def __pow__(self, other: "Scalar") -> "Scalar":
-        if other.dtype in FLOATS:
-            return self.apply("math.powf", self, other)
-        types = f"{FLOATS[self.dtype]}, {_syntax.element(other.dtype)}"
-        name = self.builder.emit(f"math.fpowi {self.name}, {other.name} : {types}")
-        return Scalar(self.builder, name, self.dtype)
-
-    def __neg__(self) -> "Scalar":
-        return self.apply("arith.negf")
-
-    def __add__(self, other: "Scalar | float") -> "Scalar":
-        return self.apply("arith.addf", self, other)
-
-    def __sub__(self, other: "Scalar | float") -> "Scalar":
-        return self.apply("arith.subf", self, other)
-
-    def __mul__(self, other: "Scalar | float") -> "Scalar":
-        return self.apply("arith.mulf", self, other)
-
-    def __truediv__(self, other: "Scalar | float") -> "Scalar":
-        return self.apply("arith.divf", self, other)
-
-    def __rtruediv__(self, other: float) -> "Scalar":
-        return self.apply("arith.divf", other, self)
+def list_typed(tensors: Sequence[Tensor]) -> str:
+    names = ", ".join(each.name for each in tensors)
+    return f"{names} : {', '.join(map(syntax.tensor, tensors))}"
 
 
 class Builder:
     def __init__(self) -> None:
-        self.lines: list[str] = []
         self.location = ""
         """Goes behind each op that is written."""
+        self._arguments: list[str] = []
+        self._lines: list[str] = []
         self._numbers = itertools.count()
         self._homes: dict[Hashable, tuple[Tensor, int]] = {}
         self._indices: dict[Size, str] = {}
 
-    def new_name(self) -> str:
+    def _new_name(self) -> str:
         return f"%{next(self._numbers)}"
 
-    def argument(self, position: int, type: Type) -> Tensor:
+    def argument(
+        self, type: Type, attributes: str = "", *, is_checked: bool = True
+    ) -> Tensor:
+        """Adds one. The function checks that axes with one symbol have one size."""
+        position = len(self._arguments)
         tensor = Tensor(type.dtype, type.shape, f"%arg{position}")
+        self._arguments.append(f"{tensor.name}: {syntax.tensor(type)}{attributes}")
         for axis, size in enumerate(type.shape):
             if not isinstance(size, Dynamic):
                 continue
             ((name, _),) = size.powers
-            if name in self._homes:
+            if name not in self._homes:
+                self._homes[name] = tensor, axis
+            elif is_checked:
                 problem = f"axis {axis} of argument {position} differs in size from "
                 problem += "an earlier axis to which the model gives the same name"
                 self._assert_equal(self._dim(tensor, axis), self.index(size), problem)
-            else:
-                self._homes[name] = tensor, axis
         return tensor
 
+    def scalar_argument(self, dtype: np.dtype[Any]) -> Tensor:
+        """Adds a number, which stays on the host when the kernels run on a GPU."""
+        name = f"%arg{len(self._arguments)}"
+        self._arguments.append(f"{name}: {syntax.element(dtype)}")
+        return self._convert(f"tensor.from_elements {name}", ":", Type(dtype, ()))
+
+    def finish(
+        self, symbol: str, results: Sequence[Tensor], attributes: Sequence[str] = ()
+    ) -> str:
+        """The function's text. Any `attributes` follow the results' types."""
+        pairs = itertools.zip_longest(map(syntax.tensor, results), attributes)
+        return "\n".join(
+            [
+                f"func.func @{symbol}({', '.join(self._arguments)})",
+                f"    -> ({', '.join(type + (more or '') for type, more in pairs)}) {{",
+                *(f"  {line}" for line in self._lines),
+                f"  return {list_typed(results)}",
+                "}\n",
+            ]
+        )
+
     def write(self, line: str) -> None:
-        self.lines.append(f"{line} {self.location}".rstrip())
+        self._lines.append(f"{line} {self.location}".rstrip())
 
     def emit(self, op: str) -> str:
-        name = self.new_name()
+        name = self._new_name()
         self.write(f"{name} = {op}")
         return name
 
     def emit_tensors(self, op: str, *types: Type) -> list[Tensor]:
-        results = [Tensor(each.dtype, each.shape, self.new_name()) for each in types]
+        results = [Tensor(each.dtype, each.shape, self._new_name()) for each in types]
         self.write(f"{', '.join(each.name for each in results)} = {op}")
         return results
 
     def _convert(self, op: str, joint: str, type: Type) -> Tensor:
-        return self.emit_tensors(f"{op} {joint} {_syntax.tensor(type)}", type)[0]
-
-    def scalar(self, value: Any, dtype: np.dtype[Any]) -> Scalar:
-        literal = f"{_syntax.number(value, dtype)} : {_syntax.element(dtype)}"
-        return Scalar(self, self.emit(f"arith.constant {literal}"), dtype)
+        return self.emit_tensors(f"{op} {joint} {syntax.tensor(type)}", type)[0]
 
     def index(self, size: Size) -> str:
         """Sizes come from the arguments, so that they keep no other tensor alive."""
@@ -196,14 +164,14 @@ class Builder:
         return self._dim(*self._homes[name])
 
     def _dim(self, tensor: Tensor, axis: int) -> str:
-        position, type = self.index(axis), _syntax.tensor(tensor)
+        position, type = self.index(axis), syntax.tensor(tensor)
         return self.emit(f"tensor.dim {tensor.name}, {position} : {type}")
 
     def tensor(self, value: Value) -> Tensor:
         if isinstance(value, Tensor):
             return value
         if value.dtype != object:
-            op = f"arith.constant {_syntax.dense(value)}"
+            op = f"arith.constant {syntax.dense(value)}"
             return self._convert(op, ":", Type(value.dtype, value.shape))
         sizes = ", ".join(
             self.emit(f"arith.index_cast {self.index(size)} : index to i64")
@@ -214,7 +182,7 @@ class Builder:
 
     def _assert_equal(self, size: str, expected: str, problem: str = _MISFIT) -> None:
         holds = self._arithmetic("cmpi eq,", size, expected)
-        self.write(f"cf.assert {holds}, {_syntax.string(problem)}")
+        self.write(f"cf.assert {holds}, {syntax.string(problem)}")
 
     def conform(self, value: Value, shape: Shape) -> Tensor:
         """Gives `value` the type of a shape that it has to have at run time."""
@@ -228,7 +196,7 @@ class Builder:
             if size != expected and isinstance(expected, Dynamic):
                 self._assert_equal(self.index(size), self.index(expected))
         type = Type(tensor.dtype, shape)
-        if _syntax.tensor(type) == _syntax.tensor(tensor):
+        if syntax.tensor(type) == syntax.tensor(tensor):
             return Tensor(tensor.dtype, shape, tensor.name)
         return self._convert(f"tensor.cast {tensor.typed}", "to", type)
 
@@ -251,20 +219,25 @@ class Builder:
         if any(sum(not isinstance(shape[n], int) for n in run) > 1 for run in split):
             return self._gather(tensor, shape)
         if len(joined) != len(tensor.shape):
-            op = f"tensor.collapse_shape {tensor.name} {joined}"
-            type = Type(tensor.dtype, group_sizes(tensor.shape, joined))
-            tensor = self._convert(f"{op} : {_syntax.tensor(tensor)}", "into", type)
+            tensor = self.collapse(tensor, joined)
         tensor = self.conform(tensor, group_sizes(shape, split))
         if len(split) != len(shape):
             # The axes that a scalar gains can only be 1.
-            shape = shape if split else (1,) * len(shape)
-            parts = (str(n) if isinstance(n, int) else self.index(n) for n in shape)
-            op = (
-                f"tensor.expand_shape {tensor.name} {split} "
-                f"output_shape [{', '.join(parts)}] : {_syntax.tensor(tensor)}"
-            )
-            tensor = self._convert(op, "into", Type(tensor.dtype, shape))
+            tensor = self.expand(tensor, split, shape if split else (1,) * len(shape))
         return tensor
+
+    def collapse(self, tensor: Tensor, groups: Groups) -> Tensor:
+        op = f"tensor.collapse_shape {tensor.name} {groups} : {syntax.tensor(tensor)}"
+        type = Type(tensor.dtype, group_sizes(tensor.shape, groups))
+        return self._convert(op, "into", type)
+
+    def expand(self, tensor: Tensor, groups: Groups, shape: Shape) -> Tensor:
+        parts = (str(n) if isinstance(n, int) else self.index(n) for n in shape)
+        op = (
+            f"tensor.expand_shape {tensor.name} {groups} "
+            f"output_shape [{', '.join(parts)}] : {syntax.tensor(tensor)}"
+        )
+        return self._convert(op, "into", Type(tensor.dtype, shape))
 
     def _gather(self, tensor: Tensor, shape: Shape) -> Tensor:
         """Reshapes by a copy: MLIR 22 cannot lower a split into two dynamic sizes."""
@@ -279,10 +252,10 @@ class Builder:
                 position = self.emit(f"linalg.index {axis} : index")
                 start = self._arithmetic("muli", offset, size)
                 offset = self._arithmetic("addi", start, position)
-            op = f"tensor.extract {flat.name}[{offset}] : {_syntax.tensor(flat)}"
-            return Scalar(self, self.emit(op), tensor.dtype)
+            op = f"tensor.extract {flat.name}[{offset}] : {syntax.tensor(flat)}"
+            return Scalar(self.emit, self.emit(op), tensor.dtype)
 
-        return self._generic(body, [], Type(tensor.dtype, shape))
+        return self.generic(body, [], Type(tensor.dtype, shape), [range(len(shape))])
 
     def empty(self, type: Type) -> Tensor:
         sizes = [self.index(n) for n in type.shape if isinstance(n, Dynamic)]
@@ -323,37 +296,43 @@ class Builder:
                 is_kept = keep_integers and each.dtype.kind == "i"
                 type = each.dtype if is_kept else working
                 if _is_number(each):
-                    scalars.append(self.scalar(each, type))
+                    scalars.append(constant(self.emit, each, type))
                 else:
                     scalars.append(next(loaded).to(type))
             return formula(*scalars).to(dtype)
 
         inputs = [self.tensor(each) for each in operands if not _is_number(each)]
-        return self._generic(body, inputs, Type(dtype, shape))
+        loops = [_broadcast_loops(each.shape, shape) for each in inputs]
+        return self.generic(
+            body, inputs, Type(dtype, shape), [*loops, range(len(shape))]
+        )
 
-    def _generic(
-        self, body: Callable[..., Scalar], inputs: list[Tensor], type: Type
+    def generic(
+        self,
+        body: Callable[..., Scalar],
+        inputs: Sequence[Tensor],
+        type: Type,
+        loops: Sequence[Loops],
     ) -> Tensor:
+        """`body` takes an element of each input. `loops` end with the result's."""
         init = self.empty(type)
         tensors = [*inputs, init]
-        result = Tensor(type.dtype, type.shape, self.new_name())
-        elements = [Scalar(self, self.new_name(), each.dtype) for each in tensors]
-        maps = ", ".join(_indexing_map(each.shape, type.shape) for each in tensors)
+        result = Tensor(type.dtype, type.shape, self._new_name())
+        elements = [Scalar(self.emit, self._new_name(), each.dtype) for each in tensors]
+        maps = ", ".join(_indexing_map(each, len(type.shape)) for each in loops)
         iterators = ", ".join(['"parallel"'] * len(type.shape))
-        names = ", ".join(each.name for each in inputs)
-        types = ", ".join(map(_syntax.tensor, inputs))
-        arguments = (f"{each.name}: {_syntax.element(each.dtype)}" for each in elements)
-        self.lines += [
+        arguments = (f"{each.name}: {syntax.element(each.dtype)}" for each in elements)
+        self._lines += [
             f"{result.name} = linalg.generic "
             f"{{indexing_maps = [{maps}], iterator_types = [{iterators}]}}",
-            f"    {f'ins({names} : {types}) ' * bool(inputs)}outs({init.typed}) {{",
+            f"    {f'ins({list_typed(inputs)}) ' * bool(inputs)}outs({init.typed}) {{",
             f"^bb0({', '.join(arguments)}):",
         ]
-        start = len(self.lines)
+        start = len(self._lines)
         value = body(*elements[:-1])
-        self.write(f"linalg.yield {value.name} : {_syntax.element(type.dtype)}")
-        self.lines[start:] = [f"  {line}" for line in self.lines[start:]]
-        self.write(f"}} -> {_syntax.tensor(result)}")
+        self.write(f"linalg.yield {value.name} : {syntax.element(type.dtype)}")
+        self._lines[start:] = [f"  {line}" for line in self._lines[start:]]
+        self.write(f"}} -> {syntax.tensor(result)}")
         return result
 
 
@@ -385,10 +364,14 @@ def unjoin(x: Value, axes: Sequence[int]) -> tuple[Value, list[int]]:
     return x, list(axes)
 
 
-def _indexing_map(operand: Shape, shape: Shape) -> str:
-    loops = [f"d{axis}" for axis in range(len(shape))]
-    results = (
-        "0" if size == 1 and shape[axis] != 1 else loops[axis]
+def _broadcast_loops(operand: Shape, shape: Shape) -> Loops:
+    return [
+        None if size == 1 and shape[axis] != 1 else axis
         for axis, size in enumerate(operand, len(shape) - len(operand))
-    )
-    return f"affine_map<({', '.join(loops)}) -> ({', '.join(results)})>"
+    ]
+
+
+def _indexing_map(loops: Loops, rank: int) -> str:
+    domain = ", ".join(f"d{loop}" for loop in range(rank))
+    results = ", ".join("0" if loop is None else f"d{loop}" for loop in loops)
+    return f"affine_map<({domain}) -> ({results})>"

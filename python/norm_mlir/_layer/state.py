@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import DTYPES, view
-from ._checks import FLOATS, floats
+from .._dispatch.arrays import DTYPES, view
+from .._dispatch.checks import FLOATS, floats
 
 
 def is_tensor(value: Any) -> bool:

@@ -5,10 +5,11 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from ._arrays import Form
-from ._layouts import Shape
+from .arrays import Form
+from .layouts import Shape
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+ACTIVATIONS = (None, "relu", "silu")
 
 
 def choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
@@ -67,16 +68,6 @@ def epsilon(value: object) -> float:
     if not 0 <= eps < math.inf:
         raise ValueError(f"eps must be finite and at least 0, not {eps}")
     return abs(eps)
-
-
-def norm_options(
-    eps: float, eps_mode: str, activation: str | None
-) -> tuple[float, str, str | None]:
-    if type(eps_mode) is not str or eps_mode != "add":
-        choice("eps_mode", eps_mode, ("add", "max"))
-    if activation is not None:
-        choice("activation", activation, (None, "relu", "silu"))
-    return epsilon(eps), eps_mode, activation
 
 
 def one_element(name: str, value: Any) -> Any:

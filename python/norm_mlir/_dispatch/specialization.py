@@ -7,7 +7,7 @@ whatever becomes of the kernels in the caches.
 
 from collections import Counter
 
-from ._programs import Program
+from .._ir.programs import Program
 
 # A family is the calls that differ only in their batch and image sizes. A network
 # uses one channel count at a few resolutions.

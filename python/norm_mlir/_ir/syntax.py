@@ -6,8 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ._nodes import UnsupportedError
-from ._sizes import Known, Type
+from .sizes import Known, Type
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOATS: dict[np.dtype[Any], str] = {
@@ -16,20 +15,25 @@ FLOATS: dict[np.dtype[Any], str] = {
     F32: "f32",
     F64: "f64",
 }
-_ELEMENTS: dict[np.dtype[Any], str] = {
+# In the order of the C API's NormElementType.
+ELEMENTS: dict[np.dtype[Any], str] = {
     **FLOATS,
-    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     np.dtype(np.bool_): "i1",
+    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
 }
 
 
+class UnsupportedError(ValueError):
+    """The model may be valid, but norm cannot express this part of it."""
+
+
 def element(dtype: np.dtype[Any]) -> str:
-    if dtype not in _ELEMENTS:
+    if dtype not in ELEMENTS:
         raise UnsupportedError(
             f"has elements of type {dtype}; "
             "norm takes floats of 16 to 64 bits, signed integers and bool"
         )
-    return _ELEMENTS[dtype]
+    return ELEMENTS[dtype]
 
 
 def tensor(type: Type) -> str:

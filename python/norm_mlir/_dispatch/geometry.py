@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from . import _checks
-from ._layouts import Shape, restrict
-from ._programs import CHANNEL, FEATURE, GROUP, REDUCED, SAMPLE
+from .._ir.programs import CHANNEL, FEATURE, GROUP, REDUCED, SAMPLE
+from . import checks
+from .layouts import Shape, restrict
 
 
 class Side(NamedTuple):
@@ -60,7 +60,7 @@ def batch_geometry(
     shape: Shape, order: Shape, axes: Shape, *, is_shared: bool, has_samples: bool
 ) -> Geometry:
     """Features that are shared, with ranks or in a matrix, must be row-major."""
-    features = sorted(_checks.axis("feature_axes", axis, shape) for axis in axes)
+    features = sorted(checks.axis("feature_axes", axis, shape) for axis in axes)
     if len(set(features)) != len(features):
         raise ValueError(
             f"feature_axes {axes} names an axis twice; x has shape {shape}"
@@ -103,7 +103,7 @@ def group_geometry(
             f"x has shape {shape}, but group_norm needs at least 2 axes, "
             "the samples and the channels"
         )
-    axis = _checks.axis("channel_axis", channel_axis, shape)
+    axis = checks.axis("channel_axis", channel_axis, shape)
     if axis == 0:
         raise ValueError(
             f"channel_axis {channel_axis} is axis 0, which numbers the samples; "
@@ -141,7 +141,7 @@ def group_geometry(
 
 
 def row_geometry(shape: Shape, order: Shape, first_axis: int) -> Geometry:
-    first = _checks.axis("first_axis", first_axis, shape)
+    first = checks.axis("first_axis", first_axis, shape)
     leading, trailing = list(range(first)), list(range(first, len(shape)))
     roles = dict.fromkeys(leading, SAMPLE) | dict.fromkeys(trailing, CHANNEL)
     runs = _merge(shape, order, roles)

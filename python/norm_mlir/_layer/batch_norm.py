@@ -6,22 +6,19 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from . import _forks
-from . import _layer_state as arrays
-from ._arrays import Array, check_destinations, view
-from ._checks import integer, integers, optional_string
-from ._conventions import CONVENTIONS, STATE, Convention
-from ._devices import Target
-from ._layer_names import MadeName, Token, copy_token, make_token
-from ._layer_options import Axes, Settings, fraction
-from ._ops import (
-    Activation,
-    batch_norm,
-    batch_norm_inference,
-    sync_batch_norm,
-    update_running,
-)
-from ._ranks import check_timeout
+from .._dispatch import forks
+from .._dispatch.arrays import Array, check_destinations, view
+from .._dispatch.calls import Activation, Peers, make_call
+from .._dispatch.checks import integer, integers, optional_string
+from .._dispatch.devices import Target
+from .._dispatch.execution import execute
+from .._dispatch.ranks import check_timeout
+from .._dispatch.tokens import Token, copy_token, make_token
+from .._ir.programs import INFERENCE
+from .._ops import update_running
+from . import state as arrays
+from .conventions import CONVENTIONS, STATE, Convention
+from .options import Axes, Settings, fraction
 
 ArrayT = TypeVar("ArrayT")
 ConventionName = Literal[
@@ -44,7 +41,7 @@ _INTERNAL = (
 )
 _PICKLE_VERSION = 1
 # Threads that train one layer would lose each other's updates.
-_updates = _forks.Turns()
+_updates = forks.Turns()
 
 
 class _Batch(NamedTuple):
@@ -176,19 +173,12 @@ class BatchNorm:
         scale, bias, mean, var = state = [self.__dict__[key] for key in STATE]
         if not axes:
             scale, bias, mean, var = (a if a is None else a.reshape(()) for a in state)
-        options: dict[str, Any] = {
-            "feature_axes": axes,
-            "eps": settings.eps,
-            "eps_mode": settings.eps_mode,
-            "residual": residual,
-            "activation": activation,
-            "out": out,
-            "target": target,
-        }
+        eps, eps_mode = settings.eps, settings.eps_mode
+        common = axes, x, scale, bias, residual, activation, eps, eps_mode, out, target
         has_running = self._has_running()
         y: ArrayT
         if not training and has_running:
-            y = batch_norm_inference(x, scale, bias, mean=mean, var=var, **options)
+            (y,) = execute(make_call(INFERENCE, *common, mean=mean, var=var))
             return y
 
         comm = settings.comm if training else None
@@ -203,18 +193,11 @@ class BatchNorm:
                     {key: view(key, a) for key, a in written.items() if a is not None}
                 )
         if comm is None:
-            y, batch_mean, batch_var, count = batch_norm(x, scale, bias, **options)
+            call = make_call("batch_norm", *common)
         else:
-            y, batch_mean, batch_var, count = sync_batch_norm(
-                x,
-                scale,
-                bias,
-                comm=comm,
-                name=self.name or self._make_name(),
-                timeout=self.timeout,
-                **options,
-            )
-        self._batch = _Batch(batch_mean, batch_var, settings.eps, settings.eps_mode)
+            call = make_call("sync_batch_norm", *common, peers=self._find_peers(comm))
+        y, batch_mean, batch_var, count = execute(call)
+        self._batch = _Batch(batch_mean, batch_var, eps, eps_mode)
         if not updates:
             return y
         with _updates.lock:
@@ -237,13 +220,18 @@ class BatchNorm:
 
     def _take_token(self) -> None:
         """As soon as the layer has ranks, which compare the order of that."""
-        if self._settings.comm is not None and not self.name:
-            self._make_name()
+        if self._settings.comm is not None and not (self.name or self._token):
+            self._token = make_token(self, self._default_name)
 
-    def _make_name(self) -> str:
-        name = MadeName(f"BatchNorm({self.num_features})")
-        name.token = self._token = self._token or make_token(self, name)
-        return name
+    def _find_peers(self, comm: Any) -> Peers:
+        if self.name:
+            return Peers(comm, self.name, self.timeout)
+        self._take_token()
+        return Peers(comm, self._default_name, self.timeout, self._token)
+
+    @property
+    def _default_name(self) -> str:
+        return f"BatchNorm({self.num_features})"
 
     @property
     def convention(self) -> str:
@@ -373,7 +361,7 @@ class BatchNorm:
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
         if self._token:
-            twin._token = copy_token(twin, self._make_name(), self._token)
+            twin._token = copy_token(twin, self._default_name, self._token)
         return twin
 
     def __repr__(self) -> str:

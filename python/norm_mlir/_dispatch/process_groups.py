@@ -16,7 +16,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from . import _core
+from .. import _core
 
 # With a timeout for the layer, the backend gives up a little later than norm, whose
 # message says more. It must give up too, or the process could not exit.

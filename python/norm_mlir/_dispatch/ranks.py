@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from . import _checks, _core, _forks
-from ._process_groups import Transport
+from .. import _core
+from . import checks, forks
+from .process_groups import Transport
 
 _MPI_TIMEOUT = 600.0
 
-_lock = _forks.make_lock()
+_lock = forks.make_lock()
 _keyval: int | None = None
 _groups: "weakref.WeakKeyDictionary[Any, Ranks]" = weakref.WeakKeyDictionary()
 
@@ -131,7 +132,7 @@ def _find_mpi_ranks(name: str, comm: Any, mpi: Any) -> Ranks:
 def check_timeout(timeout: object) -> float | None:
     if timeout is None:
         return None
-    seconds = _checks.real("timeout", timeout)
+    seconds = checks.real("timeout", timeout)
     if not seconds > 0:
         raise ValueError(f"timeout must be more than 0 seconds, not {seconds}")
     return seconds

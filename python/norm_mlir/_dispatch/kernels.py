@@ -7,17 +7,19 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from . import _core, _forks
-from ._devices import choose_gpu, open_device
-from ._programs import Program
-from ._settings import Settings, Sizes
-from ._specialization import History
+from .. import _core
+from .._ir.programs import Program
+from . import forks
+from .calls import Call
+from .devices import choose_gpu, open_device
+from .settings import Settings, Sizes
+from .specialization import History
 
 MAX_KERNELS = 512
 MAX_REPLAYS = 4096
 
 Replay = Callable[[tuple[Any, ...], _core.Communicator | None], tuple[Any, ...] | None]
-"""Takes an op's arrays and returns its results, or None if it needs a new plan."""
+"""Takes a call's arrays and returns its results, or None if it needs a new plan."""
 
 
 class CacheInfo(NamedTuple):
@@ -33,9 +35,16 @@ class CacheInfo(NamedTuple):
 
 
 @dataclass
+class Kernel:
+    function: _core.Function
+    aliases: frozenset[tuple[int, int]] = frozenset()
+    """Each argument and result that the function has accepted in the same memory."""
+
+
+@dataclass
 class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    function: _core.Function | None = None
+    kernel: Kernel | None = None
 
 
 class _Key(NamedTuple):
@@ -70,7 +79,7 @@ class _Cache:
             replays.clear()
 
 
-_lock = _forks.make_lock()
+_lock = forks.make_lock()
 _cache = _Cache()
 _histories: defaultdict[str, History] = defaultdict(History)
 _settings = Settings()
@@ -87,7 +96,7 @@ def choose_kernel(
     target: str,
     gpu: int | None,
     settings: Settings,
-) -> _core.Function:
+) -> Kernel:
     chip, schedule = settings.restrict(target)
     is_on_host, gpu = gpu is None, choose_gpu(target, gpu)
     with _lock:
@@ -97,18 +106,28 @@ def choose_kernel(
         else:
             program = programs[0 if settings.sizes == "static" else -1]
         entry = cache.find(_Key(program, target, gpu, is_on_host, chip, schedule))
-    if entry.function is not None:
-        return entry.function
+    if entry.kernel is not None:
+        return entry.kernel
     # Threads that want this kernel wait here, and the others carry on.
-    with _forks.postponed(), entry.lock:
-        if entry.function is None:
+    with forks.postponed(), entry.lock:
+        if entry.kernel is None:
             source, device = program.source().encode(), open_device(target, gpu, chip)
             module = _core.compile(source, target, device, chip, schedule)
-            (entry.function,) = module.functions()
+            (function,) = module.functions()
+            entry.kernel = Kernel(function)
             with _lock:
                 cache.disk_hits += module.from_disk
                 cache.compilations += not module.from_disk
-        return entry.function
+        return entry.kernel
+
+
+def find_replay(call: Call) -> Replay | None:
+    """What repeats an earlier call of these options, on arrays that were like these."""
+    try:
+        return replays.get((_core.fingerprint(call.arrays), call.options))
+    except TypeError:
+        # An option cannot be hashed, and the checks will say which.
+        return None
 
 
 def remember(key: Hashable, replay: Replay, settings: Settings) -> None:
@@ -165,7 +184,7 @@ def cache_info() -> CacheInfo:
     1
     """
     with _lock:
-        size = sum(entry.function is not None for entry in _cache.entries.values())
+        size = sum(entry.kernel is not None for entry in _cache.entries.values())
         return CacheInfo(_cache.compilations, _cache.disk_hits, size, MAX_KERNELS)
 
 

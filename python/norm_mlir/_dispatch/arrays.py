@@ -14,27 +14,18 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from . import _core, _peers
-from ._layouts import Shape, dense_strides, may_overlap_itself, repeats_elements
+from .. import _core
+from .._ir.syntax import ELEMENTS
+from . import teams
+from .layouts import Shape, dense_strides, may_overlap_itself, repeats_elements
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
 
-# In the order of NormElementType. NumPy and PyTorch agree on these names.
-DTYPES: dict[str, np.dtype[Any]] = {
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float32": np.dtype(np.float32),
-    "float64": np.dtype(np.float64),
-    "bool": np.dtype(np.bool_),
-    "int8": np.dtype(np.int8),
-    "int16": np.dtype(np.int16),
-    "int32": np.dtype(np.int32),
-    "int64": np.dtype(np.int64),
-}
+# NumPy and PyTorch agree on these names.
+DTYPES = {dtype.name: dtype for dtype in ELEMENTS}
 # `dtype.name` takes microseconds.
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _DLPACK_CPU = 1
@@ -109,7 +100,7 @@ class View(ABC):
         self, call: _core.Call, addresses: list[int], world: _core.Communicator | None
     ) -> None:
         """Runs a call whose arrays are on this device."""
-        _peers.check()
+        teams.check()
         (self.launcher(call) or call.run)(addresses, world)
 
     def launcher(self, call: _core.Call) -> Launcher | None:
@@ -237,7 +228,7 @@ class TorchView(View):
             size = call.workspace_bytes
             workspace = torch.empty(size, dtype=torch.int8, device=device)
             stream = torch.cuda.current_stream(gpu).cuda_stream
-            _peers.check()
+            teams.check()
             call.enqueue(addresses, workspace.data_ptr(), stream, world)
 
         return launch

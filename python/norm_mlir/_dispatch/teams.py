@@ -8,12 +8,13 @@ sign of collectives, that NCCL is loaded, is true of every program that imports 
 import os
 import sys
 
-from . import _core, _forks
+from .. import _core
+from . import forks
 
 # What torchrun, Open MPI, MPICH and Slurm call the number of ranks.
 _RANK_COUNTS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
-_lock = _forks.make_lock()
+_lock = forks.make_lock()
 _with_teams: list[_core.Device] = []
 
 

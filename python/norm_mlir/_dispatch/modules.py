@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks, _core, _forks
-from ._arrays import DTYPES, Array, NumPyView, View, dense, view
-from ._devices import TARGETS, Target, choose_target, open_device
-from ._kernels import get_settings
-from ._ranks import Label, Ranks, check_timeout, find_ranks
+from .. import _core
+from . import checks, forks
+from .arrays import DTYPES, Array, NumPyView, View, dense, view
+from .devices import TARGETS, Target, choose_target, open_device
+from .kernels import get_settings
+from .ranks import Label, Ranks, check_timeout, find_ranks
 
 # NormValueKind.
 _TENSOR, _SCALAR, _COMMUNICATOR = range(3)
@@ -42,7 +43,7 @@ class Module:
         self._chip, self._schedule = chip, schedule
         self._lock = threading.Lock()
         self._loaded: dict[_core.Device | None, list[_core.Function]] = {}
-        with _forks.postponed():
+        with forks.postponed():
             try:
                 device = open_device(target, None, chip)
             except RuntimeError:
@@ -64,7 +65,7 @@ class Module:
 
     def stages(self) -> list[Stage]:
         """Compiles the program again, and returns its IR after every step."""
-        with _forks.postponed():
+        with forks.postponed():
             return [Stage(*stage) for stage in self._module.stages()]
 
     def schedules(self) -> list[list[str]]:
@@ -105,7 +106,7 @@ class Module:
         device = open_device(self._target, gpu, self._chip)
         if device in self._loaded:
             return self._loaded[device]
-        with _forks.postponed(), self._lock:
+        with forks.postponed(), self._lock:
             if device not in self._loaded:
                 self._loaded[device] = _core.compile(
                     self._source, self._target, device, self._chip, self._schedule
@@ -202,10 +203,10 @@ def _view_tensor(name: str, value: Array, dtype: str, sizes: list[int]) -> View:
 
 
 def _view_scalar(name: str, value: Any, dtype: str) -> View:
-    if dtype in _checks.FLOATS:
-        return NumPyView(np.array(_checks.real(name, value), DTYPES[dtype]))
+    if dtype in checks.FLOATS:
+        return NumPyView(np.array(checks.real(name, value), DTYPES[dtype]))
     is_truth = isinstance(value, bool | np.bool_)
-    number = int(value) if is_truth else _checks.integer(name, value)
+    number = int(value) if is_truth else checks.integer(name, value)
     limit = 2 ** (8 * DTYPES[dtype].itemsize - 1)
     if number not in (range(2) if dtype == "bool" else range(-limit, limit)):
         raise ValueError(f"{name} is {number}, which does not fit in {dtype}")
@@ -249,9 +250,9 @@ def compile(
         raise ValueError(
             f"source is the file name {source!r}; pass the file's contents"
         )
-    _checks.choice("target", target, TARGETS)
-    _checks.optional_string("chip", chip)
-    _checks.optional_string("schedule", schedule)
+    checks.choice("target", target, TARGETS)
+    checks.optional_string("chip", chip)
+    checks.optional_string("schedule", schedule)
     encoded = source.encode() if isinstance(source, str) else source
     set_chip, set_schedule = get_settings().restrict(target)
     return Module(

@@ -1,0 +1,1 @@
+"""Takes a call to its kernel: arrays, layouts, caches, devices and ranks."""

@@ -1,0 +1,1 @@
+"""Writes MLIR text: one builder, for the ops and for graphs that are imported."""

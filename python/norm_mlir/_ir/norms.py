@@ -1,0 +1,58 @@
+"""How the ops of the norm dialect are spelled."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from . import syntax
+from .builder import Builder, Tensor, list_typed
+from .sizes import Type
+
+COUNT = Type(np.dtype(np.int64), ())
+
+
+def write_op(
+    b: Builder,
+    op: str,
+    data: Sequence[Tensor],
+    results: Sequence[Type],
+    operands: Mapping[str, Tensor] | None = None,
+    *,
+    groups: int | None = None,
+    **attributes: object,
+) -> list[Tensor]:
+    """A normalization, its gradient or a reduction. A synchronized op gets all ranks.
+
+    `operands` and `attributes` go by the names of their clauses, with any statistics
+    first. An attribute that is a bool is a keyword, or is left out.
+    """
+    words = [f"norm.{op}", ", ".join(each.name for each in data)]
+    if op.startswith("sync"):
+        words.append(f"over {b.emit('norm.world')}")
+    if groups is not None:
+        words.append(f"groups({groups})")
+    words += [f"{name}({each.typed})" for name, each in (operands or {}).items()]
+    for name, value in attributes.items():
+        if name == "epsilon":
+            words.append(f"{name}({syntax.number(value, syntax.F64)})")
+        elif value is not False:
+            words.append(name if value is True else f"{name}({value})")
+    return b.emit_tensors(f"{' '.join(words)} : {syntax.tensor(data[0])}", *results)
+
+
+def write_update(
+    b: Builder,
+    running: Sequence[Tensor],
+    batch: Sequence[Tensor],
+    factor: Tensor,
+    *,
+    unbiased: bool,
+) -> list[Tensor]:
+    """`running` is a mean and a variance, and `batch` has a count after those."""
+    mean, variance, count = batch
+    return b.emit_tensors(
+        f"norm.update_running running({list_typed(running)}) "
+        f"batch({mean.name}, {variance.name}, {count.name} : {syntax.tensor(mean)}) "
+        f"factor({factor.typed}){' unbiased' * unbiased}",
+        *running,
+    )

@@ -1,0 +1,1 @@
+"""`BatchNorm`, the layer that follows any framework's convention."""
