@@ -87,26 +87,6 @@ endif()
 install(TARGETS ${archives} EXPORT NormArchives INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT NormArchives NAMESPACE Norm:: DESTINATION ${package})
 
-# These headers are promised to users, in docs/embedding.md. All others are private.
-foreach(header
-    Compiler/AheadOfTime.h
-    Compiler/Compiler.h
-    Compiler/Executable.h
-    Compiler/Signature.h
-    Conversion/NormToLinalg/NormToLinalg.h
-    Conversion/NormToShard/NormToShard.h
-    Dialect/Norm/ExternalModels/ExternalModels.h
-    Dialect/Norm/Transforms/Passes.h
-    InitAll.h
-    Pipelines/Pipelines.h
-    Support/DefaultChip.h
-    Support/ElementType.h)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES include/norm/${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/norm/${folder})
-  # What TableGen makes for it, if anything.
-  install(FILES ${PROJECT_BINARY_DIR}/include/norm/${header}.inc OPTIONAL
-    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/norm/${folder})
-endforeach()
-install(DIRECTORY include/norm/Dialect/Norm/IR ${PROJECT_BINARY_DIR}/include/norm/Dialect/Norm/IR
-  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/norm/Dialect/Norm
+# The headers are promised to users, in docs/embedding.md. Private ones are in lib/.
+install(DIRECTORY include/norm ${PROJECT_BINARY_DIR}/include/norm TYPE INCLUDE
   FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td)

@@ -3,7 +3,9 @@
 option(NORM_PRECOMPILE_HEADERS "Precompile the upstream headers" ON)
 
 function(norm_configure_target name)
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_include_directories(${name}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${PROJECT_SOURCE_DIR}/lib)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-unused-parameter)
 endfunction()
 
@@ -77,19 +79,22 @@ function(norm_add_tool name)
 endfunction()
 
 # norm_tablegen(<file.td> <output> <mlir-tblgen option>...)
-# The input is relative to include/. The output lands in the same place under
-# the build tree.
+# The input is named as an #include would name it, and so is the output.
 add_custom_target(NormGenerated)
 function(norm_tablegen input output)
   cmake_path(GET input PARENT_PATH directory)
   set(generated ${PROJECT_BINARY_DIR}/include/${directory}/${output})
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/${directory})
-  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  set(source ${PROJECT_SOURCE_DIR}/lib/${input})
+  if(input MATCHES ^norm/)
+    set(source ${PROJECT_SOURCE_DIR}/include/${input})
+  endif()
+  set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib ${MLIR_INCLUDE_DIRS})
+  list(TRANSFORM includes PREPEND -I)
   add_custom_command(OUTPUT ${generated}
-    COMMAND mlir-tblgen ${ARGN} -I${PROJECT_SOURCE_DIR}/include ${includes}
-      ${PROJECT_SOURCE_DIR}/include/${input}
+    COMMAND mlir-tblgen ${ARGN} ${includes} ${source}
       --write-if-changed -o ${generated} -d ${generated}.d
-    DEPENDS ${PROJECT_SOURCE_DIR}/include/${input}
+    DEPENDS ${source}
     DEPFILE ${generated}.d
     COMMENT "Generating ${directory}/${output}")
   string(MAKE_C_IDENTIFIER ${directory}/${output} target)

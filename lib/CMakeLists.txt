@@ -21,6 +21,8 @@ add_subdirectory(Dialect)
 add_subdirectory(Pipelines)
 add_subdirectory(Reference)
 add_subdirectory(Support)
+add_subdirectory(Target)
+add_subdirectory(Transforms)
 
 norm_add_library(NormInitAll InitAll.cpp
   LINK

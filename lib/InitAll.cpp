@@ -2,6 +2,10 @@
 
 #include "norm/InitAll.h"
 
+#include "Codegen/Passes.h"
+#include "Conversion/NormToRuntime/NormToRuntime.h"
+#include "Dialect/Kernel/ExternalModels/Bufferization.h"
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
@@ -43,12 +47,8 @@
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Target/LLVM/NVVM/Target.h"
-#include "norm/Codegen/Passes.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
-#include "norm/Conversion/NormToRuntime/NormToRuntime.h"
 #include "norm/Conversion/NormToShard/NormToShard.h"
-#include "norm/Dialect/Kernel/ExternalModels/Bufferization.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
 #include "norm/Dialect/Norm/ExternalModels/ExternalModels.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "norm/Dialect/Norm/Transforms/Passes.h"

@@ -1,6 +1,7 @@
 """Configures lit. The build's lit.site.cfg.py sets the paths and loads this."""
 
 import os
+import sys
 
 import lit.formats
 
@@ -17,3 +18,4 @@ config.environment["PATH"] = path
 config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))
 config.substitutions.append(("%norm_build_dir", config.norm_build_dir))
 config.substitutions.append(("%PATH", path))
+config.substitutions.append(("%python", sys.executable))

@@ -2,14 +2,14 @@
 
 #include "norm-c/Compiler.h"
 
+#include "Compiler/DiskCache.h"
+#include "Compiler/Program.h"
 #include "LargeStack.h"
-#include "norm/Compiler/DiskCache.h"
+#include "Runtime/Error.h"
+#include "Runtime/Simulator.h"
+#include "Support/MakeError.h"
+#include "Support/Printable.h"
 #include "norm/Compiler/Executable.h"
-#include "norm/Compiler/Program.h"
-#include "norm/Runtime/Error.h"
-#include "norm/Runtime/Simulator.h"
-#include "norm/Support/MakeError.h"
-#include "norm/Support/Printable.h"
 
 #include <cstring>
 #include <mutex>

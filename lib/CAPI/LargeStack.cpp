@@ -2,7 +2,7 @@
 
 #include "LargeStack.h"
 
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "norm/Runtime/Simulator.h"
+#include "Runtime/Simulator.h"
 
 #include "../Runtime/Results.h"
 #include "norm-c/Context.h"

@@ -1,62 +1,65 @@
-norm_tablegen(norm/Codegen/Passes.td Passes.h.inc -gen-pass-decls -name Codegen)
+norm_tablegen(Codegen/Passes.td Passes.h.inc -gen-pass-decls -name Codegen)
 
 norm_add_library(NormCodegen
   Collectives/BatchExchanges.cpp
+  Collectives/EraseGrids.cpp
   Collectives/FormMessages.cpp
   Collectives/LowerCollectives.cpp
   Collectives/MergeRanks.cpp
-  Common/Access.cpp
-  Common/Bufferize.cpp
-  Common/CarriedBuffers.cpp
-  Common/CheckSupported.cpp
-  Common/Distribution.cpp
-  Common/EraseGrids.cpp
-  Common/FindOverwrites.cpp
-  Common/FlattenVectors.cpp
-  Common/Fuse.cpp
-  Common/Fusion.cpp
-  Common/FusionBuilder.cpp
-  Common/Index.cpp
-  Common/IndexingMaps.cpp
-  Common/Inline.cpp
-  Common/InsertSizeChecks.cpp
-  Common/Limits.cpp
-  Common/LowerAssertions.cpp
-  Common/LowerLaneScopes.cpp
-  Common/LowerTileMoments.cpp
-  Common/Outline.cpp
-  Common/Partial.cpp
-  Common/PlainSchedule.cpp
-  Common/PlanMemory.cpp
-  Common/Query.cpp
-  Common/Tiles.cpp
-  Common/Tiling.cpp
-  Common/VectorizeTiles.cpp
-  CPU/BFloat16.cpp
   CPU/ChooseSchedules.cpp
   CPU/Deviations.cpp
   CPU/Distribute.cpp
   CPU/Invariants.cpp
-  CPU/LegalizeVectors.cpp
   CPU/Loops.cpp
   CPU/ReduceColumns.cpp
   CPU/ReduceRows.cpp
   CPU/Workers.cpp
+  Emit/Access.cpp
+  Emit/Distribution.cpp
+  Emit/Fusion.cpp
+  Emit/Index.cpp
+  Emit/IndexingMaps.cpp
+  Emit/LowerLaneScopes.cpp
+  Emit/LowerTileReductions.cpp
+  Emit/Partial.cpp
+  Emit/PlainSchedule.cpp
+  Emit/Tiles.cpp
+  Emit/Tiling.cpp
+  Emit/VectorizeTiles.cpp
+  Fusion/Combiners.cpp
+  Fusion/DecomposeSoftmax.cpp
+  Fusion/Fuse.cpp
+  Fusion/Fusible.cpp
+  Fusion/FusionBuilder.cpp
+  Fusion/Space.cpp
   GPU/Barriers.cpp
   GPU/Block.cpp
+  GPU/BlockMerge.cpp
   GPU/CheckSchedules.cpp
   GPU/ChooseSchedules.cpp
-  GPU/ChunkMerge.cpp
   GPU/Distribute.cpp
   GPU/HostCode.cpp
-  GPU/LowerKernelsToNVVM.cpp
   GPU/LowerThreadScopes.cpp
   GPU/SharedMemory.cpp
   GPU/Threads.cpp
+  Host/Bufferize.cpp
+  Host/CarriedBuffers.cpp
+  Host/FindOverwrites.cpp
+  Host/Inline.cpp
+  Host/InsertSizeChecks.cpp
+  Host/Limits.cpp
+  Host/LowerAssertions.cpp
+  Host/Outline.cpp
+  Host/PlanMemory.cpp
+  Host/Query.cpp
+  Legalize/BFloat16.cpp
+  Legalize/CheckSupported.cpp
   Legalize/DefineEdgeCases.cpp
+  Legalize/FlattenVectors.cpp
   Legalize/Functions.cpp
+  Legalize/LegalizeCPUVectors.cpp
   Legalize/LegalizeFloats.cpp
   Legalize/Number.cpp
+  Target.cpp
   LINK NormDialect NormKernelDialect NormSupport NormToLinalg NormUtils
 )
-target_include_directories(NormCodegen PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

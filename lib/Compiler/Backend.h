@@ -4,7 +4,7 @@
 #define NORM_LIB_COMPILER_BACKEND_H
 
 #include "Processor.h"
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>

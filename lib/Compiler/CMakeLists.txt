@@ -1,5 +1,3 @@
-add_subdirectory(Simulator)
-
 norm_add_library(NormCompiler
   AheadOfTime/AheadOfTime.cpp
   AheadOfTime/CHeader.cpp
@@ -11,6 +9,7 @@ norm_add_library(NormCompiler
   Contents.cpp
   Diagnostics.cpp
   DiskCache.cpp
+  Dump.cpp
   Executable.cpp
   Processor.cpp
   Program.cpp

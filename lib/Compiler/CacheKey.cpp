@@ -1,10 +1,10 @@
 //===- CacheKey.cpp - All that decides what a program compiles to ---------===//
 
-#include "norm/Compiler/DiskCache.h"
+#include "Compiler/DiskCache.h"
 
 #include "Processor.h"
+#include "Runtime/ABI.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "norm/Runtime/ABI.h"
 #include "llvm-c/Core.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"

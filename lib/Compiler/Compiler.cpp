@@ -5,15 +5,16 @@
 #include "Backend.h"
 #include "Compile.h"
 #include "Diagnostics.h"
+#include "Dump.h"
+#include "Support/MakeError.h"
+#include "Target/Sim/SimulatorLowering.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
-#include "norm/Compiler/SimulatorLowering.h"
 #include "norm/Pipelines/Pipelines.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/ScopedPrinter.h"
 
@@ -109,16 +110,10 @@ static Expected<std::string> compileKernels(gpu::GPUModuleOp kernels,
   return host.emit(*module);
 }
 
-Expected<CompiledProgram> norm::compile(ModuleOp source,
-                                        const CompileOptions &options,
-                                        StageObserver observer) {
-  return compile(source, options, observer, /*editHost=*/nullptr);
-}
-
-Expected<CompiledProgram> norm::compile(ModuleOp source,
-                                        const CompileOptions &options,
-                                        StageObserver observer,
-                                        HostEditor editHost) {
+static Expected<CompiledProgram> compileStages(ModuleOp source,
+                                               const CompileOptions &options,
+                                               StageObserver observer,
+                                               HostEditor editHost) {
   std::optional<Chip> chip = findChip(options.chip);
   if (!chip)
     return llvm::createStringError(describeUnknownChip(options.chip));
@@ -164,4 +159,37 @@ Expected<CompiledProgram> norm::compile(ModuleOp source,
   if (Error error = host.emit(*hostModule).moveInto(program.hostCode))
     return error;
   return CompiledProgram(std::move(program));
+}
+
+Expected<CompiledProgram> norm::compile(ModuleOp source,
+                                        const CompileOptions &options,
+                                        StageObserver observer) {
+  return compile(source, options, observer, /*editHost=*/nullptr);
+}
+
+Expected<CompiledProgram> norm::compile(ModuleOp source,
+                                        const CompileOptions &options,
+                                        StageObserver observer,
+                                        HostEditor editHost) {
+  std::string root = getDumpRoot();
+  if (root.empty())
+    return compileStages(source, options, observer, editHost);
+  auto functions = source.getOps<func::FuncOp>();
+  auto first = llvm::find_if(functions,
+                             [](func::FuncOp each) { return each.isPublic(); });
+  Dump dump(root, first == functions.end() ? "module" : (*first).getName());
+  auto observeAndDump = [&](StringRef stage, StringRef text) {
+    dump.add(stage, text);
+    if (observer)
+      observer(stage, text);
+  };
+  Expected<CompiledProgram> program =
+      compileStages(source, options, observeAndDump, editHost);
+  if (!program)
+    return program;
+  if (!program->getPTX().empty())
+    dump.add("ptx", program->getPTX());
+  if (Error error = dump.finish())
+    return error;
+  return program;
 }

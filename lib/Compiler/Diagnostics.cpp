@@ -2,8 +2,8 @@
 
 #include "Diagnostics.h"
 
+#include "Support/Locations.h"
 #include "mlir/IR/Diagnostics.h"
-#include "norm/Support/Locations.h"
 
 using namespace mlir;
 

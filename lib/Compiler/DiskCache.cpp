@@ -7,10 +7,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "norm/Compiler/DiskCache.h"
+#include "Compiler/DiskCache.h"
+#include "Dump.h"
 
 #include "Serialization.h"
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
@@ -75,8 +76,9 @@ static llvm::Expected<uint64_t> parseSize(StringRef text) {
 }
 
 llvm::Expected<std::optional<DiskCache>> DiskCache::fromEnvironment() {
+  // A program from the cache would leave no dump.
   if (std::string off = getVariable("NORM_CACHE_DISABLE");
-      !off.empty() && off != "0")
+      (!off.empty() && off != "0") || !getDumpRoot().empty())
     return std::nullopt;
   llvm::Expected<uint64_t> size = parseSize(getVariable("NORM_CACHE_SIZE"));
   if (!size)

@@ -4,9 +4,9 @@
 
 #include "Backend.h"
 #include "Contents.h"
-#include "norm/Runtime/Simulator.h"
-#include "norm/Support/HostTensor.h"
-#include "norm/Support/MakeError.h"
+#include "Runtime/Simulator.h"
+#include "Support/HostTensor.h"
+#include "Support/MakeError.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"

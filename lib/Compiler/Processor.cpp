@@ -3,7 +3,7 @@
 #include "Processor.h"
 
 #include "Backend.h"
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"

@@ -1,14 +1,14 @@
 //===- Program.cpp - A user's module --------------------------------------===//
 
-#include "norm/Compiler/Program.h"
+#include "Compiler/Program.h"
 
 #include "Diagnostics.h"
+#include "Support/MakeError.h"
+#include "Support/Nesting.h"
+#include "Support/SourceText.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Parser/Parser.h"
 #include "norm/InitAll.h"
-#include "norm/Support/MakeError.h"
-#include "norm/Support/Nesting.h"
-#include "norm/Support/SourceText.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"

@@ -2,10 +2,10 @@
 
 #include "norm/Compiler/Signature.h"
 
+#include "Support/HostTensor.h"
+#include "Support/Locations.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Support/HostTensor.h"
-#include "norm/Support/Locations.h"
 
 using namespace mlir;
 using namespace mlir::norm;

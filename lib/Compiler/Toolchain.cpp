@@ -1,11 +1,11 @@
 //===- Toolchain.cpp - Running ptxas and the linker -----------------------===//
 
-#include "norm/Compiler/Toolchain.h"
+#include "Compiler/Toolchain.h"
 
 #include "Processor.h"
+#include "Support/Chips.h"
+#include "Support/MakeError.h"
 #include "norm-c/Runtime.h"
-#include "norm/Support/Chips.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"

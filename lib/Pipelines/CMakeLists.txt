@@ -1,4 +1,4 @@
 norm_add_library(NormPipelines
   Pipelines.cpp
-  LINK NormCodegen NormToLinalg NormToRuntime NormTransforms
+  LINK NormCodegen NormTargetNVVM NormToLinalg NormToRuntime NormTransforms
 )

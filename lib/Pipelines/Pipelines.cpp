@@ -2,20 +2,18 @@
 
 #include "norm/Pipelines/Pipelines.h"
 
+#include "Codegen/Passes.h"
+#include "Conversion/NormToRuntime/NormToRuntime.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/GPU/Transforms/Passes.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
-#include "norm/Codegen/Passes.h"
 #include "norm/Conversion/NormToLinalg/NormToLinalg.h"
-#include "norm/Conversion/NormToRuntime/NormToRuntime.h"
 #include "norm/Dialect/Norm/Transforms/Passes.h"
-#include "norm/Support/Chips.h"
 
 namespace mlir::norm {
 
@@ -34,6 +32,7 @@ static void addFusion(OpPassManager &pm) {
   pm.addPass(createLowerAffinePass());
   pm.addPass(createInlinePass());
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(createDecomposeSoftmaxPass());
   pm.addPass(createInsertSizeChecksPass());
   pm.addPass(createEraseGridsPass());
   pm.addPass(createDecomposePass());
@@ -59,7 +58,7 @@ static void addBufferization(OpPassManager &pm) {
 static void addVectorization(OpPassManager &pm) {
   pm.addPass(createCSEPass());
   pm.addPass(createPlanMemoryPass());
-  pm.addPass(createLowerTileMomentsPass());
+  pm.addPass(createLowerTileReductionsPass());
   pm.addPass(createVectorizeTilesPass());
   pm.addPass(createLowerLaneScopesPass());
 }
@@ -82,17 +81,17 @@ static void addLLVMConversion(OpPassManager &pm) {
 
 void buildNormToCPUPipeline(OpPassManager &pm,
                             const CPUPipelineOptions &options) {
+  pm.addPass(createSetCPUTargetPass({.features = options.features,
+                                     .vectorBits = options.vectorBits,
+                                     .cacheBytes = options.cacheBytes}));
   addFusion(pm);
-  pm.addPass(createChooseCPUSchedulesPass({.prefer = options.schedule,
-                                           .features = options.features,
-                                           .vectorBits = options.vectorBits,
-                                           .cacheBytes = options.cacheBytes}));
+  pm.addPass(createChooseCPUSchedulesPass({.prefer = options.schedule}));
   addBufferization(pm);
   pm.addPass(createDistributeToCPUPass());
   addVectorization(pm);
   addCleanup(pm);
   pm.addPass(createLegalizeFloatsPass());
-  pm.addPass(createLegalizeCPUVectorsPass({.features = options.features}));
+  pm.addNestedPass<func::FuncOp>(createLegalizeCPUVectorsPass());
   addFlattening(pm);
   pm.addPass(createConvertNormToRuntimePass());
   addLLVMConversion(pm);
@@ -100,9 +99,9 @@ void buildNormToCPUPipeline(OpPassManager &pm,
 
 void buildNormToGPUPipeline(OpPassManager &pm,
                             const GPUPipelineOptions &options) {
+  pm.addPass(createSetGPUTargetPass({.chip = options.chip}));
   addFusion(pm);
-  pm.addPass(createChooseGPUSchedulesPass(
-      {.prefer = options.schedule, .chip = options.chip}));
+  pm.addPass(createChooseGPUSchedulesPass({.prefer = options.schedule}));
   addBufferization(pm);
   pm.addPass(createDistributeToGPUPass());
   addVectorization(pm);
@@ -116,19 +115,11 @@ void buildNormToNVVMPipeline(OpPassManager &pm,
   pm.addNestedPass<gpu::GPUModuleOp>(createLegalizeFloatsPass({.gpu = true}));
   // The host code may compute scalars, on any CPU.
   pm.addNestedPass<func::FuncOp>(createLegalizeFloatsPass());
-  pm.addNestedPass<func::FuncOp>(
-      createLegalizeCPUVectorsPass({.features = "-avx512bf16"}));
+  pm.addNestedPass<func::FuncOp>(createLegalizeCPUVectorsPass());
   addFlattening(pm);
   pm.addPass(createConvertNormToRuntimePass());
   pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());
   addLLVMConversion(pm);
-  // Choosing the schedules has reported a chip that is not known.
-  if (std::optional<Chip> chip = findChip(options.chip.getValue())) {
-    GpuNVVMAttachTargetOptions target;
-    target.chip = chip->name;
-    target.features = "+ptx" + std::to_string(chip->ptxVersion);
-    pm.addPass(createGpuNVVMAttachTarget(target));
-  }
 }
 
 void registerPipelines() {

@@ -3,7 +3,7 @@
 #ifndef NORM_LIB_REFERENCE_ESTIMATE_H
 #define NORM_LIB_REFERENCE_ESTIMATE_H
 
-#include "norm/Support/HostTensor.h"
+#include "Support/HostTensor.h"
 
 #include <algorithm>
 #include <cmath>

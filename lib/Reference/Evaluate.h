@@ -3,10 +3,10 @@
 #ifndef NORM_LIB_REFERENCE_EVALUATE_H
 #define NORM_LIB_REFERENCE_EVALUATE_H
 
+#include "Reference/Reference.h"
 #include "Tensor.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "norm/Dialect/Norm/IR/NormInterfaces.h"
-#include "norm/Reference/Reference.h"
 
 namespace mlir::norm::reference {
 

@@ -2,13 +2,13 @@
 
 #include "Evaluate.h"
 
+#include "Support/Constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/SymbolTable.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Support/Constants.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -32,6 +32,7 @@ private:
   Expected<Tensors> evaluateFor(scf::ForOp op);
   Expected<Tensors> evaluateWhile(scf::WhileOp op);
   Expected<Tensors> evaluateIf(scf::IfOp op);
+  Expected<Tensors> evaluateSoftmax(linalg::SoftmaxOp op);
   Expected<Tensors> evaluateDense(arith::ConstantOp op);
   Expected<Tensors> evaluateElementwise(Operation *op);
   Expected<Tensors> reshape(Operation *op, const Shape &shape);
@@ -135,6 +136,23 @@ Expected<Tensors> Frame::evaluateIf(scf::IfOp op) {
   return taken ? run(*taken, {}) : Tensors();
 }
 
+/// Upstream's decomposition is all the definition that the op has.
+Expected<Tensors> Frame::evaluateSoftmax(linalg::SoftmaxOp op) {
+  Type type = getElementTypeOrSelf(op.getInput());
+  if (!op.hasPureTensorSemantics() || !isa<FloatType>(type) ||
+      type != getElementTypeOrSelf(op.getOutput()))
+    return refuse(op);
+  Block block;
+  block.addArguments(op->getOperandTypes(), {op.getLoc(), op.getLoc()});
+  OpBuilder b(op.getContext());
+  b.setInsertionPointToEnd(&block);
+  linalg::SoftmaxOp copy = b.cloneWithoutRegions(op);
+  copy->setOperands(block.getArguments());
+  func::ReturnOp::create(b, op.getLoc(), *copy.decomposeOperation(b));
+  copy.erase();
+  return Frame(function, this, allGather).run(block, lookUp(op->getOperands()));
+}
+
 Expected<Tensors> Frame::evaluateDense(arith::ConstantOp op) {
   DenseElementsAttr dense = getDenseElements(op.getValue());
   if (!dense || !dense.getElementType().isIntOrIndexOrFloat())
@@ -179,6 +197,7 @@ Expected<Tensors> Frame::evaluate(Operation *op) {
   return llvm::TypeSwitch<Operation *, Expected<Tensors>>(op)
       .Case(
           [&](linalg::LinalgOp op) { return evaluateStructuredOp(op, values); })
+      .Case([&](linalg::SoftmaxOp op) { return evaluateSoftmax(op); })
       .Case([&](func::CallOp op) { return evaluateCall(op); })
       .Case([&](scf::ForOp op) { return evaluateFor(op); })
       .Case([&](scf::WhileOp op) { return evaluateWhile(op); })

@@ -3,8 +3,8 @@
 #ifndef NORM_LIB_REFERENCE_MOMENTS_H
 #define NORM_LIB_REFERENCE_MOMENTS_H
 
+#include "Reference/Reference.h"
 #include "Tensor.h"
-#include "norm/Reference/Reference.h"
 
 #include <cstring>
 #include <vector>

@@ -140,7 +140,7 @@ Expected<Tensors> NormEvaluator::mergeMoments(AllReduceOp op) {
 }
 
 Expected<Tensors> NormEvaluator::evaluate(AllReduceOp op) {
-  if (!op.getCommunicator())
+  if (op.getScope())
     return refuse(op, "it merges the threads of a kernel");
   return op.getKind() == ReductionKind::Sum ? mergeSums(op) : mergeMoments(op);
 }

@@ -1,9 +1,9 @@
 //===- Reference.cpp - Comparison with the reference ----------------------===//
 
-#include "norm/Reference/Reference.h"
+#include "Reference/Reference.h"
 
 #include "Evaluate.h"
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 
 #include <mutex>
 

@@ -1,6 +1,7 @@
 //===- StructuredOps.cpp - Linalg's structured ops on estimates -----------===//
 
 #include "Evaluate.h"
+#include "Statistic.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -163,6 +164,18 @@ static Shape getLoopSizes(linalg::LinalgOp op, const Environment &values) {
   return Shape(op.getShapesToLoopsMap().compose(operandSizes));
 }
 
+/// If the body adds terms to `init`, it may do so in any order. Gives what that
+/// is allowed for each unit of a term's magnitude, as for `norm.sum`.
+static double getReorderingError(linalg::LinalgOp op, OpOperand &init) {
+  Operation *update = op.getMatchingYieldValue(&init)->get().getDefiningOp();
+  if (!isa_and_present<arith::AddFOp, arith::SubFOp>(update) ||
+      op.getMatchingIndexingMap(&init).isPermutation() ||
+      !llvm::is_contained(update->getOperands(),
+                          op.getMatchingBlockArgument(&init)))
+    return 0;
+  return 32 * Precision(init.get()).u;
+}
+
 Expected<Tensors> reference::evaluateStructuredOp(linalg::LinalgOp op,
                                                   const Environment &values) {
   if (!op.hasPureTensorSemantics())
@@ -180,14 +193,23 @@ Expected<Tensors> reference::evaluateStructuredOp(linalg::LinalgOp op,
     inputs.emplace_back(&values.at(input->get()), getAccess(*input));
 
   SmallVector<std::pair<Storage, Access>> outputs;
+  SmallVector<double> reorderingErrors;
   bool writesOnce = true;
   for (OpOperand &init : op.getDpsInitsMutable()) {
     Expected<Storage> storage = Storage::copy(values.at(init.get()));
     if (!storage)
       return storage.takeError();
     outputs.emplace_back(std::move(*storage), getAccess(init));
+    reorderingErrors.push_back(getReorderingError(op, init));
     writesOnce &= op.getMatchingIndexingMap(&init).isPermutation();
   }
+
+  auto holdsIntegers = [&](size_t output) {
+    return getElementTypeOrSelf(op.getDpsInits()[output]).isInteger();
+  };
+  bool isValueWithIndex = !writesOnce && outputs.size() == 2 &&
+                          holdsIntegers(0) != holdsIntegers(1);
+  size_t valueOutput = isValueWithIndex && holdsIntegers(0);
 
   Shape sizes = getLoopSizes(op, values);
   size_t arguments = op.getBlock()->getNumArguments();
@@ -210,8 +232,15 @@ Expected<Tensors> reference::evaluateStructuredOp(linalg::LinalgOp op,
         registers[argument++] = *targets.back();
     }
     body->run(registers, point);
-    for (auto [target, yielded] : llvm::zip_equal(targets, body->yielded))
-      *target = registers[yielded];
+    for (auto [target, yielded, error] :
+         llvm::zip_equal(targets, body->yielded, reorderingErrors)) {
+      const Estimate &next = registers[yielded];
+      *target =
+          next.widen(scaleBound(error, std::fabs(next.value - target->value)));
+    }
+    // Which index goes with a NaN depends on the order of the terms.
+    if (isValueWithIndex && std::isnan(targets[valueOutput]->value))
+      *targets[1 - valueOutput] = Estimate::getUnbounded();
     return true;
   };
 

@@ -2,9 +2,9 @@
 
 #include "Tensor.h"
 
+#include "Support/Locations.h"
+#include "Support/MakeError.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "norm/Support/Locations.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/Support/Parallel.h"
 
 using namespace mlir;

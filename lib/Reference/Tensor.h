@@ -4,8 +4,8 @@
 #define NORM_LIB_REFERENCE_TENSOR_H
 
 #include "Estimate.h"
+#include "Support/HostTensor.h"
 #include "mlir/IR/Operation.h"
-#include "norm/Support/HostTensor.h"
 #include "llvm/ADT/DenseMap.h"
 
 #include <functional>

@@ -3,12 +3,12 @@
 #include "norm-c/Context.h"
 
 #include "Results.h"
-#include "norm/Runtime/CUDA/CUDADevice.h"
-#include "norm/Runtime/Collectives/MPI.h"
-#include "norm/Runtime/Collectives/NCCL.h"
-#include "norm/Runtime/Collectives/Transport.h"
-#include "norm/Runtime/Error.h"
-#include "norm/Runtime/Trace.h"
+#include "Runtime/CUDA/CUDADevice.h"
+#include "Runtime/Collectives/MPI.h"
+#include "Runtime/Collectives/NCCL.h"
+#include "Runtime/Collectives/Transport.h"
+#include "Runtime/Error.h"
+#include "Runtime/Trace.h"
 
 #include <string>
 

@@ -1,6 +1,6 @@
 //===- Device.cpp - The defaults of a device without streams --------------===//
 
-#include "norm/Runtime/Device.h"
+#include "Runtime/Device.h"
 
 #include "Message.h"
 

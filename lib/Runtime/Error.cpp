@@ -1,8 +1,8 @@
 //===- Error.cpp - The runtime's last error -------------------------------===//
 
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
-#include "norm/Runtime/ABI.h"
+#include "Runtime/ABI.h"
 
 #include <charconv>
 #include <cstring>

@@ -1,10 +1,10 @@
 //===- Launch.cpp - Launching a GPU kernel --------------------------------===//
 
 #include "Message.h"
-#include "norm/Runtime/ABI.h"
-#include "norm/Runtime/Device.h"
-#include "norm/Runtime/Trace.h"
-#include "norm/Support/Chips.h"
+#include "Runtime/ABI.h"
+#include "Runtime/Device.h"
+#include "Runtime/Trace.h"
+#include "Support/Chips.h"
 
 using namespace mlir::norm;
 using namespace mlir::norm::runtime;

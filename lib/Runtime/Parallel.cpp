@@ -6,10 +6,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "Message.h"
+#include "Runtime/ABI.h"
+#include "Runtime/Trace.h"
 #include "SharedLibrary.h"
 #include "norm-c/Context.h"
-#include "norm/Runtime/ABI.h"
-#include "norm/Runtime/Trace.h"
 
 #include <algorithm>
 #include <atomic>
@@ -131,8 +131,8 @@ static NormStatus run(Region region, int64_t mostTasks) {
       return failWith("cannot run on the CPU's threads without OpenMP (",
                       openMP.error, "); install libgomp");
     if (openMP.getMaxThreads() > 1) {
-      // Even few tasks get the whole team: libgomp ends the threads that a
-      // smaller team leaves out, and starts new ones for the next region.
+      // Even few tasks get the whole pool: libgomp ends the threads that a
+      // smaller region leaves out, and starts new ones for the next.
       openMP.parallel(runThreadsShare, &region, /*threads=*/0, /*flags=*/0);
       return NORM_SUCCESS;
     }

@@ -3,7 +3,7 @@
 #ifndef NORM_LIB_RUNTIME_RESULTS_H
 #define NORM_LIB_RUNTIME_RESULTS_H
 
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
 #include <initializer_list>
 #include <memory>

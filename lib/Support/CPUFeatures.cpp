@@ -1,6 +1,6 @@
 //===- CPUFeatures.cpp - What a processor can do --------------------------===//
 
-#include "norm/Support/CPUFeatures.h"
+#include "Support/CPUFeatures.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"

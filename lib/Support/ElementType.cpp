@@ -2,7 +2,7 @@
 
 #include "norm/Support/ElementType.h"
 
-#include "norm/Support/HostTensor.h"
+#include "Support/HostTensor.h"
 
 #include "llvm/Support/ErrorHandling.h"
 

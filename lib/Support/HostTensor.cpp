@@ -1,8 +1,8 @@
 //===- HostTensor.cpp - A tensor in the host's memory ---------------------===//
 
-#include "norm/Support/HostTensor.h"
+#include "Support/HostTensor.h"
 
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <unistd.h>

@@ -1,9 +1,9 @@
 //===- Nesting.cpp - The limit on nesting, and its measure in text --------===//
 
-#include "norm/Support/Nesting.h"
+#include "Support/Nesting.h"
 
+#include "Support/MakeError.h"
 #include "mlir/Bytecode/BytecodeReader.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringExtras.h"
 

@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "norm/Support/Npy.h"
+#include "Support/Npy.h"
 
-#include "norm/Support/Limits.h"
-#include "norm/Support/MakeError.h"
+#include "Support/Limits.h"
+#include "Support/MakeError.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Endian.h"

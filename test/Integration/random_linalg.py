@@ -25,6 +25,8 @@ from scalar_types import (
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 70]
 MAX_POINTS = 600
+# A reduction by these may take its terms in any order.
+REORDERED = ["arith.addf", "arith.subf", "arith.mulf"]
 FORMS = [op.forms for op in OPS.values()]
 
 
@@ -92,6 +94,21 @@ def evaluate(form, operands, target):
                 is_open |= is_subnormal(each.values, each.type)
         result.ulps = np.where(is_open, np.inf, result.ulps)
     return results
+
+
+def find_order_dependent(form, init, terms, places):
+    """The elements that have several terms, unless no order of them can round."""
+    counts = np.bincount(places, minlength=len(init.values))
+
+    def measure(values):
+        is_whole = (values == np.round(values)) & (values != 0)
+        return np.where(is_whole, abs(values), np.inf).astype("f8")
+
+    # Even bf16 holds every whole number up to 256.
+    reach = measure(init.values)
+    combine = np.multiply if form.op.name == "arith.mulf" else np.add
+    combine.at(reach, places, measure(terms.values))
+    return (counts > 1) & ~(reach <= 256)
 
 
 class Program:
@@ -369,6 +386,7 @@ class Generic:
             take(init.expected, np.arange(math.prod(init.shape))),
             np.arange(self.count),
         )
+        start = take(result, np.arange(len(result.values)))
         while waiting.size:
             written, first = np.unique(places[waiting], return_index=True)
             new = take(x.expected, waiting[first])
@@ -378,6 +396,8 @@ class Generic:
                 )
             result.values[written], result.ulps[written] = new.values, new.ulps
             waiting = np.delete(waiting, first)
+        if form and form.op.name in REORDERED:
+            result.ulps[find_order_dependent(form, start, x.expected, places)] = np.inf
         is_whole = len(set(places)) == len(result.values)
         init = replace(init, is_readable=init.is_readable or is_whole)
         return yielded, replace(init, name=self.program.name(), expected=result)

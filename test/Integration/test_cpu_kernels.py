@@ -16,8 +16,8 @@ def tensor(shape, element):
 
 def scheduled(program, options):
     """The program's fusions, with the schedules of another machine."""
-    chooser = f"--norm-choose-cpu-schedules={options}"
-    done = harness.command("norm-opt", "--norm-to-fusions", chooser, stdin=program)
+    passes = [f"--norm-set-cpu-target={options}", "--norm-choose-cpu-schedules"]
+    done = harness.command("norm-opt", "--norm-to-fusions", *passes, stdin=program)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

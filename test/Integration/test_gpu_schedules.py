@@ -156,7 +156,8 @@ def get_schedules(program, chip):
     done = harness.command(
         "norm-opt",
         "--norm-to-fusions",
-        f"--norm-choose-gpu-schedules=chip={chip}",
+        f"--norm-set-gpu-target=chip={chip}",
+        "--norm-choose-gpu-schedules",
         stdin=program,
     )
     assert done.returncode == 0, done.stderr

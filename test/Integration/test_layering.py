@@ -13,30 +13,36 @@ BENEATH = {
     "include/norm-c": [],
     "lib/Support": [],
     "lib/Runtime": ["include/norm-c", "lib/Support"],
-    "lib/Dialect/Kernel": ["lib/Support"],
+    "lib/Dialect/Kernel": ["lib/Dialect/Norm/IR"],
     "lib/Dialect/Norm/IR": ["lib/Support"],
     "lib/Dialect/Norm/Utils": ["lib/Dialect/Norm/IR"],
-    "lib/Dialect/Norm/Transforms": ["lib/Dialect/Norm/Utils"],
+    # The public header of the next two.
+    "lib/Dialect/Norm/Transforms": [],
+    "lib/Transforms/Raise": ["lib/Dialect/Norm/Transforms", "lib/Dialect/Norm/Utils"],
+    "lib/Transforms": ["lib/Transforms/Raise"],
     "lib/Dialect/Norm/ExternalModels": ["lib/Conversion/NormToLinalg"],
     "lib/Reference": ["lib/Dialect/Norm/IR"],
-    "lib/Conversion/NormToLinalg": ["lib/Dialect/Norm/Transforms"],
-    "lib/Conversion/NormToShard": ["lib/Dialect/Norm/Transforms"],
-    "lib/Conversion/NormToRuntime": [
-        "lib/Dialect/Kernel",
-        "lib/Dialect/Norm/IR",
-        "lib/Runtime",
-    ],
+    "lib/Conversion/NormToLinalg": ["lib/Transforms"],
+    "lib/Conversion/NormToShard": ["lib/Transforms"],
+    "lib/Conversion/NormToRuntime": ["lib/Dialect/Kernel", "lib/Runtime"],
     "lib/Codegen": ["lib/Conversion/NormToLinalg", "lib/Dialect/Kernel", "lib/Runtime"],
-    "lib/Codegen/CPU": ["lib/Codegen"],
-    "lib/Codegen/GPU": ["lib/Codegen"],
+    "lib/Codegen/Emit": ["lib/Codegen"],
+    "lib/Codegen/Fusion": ["lib/Codegen"],
+    "lib/Codegen/Legalize": ["lib/Codegen/Emit"],
+    "lib/Codegen/Collectives": ["lib/Codegen/Emit"],
+    "lib/Codegen/Host": ["lib/Codegen/Emit"],
+    "lib/Codegen/CPU": ["lib/Codegen/Host"],
+    "lib/Codegen/GPU": ["lib/Codegen/Host"],
+    "lib/Target/NVVM": ["lib/Codegen"],
+    "lib/Target/Sim": ["lib/Runtime"],
     "lib/Pipelines": [
-        "lib/Codegen",
+        "lib/Target/NVVM",
         "lib/Conversion/NormToRuntime",
         "lib/Conversion/NormToShard",
     ],
     # InitAll.
     "lib": ["lib/Dialect/Norm/ExternalModels", "lib/Pipelines"],
-    "lib/Compiler": ["lib"],
+    "lib/Compiler": ["lib", "lib/Target/Sim"],
     "lib/CAPI": ["lib/Compiler"],
     "tools": ["lib/Compiler", "lib/Reference"],
     "python": ["include/norm-c"],
@@ -128,7 +134,7 @@ def find_users(pattern):
 
 def test_code_generators_know_no_framework_op():
     users = find_users(r"\b\w*(Norm(Inference|Fisher)?(Grad)?|UpdateRunning)Op\b")
-    assert "lib/Dialect/Norm/Transforms" in users
+    assert "lib/Transforms" in users
     assert [part for part in users if part.startswith("lib/Codegen")] == []
 
 

@@ -193,9 +193,11 @@ def test_a_schedule_can_be_edited(target):
     )
     axes = "axes [[0, 1, 2], [0, 1, 2]]"
 
+    name = "cpu_schedule" if target == "cpu" else "schedule"
+
     def run(limit):
         schedule = (
-            "#norm_kernel.schedule<kind = split, layout = columns, vector = 2, "
+            f"#norm_kernel.{name}<kind = split, layout = columns, vector = 2, "
             f"tile = 3, strip = 96, max_rows = {limit}, tasks = 20>"
         )
         edited = fused.stdout.replace(axes, f"{axes} schedules [{schedule}]")

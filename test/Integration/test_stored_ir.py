@@ -49,6 +49,8 @@ def test_every_enumerator_has_a_fixture():
     generic = read_all("--mlir-print-op-generic")
     stored = re.sub(r"^### ScopeKind$.*?(?=^### |\Z)", "", REFERENCE, flags=re.M | re.S)
     names = re.findall(r"^\| \w+ \| `\d+` \| (\w+) \|$", stored, re.M)
+    # Only a scope takes the kinds from argmax to minnumf.
+    del names[names.index("argmax") : names.index("minnumf") + 1]
     assert names
     assert [n for n in names if not re.search(rf"#norm\.\w+<{n}\b", generic)] == []
 

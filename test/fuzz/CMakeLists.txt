@@ -6,7 +6,6 @@ function(norm_add_fuzzer name)
   set(flags -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
   target_compile_options(norm-fuzz-${name} PRIVATE ${flags} -gline-tables-only)
   target_link_options(norm-fuzz-${name} PRIVATE ${flags})
-  target_include_directories(norm-fuzz-${name} PRIVATE ${lib})
   target_link_libraries(norm-fuzz-${name} PRIVATE NormUpstream)
   set_target_properties(norm-fuzz-${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

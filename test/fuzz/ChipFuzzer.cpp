@@ -2,7 +2,7 @@
 
 #include "Fuzzer.h"
 
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 
 using namespace mlir::norm;
 

@@ -2,7 +2,7 @@
 
 #include "Fuzzer.h"
 
-#include "norm/Support/Npy.h"
+#include "Support/Npy.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <sys/mman.h>

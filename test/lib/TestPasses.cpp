@@ -1,9 +1,9 @@
 //===- TestPasses.cpp - Passes that only the tests need -------------------===//
 
+#include "Conversion/NormToLinalg/Tiles.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
-#include "norm/Conversion/NormToLinalg/Tiles.h"
 
 using namespace mlir;
 

@@ -71,7 +71,7 @@ def check_self_contained(package):
         for path in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", table):
             assert path in ("$ORIGIN", "$ORIGIN/..")
 
-    headers = [*package.glob("include/norm-c/*"), ROOT / "include/norm/Runtime/ABI.h"]
+    headers = [*package.glob("include/norm-c/*"), ROOT / "lib/Runtime/ABI.h"]
     declared = re.findall(r"\b(norm\w+)\(", "".join(h.read_text() for h in headers))
     exported = run("nm", "-Dj", "--defined-only", package / "libNorm.so").split()
     assert set(exported) == {*declared, "normMainCompile", "normMainOpt", "normMainRun"}

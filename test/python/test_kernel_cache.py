@@ -169,6 +169,10 @@ print(*norm_mlir.cache_info()[:2], hashlib.sha1(b"".join(map(bytes, ys))).hexdig
     )
     assert cold[:2] == ["4", "0"]
     assert warm == ["0", "4", cold[2]]
+    # What is to be dumped must be compiled.
+    environment["NORM_DUMP_DIR"] = str(tmp_path / "dumps")
+    assert run_python("-c", script, environment=environment).split() == cold
+    assert len(list(tmp_path.glob("dumps/*/*-host-llvm.ll"))) == 4
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -4,8 +4,7 @@ include(GoogleTest)
 add_custom_target(NormUnitTests)
 
 # norm_add_gtest_program(<name> <source>... [MLIR] [LINK <library>...])
-# A GoogleTest program. It can include the private headers under lib/. MLIR
-# gives it upstream's headers and libraries.
+# A GoogleTest program. MLIR gives it upstream's headers and libraries.
 function(norm_add_gtest_program name)
   cmake_parse_arguments(ARG "MLIR" "" "LINK" ${ARGN})
   add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
@@ -15,7 +14,6 @@ function(norm_add_gtest_program name)
   endif()
   set_target_properties(${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
   add_dependencies(NormUnitTests ${name})
 endfunction()

@@ -2,7 +2,7 @@
 
 #include "Command.h"
 
-#include "norm/Support/Printable.h"
+#include "Support/Printable.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 

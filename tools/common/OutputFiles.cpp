@@ -2,7 +2,7 @@
 
 #include "OutputFiles.h"
 
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"

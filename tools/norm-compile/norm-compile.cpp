@@ -1,12 +1,12 @@
 //===- norm-compile.cpp - Compiles a program ahead of time ----------------===//
 
 #include "Command.h"
+#include "Compiler/Program.h"
+#include "Compiler/Toolchain.h"
 #include "OutputFiles.h"
+#include "Runtime/CUDA/CUDADevice.h"
+#include "Support/MakeError.h"
 #include "norm/Compiler/AheadOfTime.h"
-#include "norm/Compiler/Program.h"
-#include "norm/Compiler/Toolchain.h"
-#include "norm/Runtime/CUDA/CUDADevice.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/ManagedStatic.h"

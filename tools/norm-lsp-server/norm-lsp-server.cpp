@@ -1,11 +1,11 @@
 //===- norm-lsp-server.cpp - mlir-lsp-server with norm's dialects ---------===//
 
+#include "Support/Nesting.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"
 #include "norm/InitAll.h"
-#include "norm/Support/Nesting.h"
 #include "llvm/Support/LSP/Transport.h"
 
 #include <cstdio>

@@ -1,13 +1,13 @@
 //===- norm-opt.cpp - mlir-opt with norm's dialects and passes ------------===//
 
 #include "OutputFiles.h"
+#include "Support/MakeError.h"
+#include "Support/Nesting.h"
+#include "Support/SourceText.h"
 #include "Upstream.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "norm/InitAll.h"
-#include "norm/Support/MakeError.h"
-#include "norm/Support/Nesting.h"
-#include "norm/Support/SourceText.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"

@@ -2,8 +2,8 @@
 
 #include "Call.h"
 
-#include "norm/Runtime/Collectives/Communicator.h"
-#include "norm/Support/MakeError.h"
+#include "Runtime/Collectives/Communicator.h"
+#include "Support/MakeError.h"
 
 #include <chrono>
 #include <cstring>

@@ -4,7 +4,7 @@
 #define NORM_TOOLS_NORM_RUN_CALL_H
 
 #include "Inputs.h"
-#include "norm/Runtime/Device.h"
+#include "Runtime/Device.h"
 
 namespace mlir::norm {
 

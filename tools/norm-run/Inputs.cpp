@@ -4,10 +4,10 @@
 
 #include "Call.h"
 #include "RandomInputs.h"
+#include "Runtime/Simulator.h"
+#include "Support/MakeError.h"
+#include "Support/Npy.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "norm/Runtime/Simulator.h"
-#include "norm/Support/MakeError.h"
-#include "norm/Support/Npy.h"
 
 using namespace mlir;
 using namespace mlir::norm;

@@ -3,9 +3,9 @@
 #include "Job.h"
 
 #include "Command.h"
-#include "norm/Runtime/CUDA/CUDADevice.h"
-#include "norm/Support/MakeError.h"
-#include "norm/Support/Npy.h"
+#include "Runtime/CUDA/CUDADevice.h"
+#include "Support/MakeError.h"
+#include "Support/Npy.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/xxhash.h"
 

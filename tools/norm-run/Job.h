@@ -4,10 +4,10 @@
 #define NORM_TOOLS_NORM_RUN_JOB_H
 
 #include "Call.h"
+#include "Compiler/Program.h"
 #include "OutputFiles.h"
 #include "Ranks.h"
 #include "Report.h"
-#include "norm/Compiler/Program.h"
 
 namespace mlir::norm {
 

@@ -3,7 +3,7 @@
 #include "Options.h"
 
 #include "Command.h"
-#include "norm/Support/MakeError.h"
+#include "Support/MakeError.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ManagedStatic.h"
 

@@ -3,10 +3,10 @@
 #ifndef NORM_TOOLS_NORM_RUN_OPTIONS_H
 #define NORM_TOOLS_NORM_RUN_OPTIONS_H
 
+#include "Runtime/Collectives/Communicator.h"
+#include "Support/Chips.h"
+#include "Support/HostTensor.h"
 #include "norm/Compiler/Compiler.h"
-#include "norm/Runtime/Collectives/Communicator.h"
-#include "norm/Support/Chips.h"
-#include "norm/Support/HostTensor.h"
 
 #include <map>
 #include <optional>

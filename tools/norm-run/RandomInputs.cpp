@@ -3,11 +3,11 @@
 #include "RandomInputs.h"
 
 #include "Call.h"
+#include "Support/MakeError.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -3,11 +3,11 @@
 #include "Ranks.h"
 
 #include "Command.h"
+#include "Runtime/CUDA/CUDADevice.h"
+#include "Runtime/Collectives/MPI.h"
+#include "Runtime/Collectives/NCCL.h"
+#include "Support/MakeError.h"
 #include "norm/Compiler/Executable.h"
-#include "norm/Runtime/CUDA/CUDADevice.h"
-#include "norm/Runtime/Collectives/MPI.h"
-#include "norm/Runtime/Collectives/NCCL.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/Support/Format.h"
 
 using namespace mlir::norm;

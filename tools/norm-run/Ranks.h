@@ -3,7 +3,7 @@
 #ifndef NORM_TOOLS_NORM_RUN_RANKS_H
 #define NORM_TOOLS_NORM_RUN_RANKS_H
 
-#include "norm/Runtime/Collectives/Communicator.h"
+#include "Runtime/Collectives/Communicator.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>

@@ -2,8 +2,8 @@
 
 #include "Report.h"
 
+#include "Support/MakeError.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
 

@@ -3,10 +3,10 @@
 #ifndef NORM_TOOLS_NORM_RUN_REPORT_H
 #define NORM_TOOLS_NORM_RUN_REPORT_H
 
+#include "Reference/Reference.h"
+#include "Runtime/Simulator.h"
+#include "Runtime/Trace.h"
 #include "norm/Compiler/Compiler.h"
-#include "norm/Reference/Reference.h"
-#include "norm/Runtime/Simulator.h"
-#include "norm/Runtime/Trace.h"
 
 namespace mlir::norm {
 

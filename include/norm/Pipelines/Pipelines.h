@@ -1,6 +1,8 @@
 //===- Pipelines.h - From norm ops to machine-level IR ----------*- C++ -*-===//
 //
 // The only place that orders passes. Every pipeline runs on a builtin.module.
+// An option that is left empty takes its value from the module's target
+// attribute, if there is one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -8,7 +10,6 @@
 #define NORM_PIPELINES_PIPELINES_H
 
 #include "mlir/Pass/PassOptions.h"
-#include "norm/Support/DefaultChip.h"
 
 #include <string>
 
@@ -42,9 +43,8 @@ struct GPUPipelineOptions : PassPipelineOptions<GPUPipelineOptions> {
       *this, "schedule",
       llvm::cl::desc("Prefer this kind of schedule: subgroup, registers, "
                      "shared, cluster, team or split")};
-  Option<std::string> chip{*this, "chip",
-                           llvm::cl::desc("The GPU to compile for"),
-                           llvm::cl::init(std::string(kDefaultChip))};
+  Option<std::string> chip{
+      *this, "chip", llvm::cl::desc("The GPU to compile for (default: sm_90)")};
 };
 
 /// `--norm-to-cpu`: ends in the LLVM dialect, with the calling convention of

@@ -4,18 +4,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CPU/Workers.h"
+#include "Codegen/CPU/Workers.h"
 
-#include "norm/Codegen/Passes.h"
-#include "norm/Support/CPUFeatures.h"
+#include "Codegen/Passes.h"
+#include "Codegen/Target.h"
 
 #include <numeric>
-#include <unistd.h>
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_CHOOSECPUSCHEDULESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using kernel::Layout;
 using kernel::Schedule;
@@ -32,20 +31,13 @@ static constexpr int64_t kShortRun = 256;
 /// The width of a strip that a core's own caches may hold, and of one that is
 /// read again from further away.
 static constexpr int64_t kNearStripBytes = 1024, kFarStripBytes = 2048;
+/// A panel that is larger than this is in none of a core's own caches.
+static constexpr int64_t kFarBytes = 4 * kNearBytes;
 /// The width of a strip that is streamed.
 static constexpr int64_t kStreamedStripBytes = 4096;
 
 /// The processor overlaps iterations, so a taller tile would only spill.
 static constexpr int64_t kTile = 4;
-
-static int64_t getHostCacheBytes() {
-  constexpr int64_t kTypical = int64_t{32} << 20;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  if (int64_t bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0)
-    return std::min(bytes, kTypical);
-#endif
-  return kTypical;
-}
 
 namespace {
 class Chooser {
@@ -63,7 +55,7 @@ private:
   std::optional<Schedule> getStreaming(Schedule schedule) const;
 
   const Fusion &fusion;
-  int64_t cacheBytes;
+  int64_t vectorBits, cacheBytes;
   int64_t elementBytes, vector;
   Index bytes;
 };
@@ -76,12 +68,13 @@ struct ChooseCPUSchedulesPass
 } // namespace
 
 Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
-    : fusion(fusion), cacheBytes(cacheBytes),
+    : fusion(fusion), vectorBits(vectorBits), cacheBytes(cacheBytes),
       elementBytes(fusion.getElementBytes()) {
   // Arithmetic is in at least f32, whatever the data's type.
-  int64_t computeBits = std::max<int64_t>(
-      elementBytes * 8,
-      fusion.reduces() ? fusion.getReduction().type.getWidth() : 32);
+  int64_t computeBits = std::max<int64_t>(elementBytes * 8, 32);
+  for (const Phase &phase : fusion.phases)
+    computeBits = std::max<int64_t>(
+        computeBits, phase.reduction.types.front().getIntOrFloatBitWidth());
   vector = std::max<int64_t>(vectorBits / computeBits, 1);
   // Conversions are cheapest from and to a full register.
   if (elementBytes == 2)
@@ -91,7 +84,7 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
 
 bool Chooser::prefersColumns() const {
   int64_t span = fusion.getSpan();
-  if (span <= 1 || !fusion.hasRuns() || !fusion.groupSums.empty())
+  if (span <= 1 || !fusion.hasRuns() || fusion.group)
     return span == 1;
   // Merging a run's lanes costs as much as merging a column every few rows.
   Index runs = Tiling(fusion, {.layout = Layout::Columns}).runs;
@@ -153,7 +146,8 @@ void Chooser::chooseChunks(Schedule &schedule) const {
 }
 
 Schedule Chooser::getSchedule(ScheduleKind kind) const {
-  Schedule schedule{.kind = kind, .vector = vector, .tile = kTile};
+  Schedule schedule{
+      .kind = kind, .vector = vector, .tile = kTile, .isForCPU = true};
   bool isCached = kind == ScheduleKind::Cache;
   bool isReadAgain = isCached && !fusion.dataOutputs.empty();
   // Each column also has f32 values on the stack.
@@ -171,7 +165,7 @@ Schedule Chooser::getSchedule(ScheduleKind kind) const {
 /// Streaming saves reading the output's lines first, but is slower if they
 /// would have stayed in the cache.
 std::optional<Schedule> Chooser::getStreaming(Schedule schedule) const {
-  if (fusion.dataOutputs.empty())
+  if (fusion.dataOutputs.empty() || findStash(fusion, schedule))
     return std::nullopt;
   int64_t bytesPerPoint = 0;
   for (const Operand &operand : fusion.getData())
@@ -193,20 +187,35 @@ SmallVector<Schedule>
 Chooser::choose(std::optional<ScheduleKind> preferred) const {
   SmallVector<Schedule> list;
   Schedule cache = getSchedule(ScheduleKind::Cache);
+  // Each phase would fetch a tall strip's short rows again from far away, which
+  // is slower than streaming wide ones.
+  if (fusion.phases.size() > 1 && cache.layout == Layout::Columns)
+    cache.maxRows = kFarBytes / (cache.strip * cache.vector * elementBytes);
   Tiling tiling = getWholeTiling(fusion, cache);
+  Predicate fits = tiling.isWithinLimits();
   Predicate hasPanels = kMinPanels <= countTasks(tiling);
-  if (!fusion.reduces()) {
+  if (fusion.across) {
+    // Each task leaves a panel's worth of partial results, so it needs several.
+    constexpr int64_t kMinTurns = 8;
+    cache.acrossTasks = kMinPanels;
+    cache.minPanels = kMinTurns * kMinPanels;
+    if (canReduceAcross(fusion) && cache.layout == Layout::Rows &&
+        preferred != ScheduleKind::Split &&
+        !(tiling.panels < cache.minPanels).is(true))
+      list = {cache};
+  } else if (!fusion.reduces()) {
     list = {getSchedule(ScheduleKind::Stream)};
   } else if (!holdsWholeGroups(tiling)) {
     list = {getSchedule(ScheduleKind::Split)};
   } else if (preferred) {
     list = {getSchedule(*preferred)};
-  } else if (hasPanels.is(true) ||
-             (bytes <= countTasks(tiling) * (2 * kTaskBytes)).is(true)) {
+  } else if (fits.is(true) &&
+             (hasPanels.is(true) ||
+              (bytes <= countTasks(tiling) * (2 * kTaskBytes)).is(true))) {
     list = {cache};
   } else {
     cache.minPanels = kMinPanels;
-    if (hasPanels.isUnknown())
+    if (!hasPanels.is(false) && !fits.is(false))
       list = {cache};
     list.push_back(getSchedule(ScheduleKind::Split));
   }
@@ -215,6 +224,10 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
     if (std::optional<Schedule> streaming = getStreaming(schedule))
       both.push_back(*streaming);
     both.push_back(schedule);
+  }
+  if (fusion.across) {
+    Fusion rest = fusion.dropAcross();
+    both.append(Chooser(rest, vectorBits, cacheBytes).choose(preferred));
   }
   return both;
 }
@@ -227,17 +240,12 @@ void ChooseCPUSchedulesPass::runOnOperation() {
         << prefer << "'; use cache or split";
     return signalPassFailure();
   }
-  int64_t bits =
-      vectorBits ? vectorBits : CPUFeatures(features).getVectorBits();
-  if (!llvm::is_contained({128, 256, 512}, bits)) {
-    emitError(UnknownLoc::get(&getContext()), "vector-bits is ")
-        << bits << "; use 128, 256 or 512";
-    return signalPassFailure();
-  }
-  int64_t cache = cacheBytes ? cacheBytes : getHostCacheBytes();
+  kernel::CPUTargetAttr cpu = getCPU(getOperation());
   getOperation()->walk([&](kernel::FusionOp op) {
-    if (!op.getSchedules())
-      op.setSchedules(Chooser(Fusion(op), bits, cache).choose(preferred));
+    chooseSchedules(op, [&](const Fusion &fusion) {
+      return Chooser(fusion, cpu.getVectorBits(), cpu.getCacheBytes())
+          .choose(preferred);
+    });
   });
 }
 

@@ -1,40 +1,41 @@
 //===- Deviations.cpp - Moments from one pass -----------------------------===//
 
-#include "CPU/Deviations.h"
+#include "Codegen/CPU/Deviations.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::norm::codegen {
 
-bool takesPlainMoments(const Fusion &fusion) {
-  return fusion.getReduction().kind == ReductionKind::Moments && !fusion.mask;
+bool takesPlainMoments(const Phase &phase) {
+  return phase.reduction.isMoments() && !phase.mask;
 }
 
-Reduction getSums(const Fusion &fusion, int64_t size) {
-  return {ReductionKind::Sum, size, fusion.getReduction().type};
+Reduction getSums(const Phase &phase, int64_t size) {
+  return {ReductionKind::Sum,
+          SmallVector<Type>(size, phase.reduction.types.front())};
 }
 
-Value toFloat(KernelBuilder &b, const Fusion &fusion, const Index &n) {
+Value toFloat(KernelBuilder &b, const Index &n, Value like) {
   return b.createOrFold<arith::SIToFPOp>(
-      fusion.getReduction().type,
+      getElementTypeOrSelf(like),
       b.createOrFold<arith::IndexCastOp>(b.getI64Type(), n.get(b)));
 }
 
-Value divide(KernelBuilder &b, const Fusion &fusion, Value vector,
-             const Index &count) {
+Value divide(KernelBuilder &b, Value vector, const Index &count) {
   Value reciprocal = b.createOrFold<arith::DivFOp>(
-      toFloat(b, fusion, 1), toFloat(b, fusion, max(count, 1)));
+      toFloat(b, 1, vector), toFloat(b, max(count, 1), vector));
   return arith::MulFOp::create(b, vector,
                                broadcast(b, reciprocal, vector.getType()));
 }
 
-Partial getMoments(KernelBuilder &b, const Fusion &fusion, Value center,
-                   const Index &count, const Partial &sums) {
-  Value shift = divide(b, fusion, sums.values[0], count);
+Partial getMoments(KernelBuilder &b, Value center, const Index &count,
+                   const Partial &sums) {
+  Value shift = divide(b, sums.values[0], count);
   Value m2 = math::FmaOp::create(b, arith::NegFOp::create(b, shift),
                                  sums.values[0], sums.values[1]);
-  Partial moments = Partial::getMoments(toFloat(b, fusion, count), center, m2);
+  Partial moments = Partial::getMoments(toFloat(b, count, center), center, m2);
   moments.meanError = shift;
   return moments;
 }

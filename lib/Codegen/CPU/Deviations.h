@@ -10,7 +10,7 @@
 #ifndef NORM_CODEGEN_CPU_DEVIATIONS_H
 #define NORM_CODEGEN_CPU_DEVIATIONS_H
 
-#include "Common/Tiles.h"
+#include "Codegen/Emit/Tiles.h"
 
 namespace mlir::norm::codegen {
 
@@ -18,19 +18,19 @@ namespace mlir::norm::codegen {
 /// Their rounding errors grow as much in the variance.
 inline constexpr int64_t kMaxExcess = 4;
 
-bool takesPlainMoments(const Fusion &fusion);
-/// A reduction of `size` sums, in the type of the fusion's own.
-Reduction getSums(const Fusion &fusion, int64_t size);
+bool takesPlainMoments(const Phase &phase);
+/// A reduction of `size` sums, in the type of the phase's own.
+Reduction getSums(const Phase &phase, int64_t size);
 
-Value toFloat(KernelBuilder &b, const Fusion &fusion, const Index &n);
+/// In the element type of `like`.
+Value toFloat(KernelBuilder &b, const Index &n, Value like);
 /// `vector / max(count, 1)`, with a division that loops need not repeat.
-Value divide(KernelBuilder &b, const Fusion &fusion, Value vector,
-             const Index &count);
+Value divide(KernelBuilder &b, Value vector, const Index &count);
 
 /// The moments of `count` values, from the sums of their deviations from
 /// `center` and of the squares. The mean is left as a center and an error.
-Partial getMoments(KernelBuilder &b, const Fusion &fusion, Value center,
-                   const Index &count, const Partial &sums);
+Partial getMoments(KernelBuilder &b, Value center, const Index &count,
+                   const Partial &sums);
 /// Squares that underflow can leave m2 just below zero.
 Value clampM2(KernelBuilder &b, Value m2);
 

@@ -1,9 +1,10 @@
 //===- Distribute.cpp - Fusions to worker functions -----------------------===//
 
-#include "CPU/Workers.h"
-#include "Common/Distribution.h"
-#include "Common/Outline.h"
+#include "Codegen/CPU/Workers.h"
+#include "Codegen/Emit/Distribution.h"
+#include "Codegen/Host/Outline.h"
 
+#include "Codegen/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -13,12 +14,11 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "norm/Codegen/Passes.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_DISTRIBUTETOCPUPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using kernel::Schedule;
 using kernel::ScheduleKind;
@@ -34,7 +34,8 @@ private:
   Predicate applies(KernelBuilder &b, const Fusion &fusion,
                     const Schedule &schedule) override;
   void emitPanels(KernelBuilder &b, const Fusion &fusion,
-                  const Schedule &schedule, const Launch &launch) override;
+                  const Schedule &schedule, const Launch &launch,
+                  const PartialBuffer &partials) override;
   Merge emitPartials(KernelBuilder &b, const Fusion &fusion,
                      const Schedule &schedule, const Launch &launch) override;
   void emitMerge(KernelBuilder &b, const Fusion &fusion,
@@ -43,12 +44,9 @@ private:
   void emitForEach(KernelBuilder &b, const Index &count, const Launch &launch,
                    function_ref<void(Index)> body) override;
 
-  void emitSplit(KernelBuilder &b, const Fusion &fusion,
-                 kernel::ScheduleAttr attribute, const Values &data) override;
+  void emitTogether(KernelBuilder &b, const Launch &launch,
+                    function_ref<void()> emitStages) override;
 
-  /// Makes one launch of the stages that `emitStages` adds.
-  void emitLaunch(KernelBuilder &b, const Launch &launch,
-                  function_ref<void()> emitStages);
   /// Emits a stage whose body is given its range of tasks. It joins the launch
   /// that is being made, or else has its own.
   void emitStage(KernelBuilder &b, const Index &tasks, const Launch &launch,
@@ -80,12 +78,8 @@ struct DistributeToCPUPass
 
 std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
                                                   const Schedule &schedule) {
-  if (!llvm::is_contained(
-          {ScheduleKind::Cache, ScheduleKind::Split, ScheduleKind::Stream},
-          schedule.kind))
-    return "a CPU's kinds are cache, split and stream";
-  if (schedule.rowThreads != 1 || schedule.blockPanels != 1)
-    return "row_threads and block_panels are for GPUs";
+  if (!schedule.isForCPU)
+    return "it is for a GPU; use a cpu_schedule";
   if (schedule.strip * schedule.vector > kMaxColumns)
     return "a strip's partial results live on the stack, so it has at most " +
            std::to_string(kMaxColumns) + " columns";
@@ -110,8 +104,8 @@ Predicate CPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
   return holds;
 }
 
-void CPUDistribution::emitLaunch(KernelBuilder &b, const Launch &launch,
-                                 function_ref<void()> emitStages) {
+void CPUDistribution::emitTogether(KernelBuilder &b, const Launch &launch,
+                                   function_ref<void()> emitStages) {
   std::string name = getKernelName(b, launch.stage);
   {
     OpBuilder::InsertionGuard guard(b);
@@ -145,16 +139,9 @@ void CPUDistribution::emitStage(KernelBuilder &b, const Index &tasks,
     });
   };
   if (isAlone)
-    emitLaunch(b, launch, addStage);
+    emitTogether(b, launch, addStage);
   else
     addStage();
-}
-
-void CPUDistribution::emitSplit(KernelBuilder &b, const Fusion &fusion,
-                                kernel::ScheduleAttr attribute,
-                                const Values &data) {
-  emitLaunch(b, {stringifyEnum(ScheduleKind::Split), attribute, data},
-             [&] { Distribution::emitSplit(b, fusion, attribute, data); });
 }
 
 void CPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
@@ -188,18 +175,22 @@ void CPUDistribution::emitWithSideOutputs(
 }
 
 void CPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
-                                 const Schedule &schedule,
-                                 const Launch &launch) {
+                                 const Schedule &schedule, const Launch &launch,
+                                 const PartialBuffer &partials) {
   Tiling tiling = getWholeTiling(fusion, schedule);
-  emitWithSideOutputs(b, fusion, countTasks(tiling), product(fusion.sizes),
-                      launch, [&](Index begin, Index end) {
-                        emitTasks(b, tiling, begin, end);
-                        // Streaming stores are not ordered with the ones that
-                        // end the task.
-                        if (schedule.streaming)
-                          LLVM::FenceOp::create(b,
-                                                LLVM::AtomicOrdering::seq_cst);
-                      });
+  auto work = [&](Index begin, Index end) {
+    if (fusion.across)
+      buildFor(b, begin, end, 1,
+               [&](Index task) { emitAcrossTask(b, tiling, task, partials); });
+    else
+      emitTasks(b, tiling, begin, end);
+    // Streaming stores are not ordered with the ones that end the task.
+    if (schedule.streaming)
+      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
+  };
+  emitWithSideOutputs(b, fusion,
+                      fusion.across ? tiling.acrossWorkers : countTasks(tiling),
+                      product(fusion.sizes), launch, work);
 }
 
 Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
@@ -207,7 +198,7 @@ Distribution::Merge CPUDistribution::emitPartials(KernelBuilder &b,
                                                   const Schedule &schedule,
                                                   const Launch &launch) {
   Tiling tiling = getReduceTiling(fusion, schedule);
-  Merge merge = allocateMerge(b, tiling);
+  Merge merge = allocateMerge(b, fusion, tiling.chunks);
   auto reduceChunk = [&](Index task) {
     Loops loops = getTaskLoops(b, tiling, task);
     Index first = loops.chunk * merge.statistics;
@@ -244,12 +235,13 @@ void CPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
       at.lanes.count = length - at.inner;
     Index statistic = getOffset(fusion, kept, at);
     Partial partial =
-        Chain(b, fusion.getReduction(), width, merge.chunks)
+        Chain(b, fusion.phases.front().reduction, width, merge.chunks)
             .run(merge.chunks, [&](Index chunk) {
               return merge.partials.load(
                   b, {chunk * merge.statistics + statistic, at.lanes});
             });
-    tiles.store(fusion.statisticOutputs, at, tiles.bind(partial));
+    tiles.store(fusion.statisticOutputs, at,
+                bindResults(fusion.getResults(), partial.values));
   };
   emitWithSideOutputs(b, fusion, product(fusion.getSizes(outer)) * vectors,
                       merge.chunks * merge.statistics, launch,

@@ -1,6 +1,6 @@
 //===- Invariants.cpp - What all rows of a panel share --------------------===//
 
-#include "CPU/Invariants.h"
+#include "Codegen/CPU/Invariants.h"
 
 namespace mlir::norm::codegen {
 

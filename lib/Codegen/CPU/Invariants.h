@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_INVARIANTS_H
 #define NORM_CODEGEN_CPU_INVARIANTS_H
 
-#include "CPU/Loops.h"
+#include "Codegen/CPU/Loops.h"
 
 namespace mlir::norm::codegen {
 

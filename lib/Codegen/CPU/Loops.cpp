@@ -1,7 +1,8 @@
 //===- Loops.cpp - The loops of a CPU task --------------------------------===//
 
-#include "CPU/Loops.h"
+#include "Codegen/CPU/Loops.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -42,16 +43,44 @@ Predicate canStream(const Tiling &tiling) {
 }
 
 int64_t getGroupColumns(const Fusion &fusion) {
-  if (fusion.groupSums.empty() || fusion.getKeptEnd() != fusion.getRank())
+  if (!fusion.group || fusion.getKeptEnd() != fusion.getRank())
     return 0;
   return fusion.sizes.back().getConstant().value_or(0);
 }
 
 bool holdsWholeGroups(const Tiling &tiling) {
-  if (tiling.fusion.groupSums.empty() || !tiling.isColumns())
+  if (!tiling.fusion.group || !tiling.isColumns())
     return true;
   int64_t size = getGroupColumns(tiling.fusion);
   return size > 0 && (tiling.columns % size == 0 || tiling.strips.is(1));
+}
+
+std::optional<Operand> findStash(const Fusion &fusion,
+                                 const kernel::Schedule &schedule) {
+  // Moments may take a second pass.
+  if (schedule.kind != kernel::ScheduleKind::Cache || schedule.streaming ||
+      fusion.phases.back().reduction.isMoments())
+    return std::nullopt;
+  Slice reduced = fusion.getSlice(fusion.phases.back().getOperands());
+  auto isData = [&](Value scalar) {
+    const Operand *input = fusion.findInput(scalar);
+    return input && fusion.isData(*input);
+  };
+  for (Operation *op : llvm::reverse(reduced.ops)) {
+    if (!isa<math::ErfOp, math::Exp2Op, math::ExpM1Op, math::ExpOp, math::LogOp,
+             math::PowFOp, math::TanhOp>(op))
+      continue;
+    Value value = op->getResult(0);
+    Slice applied = fusion.getSlice(fusion.getAppliedValues(),
+                                    [&](Value each) { return each == value; });
+    // The output may share its buffer with an input, which is then gone.
+    if (!applied.leaves.contains(value) || llvm::any_of(applied.leaves, isData))
+      continue;
+    for (const Operand &output : fusion.dataOutputs)
+      if (output.scalar.getType() == value.getType())
+        return Operand{output.buffer, output.axes, value};
+  }
+  return std::nullopt;
 }
 
 Values forEachVector(KernelBuilder &b, const Index &count, int64_t width,
@@ -310,6 +339,8 @@ TileEmitter Loops::getTiles() const {
                     tiling.schedule.streaming ? TileEmitter::Data::Streamed
                                               : TileEmitter::Data::Unaligned);
   tiles.splitPairsIf(splitsPairs());
+  tiles.accumulateInto(accumulator);
+  tiles.stashIn(findStash(tiling.fusion, tiling.schedule));
   return tiles;
 }
 
@@ -328,7 +359,10 @@ void Loops::reorderForTiles(Value array) const { reorder(array, splitPairs); }
 void Loops::reorderFromTiles(Value array) const { reorder(array, joinPairs); }
 
 void Loops::prefetchLines(const Position &first, int64_t vectors) const {
-  for (const Operand &input : tiling.fusion.inputs) {
+  SmallVector<Operand> inputs = tiling.fusion.inputs;
+  if (std::optional<Operand> stash = findStash(tiling.fusion, tiling.schedule))
+    inputs.push_back(*stash);
+  for (const Operand &input : inputs) {
     int64_t line = kLineBytes / input.getElementBytes();
     for (int64_t i = 0; i < vectors * tiling.schedule.vector; i += line)
       TileEmitter(b, tiling.fusion).prefetch(input, first.advance(i, {}));

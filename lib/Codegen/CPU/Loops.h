@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_LOOPS_H
 #define NORM_CODEGEN_CPU_LOOPS_H
 
-#include "Common/Tiles.h"
+#include "Codegen/Emit/Tiles.h"
 
 namespace mlir::norm::codegen {
 
@@ -30,6 +30,11 @@ int64_t getGroupColumns(const Fusion &fusion);
 
 /// Whether no group of statistics is cut between two strips.
 bool holdsWholeGroups(const Tiling &tiling);
+
+/// A costly value that both the last phase and applying need, such as a
+/// softmax's exponential, and the output in which it can wait meanwhile.
+std::optional<Operand> findStash(const Fusion &fusion,
+                                 const kernel::Schedule &schedule);
 
 /// The statistic of a segment, or of a panel in the rows layout.
 inline Position getStatistic(const Position &along) {
@@ -106,6 +111,7 @@ public:
   const Tiling &tiling;
   Position start;
   const Index chunk;
+  Accumulator accumulator;
 
 private:
   bool splitsPairs() const;

@@ -1,7 +1,7 @@
 //===- ReduceColumns.cpp - Reducing a chunk of the columns layout ---------===//
 
-#include "CPU/ReduceColumns.h"
-#include "CPU/Deviations.h"
+#include "Codegen/CPU/ReduceColumns.h"
+#include "Codegen/CPU/Deviations.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -27,7 +27,7 @@ Values ColumnChains::load(const Index &column, const Index &rows) const {
       value = codegen::load(loops.b, array,
                             {column, {loops.tiling.schedule.vector}});
   if (!arrays.front())
-    state.front() = toFloat(loops.b, loops.tiling.fusion, rows);
+    state.front() = toFloat(loops.b, rows, state.front());
   return state;
 }
 
@@ -52,21 +52,19 @@ void ColumnChains::reorderFromTiles() const {
 /// Each band is taken about the mean of the rows before it, of which there are
 /// enough for `kMaxExcess`. So the first band is short, and starts from the
 /// mean of its own first rows.
-ReducedColumns::ReducedColumns(const Loops &loops)
-    : loops(loops),
-      totals(loops, Chain(loops.b, loops.tiling.fusion.getReduction(),
-                          loops.tiling.schedule.vector,
-                          ceilDiv(loops.tiling.chunkRows, kBandRows) + 1,
-                          loops.tiling.fusion.mask ? Chain::Counts::PerLane
-                                                   : Chain::Counts::Shared)) {
-  const Fusion &fusion = loops.tiling.fusion;
-  Invariants invariants(loops, fusion.getReducedValues());
-  invariants.prepareAll();
+ReducedColumns::ReducedColumns(const Loops &loops, const Phase &phase,
+                               const Invariants &invariants)
+    : phase(phase), loops(loops),
+      totals(
+          loops,
+          Chain(loops.b, phase.reduction, loops.tiling.schedule.vector,
+                ceilDiv(loops.tiling.chunkRows, kBandRows) + 1,
+                phase.mask ? Chain::Counts::PerLane : Chain::Counts::Shared)) {
   startTotals(invariants);
 
   auto [begin, end] = loops.getRows();
   Index size = end - begin, bands = ceilDiv(size, kBandRows);
-  bool centered = takesPlainMoments(fusion);
+  bool centered = takesPlainMoments(phase);
   if (centered)
     bands = bands + select(kFirstBandRows < size, 1, 0);
   auto getStart = [&](const Index &band) {
@@ -90,10 +88,10 @@ void ReducedColumns::startTotals(const Invariants &invariants) const {
       for (int64_t i : llvm::seq(kFirstBandRows / kMaxExcess))
         rows.push_back(loops.getSpreadRow(at, min(i, end - begin - 1)));
       Bindings bindings = invariants.get(column);
-      return Values{loops.getTiles().reduce(rows, bindings).getMean()};
+      return Values{loops.getTiles().reduce(phase, rows, bindings).getMean()};
     };
     Values state = totals.chain.getEmpty();
-    if (takesPlainMoments(loops.tiling.fusion))
+    if (takesPlainMoments(phase))
       state[1] = buildIf(loops.b, begin < end, state[1], guess).front();
     totals.store(state, column);
   });
@@ -101,13 +99,11 @@ void ReducedColumns::startTotals(const Invariants &invariants) const {
 
 void ReducedColumns::addBand(const Invariants &invariants, const Index &first,
                              const Index &rows) const {
-  const Fusion &fusion = loops.tiling.fusion;
   const kernel::Schedule &schedule = loops.tiling.schedule;
-  bool centered = takesPlainMoments(fusion);
-  ColumnChains band(loops,
-                    Chain(loops.b,
-                          centered ? getSums(fusion, 2) : fusion.getReduction(),
-                          schedule.vector, ceilDiv(kBandRows, schedule.tile)));
+  bool centered = takesPlainMoments(phase);
+  ColumnChains band(
+      loops, Chain(loops.b, centered ? getSums(phase, 2) : phase.reduction,
+                   schedule.vector, ceilDiv(kBandRows, schedule.tile)));
   auto getCenter = [&](const Index &column) {
     return totals.get(column).getMean();
   };
@@ -117,15 +113,16 @@ void ReducedColumns::addBand(const Invariants &invariants, const Index &first,
   auto addTile = [&](ArrayRef<Position> tile, Index column) {
     Bindings bindings = invariants.get(column);
     TileEmitter tiles = loops.getTiles();
-    band.add(centered ? tiles.sumDeviations(tile, getCenter(column), bindings)
-                      : tiles.reduce(tile, bindings),
+    band.add(centered
+                 ? tiles.sumDeviations(phase, tile, getCenter(column), bindings)
+                 : tiles.reduce(phase, tile, bindings),
              column);
   };
   loops.walkColumns(first, rows, addTile);
   loops.forEachColumnVector([&](const Position &, Index column) {
     Partial partial = band.get(column);
     if (centered)
-      partial = getMoments(loops.b, fusion, getCenter(column), rows, partial);
+      partial = getMoments(loops.b, getCenter(column), rows, partial);
     totals.add(partial, column, first);
   });
 }
@@ -147,18 +144,15 @@ Partial ReducedColumns::mergeSegment(
   Values state = forEachVector(
       b, size, width, across.getEmpty(),
       [&](Index offset, Lanes lanes, ValueRange state) {
-        return across.add(state, getTerms(offset, lanes).map([&](Value value) {
-          return keepLanes(b, value, lanes);
-        }));
+        return across.add(state, getTerms(offset, lanes).keep(b, lanes));
       });
   return mergeLanes(b, across.finish(state));
 }
 
 Partial ReducedColumns::mergeSegment(const Index &column) const {
   KernelBuilder &b = loops.b;
-  const Fusion &fusion = loops.tiling.fusion;
-  if (!takesPlainMoments(fusion))
-    return mergeSegment(fusion.getReduction(), [&](Index offset, Lanes) {
+  if (!takesPlainMoments(phase))
+    return mergeSegment(phase.reduction, [&](Index offset, Lanes) {
       return get(column + offset);
     });
 
@@ -168,7 +162,7 @@ Partial ReducedColumns::mergeSegment(const Index &column) const {
   Value center = extract(b, first.getMean(), 0);
   auto sumOver = [&](function_ref<Value(const Partial &, Value)> getTerm) {
     return mergeSegment(
-               getSums(fusion, 1),
+               getSums(phase, 1),
                [&](Index offset, Lanes) {
                  Partial each = get(column + offset);
                  Value deviation = arith::SubFOp::create(
@@ -180,8 +174,8 @@ Partial ReducedColumns::mergeSegment(const Index &column) const {
         .values.front();
   };
   int64_t size = loops.getSegmentSize();
-  Value shift = divide(
-      b, fusion, sumOver([](const Partial &, Value d) { return d; }), size);
+  Value shift =
+      divide(b, sumOver([](const Partial &, Value d) { return d; }), size);
   Value m2 = sumOver([&](const Partial &each, Value d) -> Value {
     d = arith::SubFOp::create(b, d, broadcast(b, shift, type));
     Value weighted =
@@ -189,7 +183,7 @@ Partial ReducedColumns::mergeSegment(const Index &column) const {
     return math::FmaOp::create(b, weighted, d, each.getM2());
   });
   return Partial::getMoments(
-      arith::MulFOp::create(b, first.getCount(), toFloat(b, fusion, size)),
+      arith::MulFOp::create(b, first.getCount(), toFloat(b, size, center)),
       arith::AddFOp::create(b, broadcast(b, center, shift.getType()), shift),
       m2);
 }

@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_REDUCECOLUMNS_H
 #define NORM_CODEGEN_CPU_REDUCECOLUMNS_H
 
-#include "CPU/Invariants.h"
+#include "Codegen/CPU/Invariants.h"
 
 namespace mlir::norm::codegen {
 
@@ -34,7 +34,9 @@ private:
 /// Reduces each column of a chunk alone, and keeps the results on the stack.
 class ReducedColumns {
 public:
-  explicit ReducedColumns(const Loops &loops);
+  /// `invariants` are those of the phase, and are finished.
+  ReducedColumns(const Loops &loops, const Phase &phase,
+                 const Invariants &invariants);
 
   /// The vector of columns from `column` on.
   Partial get(const Index &column) const;
@@ -43,6 +45,8 @@ public:
   /// Merges what `getTerms` gives for each vector of a segment, at its offset.
   Partial mergeSegment(const Reduction &reduction,
                        function_ref<Partial(Index, Lanes)> getTerms) const;
+
+  const Phase &phase;
 
 private:
   void startTotals(const Invariants &invariants) const;

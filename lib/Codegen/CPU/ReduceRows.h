@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_REDUCEROWS_H
 #define NORM_CODEGEN_CPU_REDUCEROWS_H
 
-#include "CPU/Invariants.h"
+#include "Codegen/CPU/Invariants.h"
 
 namespace mlir::norm::codegen {
 
@@ -15,7 +15,8 @@ struct Companion {
 
 /// Reduces a chunk of the rows layout, to one lane. What is `known` is the same
 /// in all of it.
-Partial reduceRows(const Loops &loops, const Bindings &known = Bindings(),
+Partial reduceRows(const Loops &loops, const Phase &phase,
+                   const Bindings &known = Bindings(),
                    const Companion &companion = {});
 
 } // namespace mlir::norm::codegen

@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_CPU_WORKERS_H
 #define NORM_CODEGEN_CPU_WORKERS_H
 
-#include "CPU/Loops.h"
+#include "Codegen/CPU/Loops.h"
 
 namespace mlir::norm::codegen {
 
@@ -20,6 +20,11 @@ Index countTasks(const Tiling &tiling);
 /// Runs those from `begin` up to `end`.
 void emitTasks(KernelBuilder &b, const Tiling &tiling, const Index &begin,
                const Index &end);
+
+/// Does the panels of one worker with `across_tasks`, which also reduces across
+/// them, into its own part of `partials`.
+void emitAcrossTask(KernelBuilder &b, const Tiling &tiling, const Index &task,
+                    const PartialBuffer &partials);
 
 } // namespace mlir::norm::codegen
 

@@ -1,16 +1,16 @@
 //===- BatchExchanges.cpp - One message for independent exchanges ---------===//
 
+#include "Codegen/Passes.h"
+#include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Verdict.h"
 #include "mlir/Interfaces/CallInterfaces.h"
-#include "norm/Codegen/Passes.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
-#include "norm/Dialect/Kernel/IR/Verdict.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_BATCHEXCHANGESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using kernel::ExchangeOp;
 

@@ -1,22 +1,22 @@
 //===- FormMessages.cpp - Exchanges as contiguous messages ----------------===//
 
-#include "Collectives/MergeRanks.h"
-#include "Common/Memory.h"
+#include "Codegen/Collectives/MergeRanks.h"
+#include "Codegen/Emit/Memory.h"
 
+#include "Codegen/Passes.h"
+#include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Verdict.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "norm/Codegen/Passes.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
-#include "norm/Dialect/Kernel/IR/Verdict.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_FORMMESSAGESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 static constexpr int64_t kDoubleBytes = sizeof(double);
 

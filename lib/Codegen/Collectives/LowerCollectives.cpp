@@ -5,24 +5,24 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Common/Index.h"
+#include "Codegen/Emit/Index.h"
 
+#include "Codegen/Passes.h"
+#include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Verdict.h"
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "norm/Codegen/Passes.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
-#include "norm/Dialect/Kernel/IR/Verdict.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 #include <limits>
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_LOWERCOLLECTIVESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using Builder = ImplicitLocOpBuilder;
 
@@ -226,7 +226,7 @@ struct LowerCollectivesPass
     : impl::LowerCollectivesPassBase<LowerCollectivesPass> {
   void runOnOperation() override {
     getOperation()->walk([](AllReduceOp op) {
-      if (!op.getCommunicator())
+      if (op.getScope())
         return;
       if (op.getKind() == ReductionKind::Moments)
         checkSizes(op);

@@ -1,7 +1,7 @@
 //===- MergeRanks.cpp - Merging gathered moments in rank order ------------===//
 
-#include "Collectives/MergeRanks.h"
-#include "Common/Partial.h"
+#include "Codegen/Collectives/MergeRanks.h"
+#include "Codegen/Emit/Partial.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -3,7 +3,7 @@
 #ifndef NORM_CODEGEN_COLLECTIVES_MERGERANKS_H
 #define NORM_CODEGEN_COLLECTIVES_MERGERANKS_H
 
-#include "Common/Index.h"
+#include "Codegen/Emit/Index.h"
 
 namespace mlir::norm::codegen {
 

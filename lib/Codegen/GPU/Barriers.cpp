@@ -1,7 +1,7 @@
 //===- Barriers.cpp - How blocks meet -------------------------------------===//
 
-#include "GPU/Barriers.h"
-#include "GPU/SharedMemory.h"
+#include "Codegen/GPU/Barriers.h"
+#include "Codegen/GPU/SharedMemory.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -62,13 +62,6 @@ void storeToPeer(KernelBuilder &b, Value vector, Value array,
 //===----------------------------------------------------------------------===//
 // ArrivalCounter
 //===----------------------------------------------------------------------===//
-
-Value ArrivalCounter::allocate(KernelBuilder &b, const Index &count) {
-  Value counters = codegen::allocate(b, b.getI32Type(), count);
-  gpu::MemsetOp::create(b, /*asyncToken=*/Type(), ValueRange(), counters,
-                        buildZero(b, b.getI32Type()));
-  return counters;
-}
 
 ArrivalCounter::ArrivalCounter(KernelBuilder &b, Value counters,
                                const Index &index, const Index &thread)

@@ -8,7 +8,7 @@
 #ifndef NORM_CODEGEN_GPU_BARRIERS_H
 #define NORM_CODEGEN_GPU_BARRIERS_H
 
-#include "Common/Index.h"
+#include "Codegen/Emit/Index.h"
 
 namespace mlir::norm::codegen {
 
@@ -26,9 +26,6 @@ void storeToPeer(KernelBuilder &b, Value vector, Value array,
 /// block did before it arrived is visible to one that has seen its arrival.
 class ArrivalCounter {
 public:
-  /// Allocates and zeroes `count` of them. `b` is in host code.
-  static Value allocate(KernelBuilder &b, const Index &count);
-
   ArrivalCounter(KernelBuilder &b, Value counters, const Index &index,
                  const Index &thread);
 

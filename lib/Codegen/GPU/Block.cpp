@@ -1,8 +1,8 @@
 //===- Block.cpp - How blocks and threads cover the panels ----------------===//
 
-#include "GPU/Block.h"
+#include "Codegen/GPU/Block.h"
 
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 
 namespace mlir::norm::codegen {
 
@@ -32,14 +32,23 @@ int64_t ThreadMerge::getSharedPitch() const {
 
 int64_t ThreadMerge::getSharedBytes(const Reduction &reduction,
                                     bool masked) const {
-  int64_t perThread = reduction.size * lanes;
-  if (reduction.kind == ReductionKind::Moments && !masked)
-    perThread -= lanes - 1;
-  int64_t elements = getSharedRows() * getSharedPitch() * perThread +
-                     reduction.size * getStatistics();
+  int64_t bytes = reduction.getBytes(), perThread = bytes * lanes;
+  if (reduction.isMoments() && !masked)
+    perThread -= bytes / 3 * (lanes - 1);
   // Each value has an aligned array of partial results, and one of results.
-  return elements * reduction.type.getIntOrFloatBitWidth() / 8 +
-         (2 * reduction.size + 1) * kAccessBytes;
+  return getSharedRows() * getSharedPitch() * perThread +
+         getStatistics() * bytes +
+         (2 * std::ssize(reduction.types) + 1) * kAccessBytes;
+}
+
+ThreadMerge getBlockMerge(int64_t threads, int64_t statistics, int64_t blocks) {
+  // One thread merges a few results sooner than several can meet.
+  int64_t rows = blocks <= kMaxClusterBlocks
+                     ? 1
+                     : std::clamp<int64_t>(
+                           threads / statistics, 1,
+                           static_cast<int64_t>(llvm::PowerOf2Ceil(blocks)));
+  return {rows, statistics, 1, 1};
 }
 
 //===----------------------------------------------------------------------===//
@@ -56,7 +65,7 @@ std::pair<int64_t, int64_t> getElementBytes(const Fusion &fusion) {
 }
 
 int64_t getGroupSize(const Fusion &fusion) {
-  if (fusion.groupSums.empty() || !fusion.reduces())
+  if (!fusion.group || !fusion.reduces())
     return 1;
   return fusion.sizes[fusion.getKeptEnd() - 1].getConstant().value_or(0);
 }
@@ -152,6 +161,25 @@ bool GPUTiling::mergesInLastBlock() const {
          fusion.dataOutputs.empty() && schedule.blockPanels == 1;
 }
 
+/// If every block read every chunk's results, a large team with many statistics
+/// would spend a good part of its traffic on them. There one block merges, and
+/// the others wait a little longer to read just the outcome.
+kernel::Receivers GPUTiling::getReceivers(const Reduction &reduction) const {
+  using enum kernel::Receivers;
+  if (schedule.kind != ScheduleKind::Team)
+    return mergesInLastBlock() ? Last : All;
+  constexpr int64_t kDataPerResult = 16;
+  int64_t resultBytes = getBundleMerge().getStatistics() * reduction.getBytes();
+  int64_t rowBytes = schedule.blockPanels * columns * fusion.getElementBytes();
+  // With dynamic sizes, assume the largest team with half-full blocks.
+  int64_t blockRows = chunkRows.getConstant().value_or(
+      schedule.maxRows / schedule.panelBlocks / 2);
+  bool relays =
+      getMostChunks() > 2 &&
+      getMostChunks() * resultBytes * kDataPerResult > blockRows * rowBytes;
+  return relays ? Relayed : All;
+}
+
 int64_t GPUTiling::getMostChunks() const {
   return chunks.getConstant().value_or(spansBlocks() ? schedule.panelBlocks
                                                      : schedule.tasks);
@@ -167,6 +195,8 @@ int64_t GPUTiling::getThreads() const {
 
 /// The grid is never empty, even if the tensor is.
 Index GPUTiling::getBlocks() const {
+  if (fusion.across)
+    return acrossWorkers;
   if (schedule.kind == ScheduleKind::Team)
     return teams * chunks;
   if (schedule.kind == ScheduleKind::Cluster)
@@ -191,18 +221,6 @@ ThreadMerge GPUTiling::getBundleMerge() const {
   return {1, getUsedThreads(), schedule.rowThreads, 1};
 }
 
-ThreadMerge GPUTiling::getChunkMerge() const {
-  int64_t statistics = getBundleMerge().getStatistics();
-  int64_t most = getMostChunks();
-  // One thread merges a few chunks sooner than several can meet.
-  int64_t threadRows =
-      most <= kMaxClusterBlocks
-          ? 1
-          : std::clamp<int64_t>(getThreads() / statistics, 1,
-                                static_cast<int64_t>(llvm::PowerOf2Ceil(most)));
-  return {threadRows, statistics, 1, 1};
-}
-
 ThreadMerge GPUTiling::getGroupMerge() const {
   if (!isColumns())
     return {getThreads(), 1, 1, 1};
@@ -223,8 +241,21 @@ Index GPUTiling::getHeldBytes(const Operand &operand) const {
   return roundUp(getHeldElements() * operand.getElementBytes(), kAccessBytes);
 }
 
+Index GPUTiling::getAccumulators() const {
+  return product(fusion.getSizes(fusion.getReducedAxes())) *
+         schedule.blockPanels;
+}
+
+Index GPUTiling::getAccumulatorBytes(Type type) const {
+  return roundUp(getAccumulators() * (type.getIntOrFloatBitWidth() / 8),
+                 kAccessBytes);
+}
+
 Index GPUTiling::getHeldBytes() const {
   Index bytes = 0;
+  if (fusion.across)
+    for (Type type : fusion.across->reduction.types)
+      bytes = bytes + getAccumulatorBytes(type);
   if (holdsInShared())
     for (const Operand &held : fusion.getHeldInputs())
       bytes = bytes + getHeldBytes(held);
@@ -232,27 +263,35 @@ Index GPUTiling::getHeldBytes() const {
 }
 
 int64_t GPUTiling::getMergeBytes() const {
-  if (!fusion.reduces())
-    return 0;
-  Reduction reduction = fusion.getReduction();
-  bool masked = countsPerLane();
+  // A split panel has kernels for each phase.
+  int64_t bytes = 0;
+  for (const Phase &phase : fusion.phases)
+    bytes = schedule.kind == ScheduleKind::Split
+                ? std::max(bytes, getMergeBytes(phase))
+                : bytes + getMergeBytes(phase);
+  return bytes;
+}
+
+int64_t GPUTiling::getMergeBytes(const Phase &phase) const {
+  const Reduction &reduction = phase.reduction;
+  bool masked = countsPerLane(phase);
   int64_t bytes = 0;
   if (!getPanelMerge().fitsSubgroup())
     bytes += getBundleMerge().getSharedBytes(reduction, masked);
-  int64_t tableBytes =
-      reduction.size * (getBundleMerge().getStatistics() *
-                            reduction.type.getIntOrFloatBitWidth() / 8 +
-                        kAccessBytes);
-  if (!fusion.groupSums.empty() && schedule.kind != ScheduleKind::Split)
+  int64_t tableBytes = getBundleMerge().getStatistics() * reduction.getBytes() +
+                       std::ssize(reduction.types) * kAccessBytes;
+  if (fusion.group && schedule.kind != ScheduleKind::Split)
     bytes += tableBytes +
-             getGroupMerge().getSharedBytes(fusion.getGroupReduction(), masked);
+             getGroupMerge().getSharedBytes(fusion.group->reduction, masked);
   if (spansBlocks() || mergesInLastBlock()) {
     // A block's own results, and those of all chunks.
     bytes += 2 * tableBytes;
     // In a cluster it also receives each block's.
     if (schedule.kind == ScheduleKind::Cluster)
       bytes += getMostChunks() * tableBytes;
-    if (ThreadMerge merge = getChunkMerge(); merge.rows > 1)
+    ThreadMerge merge = getBlockMerge(
+        getThreads(), getBundleMerge().getStatistics(), getMostChunks());
+    if (merge.rows > 1)
       bytes += merge.getSharedBytes(reduction, masked);
   }
   return bytes;

@@ -15,7 +15,7 @@
 #ifndef NORM_CODEGEN_GPU_BLOCK_H
 #define NORM_CODEGEN_GPU_BLOCK_H
 
-#include "Common/Tiling.h"
+#include "Codegen/Emit/Tiling.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 
 namespace mlir::norm::codegen {
@@ -40,6 +40,10 @@ struct ThreadMerge {
   int64_t getSharedBytes(const Reduction &reduction, bool masked) const;
 };
 
+/// How a block of `threads` merges the results of at most `blocks` blocks, with
+/// a column of threads for each statistic.
+ThreadMerge getBlockMerge(int64_t threads, int64_t statistics, int64_t blocks);
+
 /// The least and the most bytes in an element of the data.
 std::pair<int64_t, int64_t> getElementBytes(const Fusion &fusion);
 
@@ -55,7 +59,9 @@ public:
   /// Whether missing rows may come before others.
   bool hasGaps() const { return !isPadded.is(false); }
   /// Whether each lane of moments has a count of its own.
-  bool countsPerLane() const { return fusion.mask || hasGaps(); }
+  bool countsPerLane(const Phase &phase) const {
+    return phase.mask || hasGaps();
+  }
 
   /// Whether the blocks of a bundle run together, and each holds its chunk.
   bool spansBlocks() const;
@@ -68,6 +74,8 @@ public:
   /// Whether the last block of a split bundle merges its chunks, since nothing
   /// is left to apply.
   bool mergesInLastBlock() const;
+  /// Which of a bundle's blocks merge its chunks.
+  kernel::Receivers getReceivers(const Reduction &reduction) const;
   /// The most chunks that a panel can have.
   int64_t getMostChunks() const;
 
@@ -83,15 +91,16 @@ public:
   ThreadMerge getPanelMerge() const;
   /// The same as one grid over the whole bundle.
   ThreadMerge getBundleMerge() const;
-  /// Of the bundle's chunks, with a column of threads for each statistic.
-  ThreadMerge getChunkMerge() const;
   /// Of each group's statistics.
   ThreadMerge getGroupMerge() const;
 
   /// The elements of each held operand in shared memory.
   Index getHeldElements() const;
   Index getHeldBytes(const Operand &operand) const;
-  /// All the dynamic shared memory.
+  /// The accumulators of each value that is reduced across the panels.
+  Index getAccumulators() const;
+  Index getAccumulatorBytes(Type type) const;
+  /// All the dynamic shared memory: the accumulators, then the held operands.
   Index getHeldBytes() const;
   /// All the static shared memory.
   int64_t getMergeBytes() const;
@@ -101,6 +110,7 @@ public:
   Index teams = 1;
 
 private:
+  int64_t getMergeBytes(const Phase &phase) const;
   void padRuns();
   void cutAmong(const Index &blocks);
 

@@ -1,7 +1,7 @@
 //===- CheckSchedules.cpp - Refusing schedules for a GPU ------------------===//
 
-#include "GPU/CheckSchedules.h"
-#include "GPU/Block.h"
+#include "Codegen/GPU/CheckSchedules.h"
+#include "Codegen/GPU/Block.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -13,8 +13,7 @@ using kernel::ScheduleKind;
 /// Says what is wrong with how a block's threads cover its panels.
 static std::optional<std::string> checkBundle(const GPUTiling &tiling) {
   const Schedule &schedule = tiling.schedule;
-  if (!tiling.fusion.groupSums.empty() &&
-      schedule.kind != ScheduleKind::Split) {
+  if (tiling.fusion.group && schedule.kind != ScheduleKind::Split) {
     int64_t group = getGroupSize(tiling.fusion);
     if (group == 0 || schedule.kind == ScheduleKind::Subgroup)
       return "group sums need a block and groups of a static size, or split";
@@ -27,7 +26,8 @@ static std::optional<std::string> checkBundle(const GPUTiling &tiling) {
     return std::nullopt;
   }
   if (!tiling.getPanelMerge().fitsSubgroup() &&
-      (schedule.kind == ScheduleKind::Subgroup || schedule.blockPanels > 1))
+      (schedule.kind == ScheduleKind::Subgroup ||
+       (schedule.blockPanels > 1 && !schedule.acrossTasks)))
     return "subgroup and block_panels need a power of two of threads per "
            "panel, within a warp, and no vector that straddles statistics";
   if (tiling.spansBlocks() && schedule.blockPanels > 1)
@@ -37,8 +37,8 @@ static std::optional<std::string> checkBundle(const GPUTiling &tiling) {
 
 std::optional<std::string> checkSchedule(const Fusion &fusion,
                                          const Schedule &schedule) {
-  if (schedule.kind == ScheduleKind::Cache || schedule.streaming)
-    return "cache and streaming are for CPUs";
+  if (schedule.isForCPU)
+    return "it is for a CPU";
   GPUTiling tiling(fusion, schedule);
   if (tiling.getThreads() > kMaxThreadsPerBlock)
     return llvm::formatv("a block has at most {0} threads",
@@ -85,8 +85,6 @@ static std::optional<std::string> checkSizes(const GPUTiling &tiling) {
   if ((tiling.panels < schedule.minPanels).is(true))
     return llvm::formatv("there are {0} panels, which is less than min_panels",
                          tiling.panels.getConstant());
-  if ((product(tiling.fusion.sizes) < schedule.minElements).is(true))
-    return "the data has fewer elements than min_elements";
   return "the sizes are too large for index_bits = 32";
 }
 
@@ -109,22 +107,23 @@ static std::optional<std::string> checkChip(const GPUTiling &tiling,
 }
 
 LogicalResult checkGivenSchedules(kernel::FusionOp op, const Chip &chip) {
-  Fusion fusion(op);
   SmallVector<std::string> obstacles;
-  for (auto given : op.getSchedulesAttr().getAsRange<kernel::ScheduleAttr>()) {
-    Schedule schedule = given.getFields();
+  size_t checked = 0, count = op.getSchedulesAttr().size();
+  auto findProblem = [&](const Fusion &fusion, const Schedule &schedule) {
     std::optional<std::string> problem = Tiling::check(fusion, schedule);
     if (!problem)
       problem = checkSchedule(fusion, schedule);
     if (!problem)
       problem = checkChip({fusion, schedule}, chip);
-    if (problem)
-      return op.emitOpError("cannot use ") << given << ": " << *problem;
-    if (std::optional<std::string> obstacle = checkSizes({fusion, schedule}))
-      obstacles.push_back(llvm::formatv(
-          "for {0}, {1}", stringifyEnum(schedule.kind), *obstacle));
-  }
-  if (obstacles.size() < op.getSchedulesAttr().size())
+    if (!problem && checked++ < count)
+      if (std::optional<std::string> obstacle = checkSizes({fusion, schedule}))
+        obstacles.push_back(llvm::formatv(
+            "for {0}, {1}", stringifyEnum(schedule.kind), *obstacle));
+    return problem;
+  };
+  if (failed(checkSchedules(op, findProblem)))
+    return failure();
+  if (obstacles.size() < count)
     return success();
   return op.emitError("none of the given schedules allows these sizes: ")
          << llvm::join(obstacles, "; ");

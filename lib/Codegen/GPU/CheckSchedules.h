@@ -3,8 +3,8 @@
 #ifndef NORM_CODEGEN_GPU_CHECKSCHEDULES_H
 #define NORM_CODEGEN_GPU_CHECKSCHEDULES_H
 
-#include "Common/Fusion.h"
-#include "norm/Support/Chips.h"
+#include "Codegen/Emit/Fusion.h"
+#include "Support/Chips.h"
 
 namespace mlir::norm::codegen {
 

@@ -5,18 +5,19 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "GPU/Block.h"
-#include "GPU/CheckSchedules.h"
+#include "Codegen/GPU/Block.h"
+#include "Codegen/GPU/CheckSchedules.h"
 
+#include "Codegen/Passes.h"
+#include "Codegen/Target.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "norm/Codegen/Passes.h"
 
 #include <numeric>
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_CHOOSEGPUSCHEDULESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using kernel::Layout;
 using kernel::Schedule;
@@ -53,7 +54,7 @@ namespace {
 /// and whose strips are at least `stripBytes` wide.
 class Chooser {
 public:
-  Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxLanes,
+  Chooser(const Fusion &fusion, const Chip &chip, int64_t maxLanes,
           int64_t stripBytes = kMinStripBytes);
 
   int64_t getVector() const { return base.vector; }
@@ -61,6 +62,8 @@ public:
   std::optional<Schedule> getOnChip(ScheduleKind kind) const;
   /// The schedules that hold the data, best first, up to one that covers.
   SmallVector<Schedule> listOnChip(bool allowTeam) const;
+  /// The schedules that also reduce across the panels.
+  SmallVector<Schedule> listAcross() const;
   /// Split, or stream if there is no reduction.
   Schedule getChunked() const;
   /// Whether `schedule` runs at every size that the fusion can have.
@@ -90,6 +93,7 @@ private:
   }
   bool starves(const Schedule &schedule) const;
   bool wastesLastWave(const Schedule &schedule) const;
+  bool isMostlyMerges(const Schedule &team) const;
 
   std::optional<Schedule> getColumns(int64_t minBytes, int64_t group) const;
   int64_t getRowThreads(const Schedule &schedule, int64_t threads,
@@ -127,9 +131,11 @@ static int64_t getVectorDividing(const Index &size, int64_t maxVector) {
   return std::gcd(size.getConstant().value_or(0), maxVector);
 }
 
-Chooser::Chooser(kernel::FusionOp op, const Chip &chip, int64_t maxLanes,
+Chooser::Chooser(const Fusion &fusion, const Chip &chip, int64_t maxLanes,
                  int64_t stripBytes)
-    : fusion(op), smallest(op, /*dynamicSize=*/1), chip(chip) {
+    : fusion(fusion), smallest(fusion), chip(chip) {
+  for (Index &size : smallest.sizes)
+    size = size.getConstant().value_or(1);
   std::tie(narrowest, widest) = getElementBytes(fusion);
   // More lanes than this only cost registers.
   maxVector = std::min({maxLanes, kAccessBytes / widest, kAccessBytes / 2});
@@ -327,7 +333,8 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
   if (schedule.kind == ScheduleKind::Team)
     return fitInShared(schedule, kLoneBlockThreads, chip.getSharedBytes());
   if (schedule.kind == ScheduleKind::Cluster) {
-    schedule.panelBlocks = floorPowerOf2(chip.clusterBlocks);
+    schedule.panelBlocks =
+        floorPowerOf2(std::min(chip.clusterBlocks, chip.multiprocessors));
     schedule.tasks = getEnoughBlocks();
     if (schedule.panelBlocks == 1)
       return false;
@@ -337,7 +344,10 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
   // too many registers for a pair of blocks.
   int64_t half = (chip.getSharedBytes() - 1024) / 2;
   Schedule trial = schedule;
-  bool isHeavy = fusion.getReduction().kind == ReductionKind::Moments &&
+  bool isHeavy = llvm::any_of(fusion.phases,
+                              [](const Phase &phase) {
+                                return phase.reduction.isMoments();
+                              }) &&
                  tile(base).getPanelMerge().lanes > 4;
   bool isPaired = !isHeavy && fitInShared(trial, kThreads, half) &&
                   covers(trial) &&
@@ -363,7 +373,7 @@ std::optional<Schedule> Chooser::getOnChip(ScheduleKind kind) const {
   int64_t group = getGroupSize(fusion);
   if (!fusion.reduces() || group == 0 || base.blockPanels > kThreads)
     return std::nullopt;
-  bool isGrouped = !fusion.groupSums.empty();
+  bool isGrouped = fusion.group.has_value();
   Schedule schedule = base;
   schedule.kind = kind;
   bool fits = false;
@@ -405,6 +415,18 @@ bool Chooser::wastesLastWave(const Schedule &schedule) const {
   return ((wave < tiling.bundles) & (tiling.bundles * 5 < places * 4)).is(true);
 }
 
+/// Whether its blocks have so little data that their results, each of which
+/// passes through memory three times, would add a tenth to the traffic.
+bool Chooser::isMostlyMerges(const Schedule &team) const {
+  GPUTiling tiling = tile(team);
+  int64_t resultBytes = 0;
+  for (const Phase &phase : fusion.phases)
+    resultBytes +=
+        tiling.getBundleMerge().getStatistics() * phase.reduction.getBytes();
+  int64_t rowBytes = team.blockPanels * tiling.columns * narrowest;
+  return (tiling.chunkRows * rowBytes < 15 * resultBytes).is(true);
+}
+
 SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
   SmallVector<Schedule> list;
   for (ScheduleKind kind : {ScheduleKind::Subgroup, ScheduleKind::Registers}) {
@@ -420,13 +442,20 @@ SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
   if (!best || !covers(*best) || starves(*best))
     if (std::optional<Schedule> cluster = getOnChip(ScheduleKind::Cluster))
       best = cluster;
+  // With nothing to hold, any number of blocks can share a panel in one launch.
+  if (best && fusion.dataOutputs.empty() && fusion.phases.size() == 1) {
+    if (starves(*best))
+      return list;
+    if (tile(*best).panels.isUnknown())
+      best->minPanels = getEnoughBlocks() / best->panelBlocks;
+  }
   std::optional<Schedule> team;
   if (allowTeam && !fusion.dataOutputs.empty())
     team = getOnChip(ScheduleKind::Team);
   bool isTeamBetter =
       team && best &&
       (wastesLastWave(*best) ||
-       (starves(*best) &&
+       (starves(*best) && !isMostlyMerges(*team) &&
         (tile(*best).getBlocks() < tile(*team).getBlocks()).is(true)));
   if (isTeamBetter)
     list.push_back(*team);
@@ -437,13 +466,63 @@ SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
   return list;
 }
 
+/// Each block leaves a panel's worth of partial results. So there are few, each
+/// fills a multiprocessor, and they only pay where each has several turns.
+SmallVector<Schedule> Chooser::listAcross() const {
+  constexpr int64_t kMinTurns = 8, kMaxThreadElements = 32;
+  SmallVector<Schedule> list;
+  if (!canReduceAcross(fusion) || base.layout != Layout::Rows)
+    return list;
+  int64_t streams =
+      std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
+  int64_t loads = std::max<int64_t>(kTile / streams, 1);
+  Schedule schedule = base;
+  schedule.acrossTasks = chip.multiprocessors;
+  schedule.minPanels = kMinTurns * chip.multiprocessors;
+  auto add = [&](int64_t rowThreads, int64_t rows) {
+    schedule.kind = rowThreads <= kWarpSize ? ScheduleKind::Subgroup
+                                            : ScheduleKind::Registers;
+    schedule.rowThreads = rowThreads;
+    schedule.tile = divideCeilSigned(rows, rowThreads);
+    schedule.maxRows = schedule.tile * rowThreads;
+    if (schedule.tile > std::max(loads, kMaxThreadElements / schedule.vector))
+      return;
+    int64_t panelBytes =
+        rows * schedule.vector * fusion.across->reduction.getBytes();
+    for (schedule.blockPanels = kLoneBlockThreads / rowThreads;
+         schedule.blockPanels > 0; schedule.blockPanels /= 2) {
+      int64_t mergeBytes = tile(schedule).getMergeBytes();
+      int64_t padding = std::ssize(fusion.across->terms) * kAccessBytes;
+      if (mergeBytes > kMaxStaticSharedBytes ||
+          schedule.blockPanels * panelBytes + padding + mergeBytes >
+              chip.getSharedBytes())
+        continue;
+      if (!tile(schedule).isWithinLimits().is(false))
+        list.push_back(schedule);
+      return;
+    }
+  };
+  if (std::optional<int64_t> rows = tile(base).rows.getConstant()) {
+    int64_t known = std::max<int64_t>(*rows, 1);
+    int64_t lineRows = kLineBytes / (schedule.vector * narrowest);
+    int64_t threads =
+        std::max(divideCeilSigned(known, loads), std::min(known, lineRows));
+    add(std::min(ceilPowerOf2(threads), kLoneBlockThreads), known);
+    return list;
+  }
+  for (int64_t threads = kWarpSize; threads <= kLoneBlockThreads; threads *= 4)
+    add(threads, threads * loads);
+  return list;
+}
+
 Schedule Chooser::getChunked() const {
   // Nothing need fit, so strips can be whole cache lines.
   Schedule schedule = getColumns(kLineBytes, /*group=*/1).value_or(base);
   schedule.kind = fusion.reduces() ? ScheduleKind::Split : ScheduleKind::Stream;
   schedule.blockPanels = 1;
   bool finishesAlone = tile(schedule).mergesInLastBlock();
-  int64_t threads = finishesAlone ? kLoneBlockThreads : kThreads;
+  bool isSmall = (getBytes() < 2 * kMinBlockBytes * getEnoughBlocks()).is(true);
+  int64_t threads = finishesAlone && !isSmall ? kLoneBlockThreads : kThreads;
   schedule.tasks = chip.multiprocessors * kBlocksPerMultiprocessor;
   if (finishesAlone) {
     // The last block of a panel has few chunks to merge, in whole waves.
@@ -492,12 +571,21 @@ static bool isBesideCommunicator(Operation *op) {
               .wasInterrupted());
 }
 
-static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
-                                    std::optional<ScheduleKind> preferred) {
-  bool allowTeam = !isBesideCommunicator(op);
+static SmallVector<Schedule> choose(const Fusion &fusion, const Chip &chip,
+                                    std::optional<ScheduleKind> preferred,
+                                    bool allowTeam) {
+  if (fusion.across) {
+    SmallVector<Schedule> list =
+        Chooser(fusion, chip, kAccessBytes).listAcross();
+    llvm::erase_if(list, [&](const Schedule &schedule) {
+      return preferred && schedule.kind != preferred;
+    });
+    list.append(choose(fusion.dropAcross(), chip, preferred, allowTeam));
+    return list;
+  }
   if (preferred == ScheduleKind::Team && !allowTeam)
     preferred.reset();
-  Chooser wide(op, chip, kAccessBytes), scalar(op, chip, 1);
+  Chooser wide(fusion, chip, kAccessBytes), scalar(fusion, chip, 1);
   auto listOnChip = [&](const Chooser &chooser,
                         bool withTeam) -> SmallVector<Schedule> {
     if (preferred == ScheduleKind::Split)
@@ -512,7 +600,8 @@ static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
   SmallVector<Schedule> list;
   auto isCovered = [&] { return !list.empty() && wide.covers(list.back()); };
   if (wide.outgrowsL2())
-    list = listOnChip(Chooser(op, chip, kAccessBytes, kLineBytes), allowTeam);
+    list =
+        listOnChip(Chooser(fusion, chip, kAccessBytes, kLineBytes), allowTeam);
   if (list.size() != 1 || !isCovered())
     list = listOnChip(wide, allowTeam);
   if (!isCovered())
@@ -529,7 +618,7 @@ static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
   // the largest that need no team, if the runs may be odd.
   if (wide.getVector() > 1)
     for (const Schedule &schedule : listOnChip(scalar, /*withTeam=*/false))
-      if (op.getDynamicSizes().empty() ||
+      if (!product(fusion.sizes).isUnknown() ||
           schedule.kind == ScheduleKind::Subgroup ||
           (schedule.kind != ScheduleKind::Registers && wide.mayHaveOddRuns()))
         list.push_back(schedule);
@@ -544,24 +633,21 @@ static SmallVector<Schedule> choose(kernel::FusionOp op, const Chip &chip,
 }
 
 void ChooseGPUSchedulesPass::runOnOperation() {
-  Location nowhere = UnknownLoc::get(&getContext());
-  std::optional<Chip> target = findChip(chip.getValue());
-  if (!target) {
-    emitError(nowhere, describeUnknownChip(chip.getValue()));
-    return signalPassFailure();
-  }
+  Chip chip = getGPU(getOperation());
   std::optional<ScheduleKind> preferred = kernel::symbolizeScheduleKind(prefer);
   if (!prefer.empty() && (!preferred || preferred == ScheduleKind::Cache ||
                           preferred == ScheduleKind::Stream)) {
-    emitError(nowhere, "a GPU has no schedule '")
+    emitError(UnknownLoc::get(&getContext()), "a GPU has no schedule '")
         << prefer
         << "'; use subgroup, registers, shared, cluster, team or split";
     return signalPassFailure();
   }
   getOperation()->walk([&](kernel::FusionOp op) {
-    if (!op.getSchedules())
-      op.setSchedules(choose(op, *target, preferred));
-    else if (failed(checkGivenSchedules(op, *target)))
+    bool wereGiven = op.getSchedules() || op.getAcrossSchedules();
+    chooseSchedules(op, [&](const Fusion &fusion) {
+      return choose(fusion, chip, preferred, !isBesideCommunicator(op));
+    });
+    if (wereGiven && failed(checkGivenSchedules(op, chip)))
       signalPassFailure();
   });
 }

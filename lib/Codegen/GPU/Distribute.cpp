@@ -1,12 +1,14 @@
 //===- Distribute.cpp - Fusions to GPU kernels ----------------------------===//
 
-#include "Common/Distribution.h"
-#include "Common/Outline.h"
-#include "GPU/CheckSchedules.h"
-#include "GPU/ChunkMerge.h"
-#include "GPU/HostCode.h"
-#include "GPU/SharedMemory.h"
+#include "Codegen/Emit/Distribution.h"
+#include "Codegen/GPU/CheckSchedules.h"
+#include "Codegen/GPU/HostCode.h"
+#include "Codegen/GPU/SharedMemory.h"
+#include "Codegen/GPU/Threads.h"
+#include "Codegen/Host/Outline.h"
+#include "Codegen/Target.h"
 
+#include "Codegen/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -16,19 +18,19 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "norm/Codegen/Passes.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_DISTRIBUTETOGPUPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using kernel::Schedule;
 using kernel::ScheduleKind;
 
 /// The block of the kernels that no schedule shapes.
 static constexpr int64_t kThreads = 256;
+static constexpr int64_t kBankRowBytes = 128;
 static constexpr StringLiteral kModuleName = "norm.kernels";
 
 namespace {
@@ -55,7 +57,8 @@ private:
   Predicate applies(KernelBuilder &b, const Fusion &fusion,
                     const Schedule &schedule) override;
   void emitPanels(KernelBuilder &b, const Fusion &fusion,
-                  const Schedule &schedule, const Launch &launch) override;
+                  const Schedule &schedule, const Launch &launch,
+                  const PartialBuffer &partials) override;
   Merge emitPartials(KernelBuilder &b, const Fusion &fusion,
                      const Schedule &schedule, const Launch &launch) override;
   void emitMerge(KernelBuilder &b, const Fusion &fusion,
@@ -64,8 +67,12 @@ private:
   void emitForEach(KernelBuilder &b, const Index &count, const Launch &launch,
                    function_ref<void(Index)> body) override;
 
-  void emitSplit(KernelBuilder &b, const Fusion &fusion,
-                 kernel::ScheduleAttr attribute, const Values &data) override;
+  bool splitsInOneKernel(const Fusion &fusion,
+                         const Schedule &schedule) override {
+    GPUTiling tiling(fusion, schedule);
+    return tiling.mergesInLastBlock() ||
+           (fusion.dataOutputs.empty() && tiling.chunks.is(1));
+  }
 
   static Grid getGrid(const GPUTiling &tiling);
   void emitKernel(KernelBuilder &b, const Grid &grid, const Launch &launch,
@@ -112,7 +119,11 @@ void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
     OpBuilder::InsertionGuard guard(b);
     if (!kernels) {
       b.setInsertionPointToEnd(module.getBody());
-      kernels = gpu::GPUModuleOp::create(b, kModuleName);
+      Chip chip = getGPU(module);
+      Attribute target = NVVM::NVVMTargetAttr::get(
+          b.getContext(), /*optLevel=*/2, "nvptx64-nvidia-cuda", chip.name,
+          "+ptx" + std::to_string(chip.ptxVersion));
+      kernels = gpu::GPUModuleOp::create(b, kModuleName, ArrayRef(target));
       module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
                       b.getUnitAttr());
     }
@@ -167,65 +178,162 @@ GPUDistribution::Grid GPUDistribution::getGrid(const GPUTiling &tiling) {
           kind == ScheduleKind::Team};
 }
 
-/// Reduces a chunk, merges it with its panel's others, and applies the result.
-static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
-                      GPUThread &worker, ChunkMerge *chunks) {
-  const Fusion &fusion = tiling.fusion;
-  TileEmitter tiles(b, fusion);
-  auto storeStatistics = [&](const Position &at, const Partial &whole) {
-    tiles.store(fusion.statisticOutputs, at, tiles.bind(whole));
-  };
-  auto storeNumbered = [&](const Index &statistic, const Partial &whole) {
-    storeStatistics(getPoint(fusion, fusion.getKeptAxes(),
-                             worker.getFirstStatistic() + statistic),
-                    whole);
-  };
-  if (chunks)
-    chunks->begin();
-  Partial partial = worker.reduce();
-  if (chunks && tiling.mergesInLastBlock())
-    return chunks->reduceInLastBlock(worker, partial, storeNumbered);
-  if (chunks)
-    partial = chunks->allReduce(worker, partial);
+/// Where the blocks of each bundle meet outside a cluster, as
+/// `norm_kernel.join` describes it. Each bundle has a place of its own, so that
+/// a team's rounds cannot overtake each other.
+static Values allocateMailbox(KernelBuilder &b, const GPUTiling &tiling,
+                              const Reduction &reduction) {
+  if (tiling.chunks.is(1) || tiling.schedule.kind == ScheduleKind::Cluster)
+    return {};
+  Index places = max(tiling.bundles, 1);
+  Index slots =
+      places * (tiling.chunks + 1) * tiling.getBundleMerge().getStatistics();
+  Values mailbox = {allocate(b, b.getI32Type(), places)};
+  gpu::MemsetOp::create(b, /*asyncToken=*/Type(), ValueRange(), mailbox.front(),
+                        buildZero(b, b.getI32Type()));
+  for (Type type : reduction.types)
+    mailbox.push_back(allocate(b, type, slots));
+  return mailbox;
+}
 
-  Predicate isFirst = equal(worker.getChunk(), 0);
-  if (fusion.groupSums.empty()) {
-    worker.apply(tiles.bind(partial));
-    return buildIf(b, isFirst,
-                   [&] { worker.forOwnStatistics(partial, storeStatistics); });
+/// Reduces a chunk and merges it with its panel's others, phase by phase, and
+/// applies the results.
+static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
+                      GPUThread &worker, ArrayRef<Values> mailboxes,
+                      Accumulator accumulator) {
+  const Fusion &fusion = tiling.fusion;
+  ThreadMerge grid = tiling.getBundleMerge();
+  Bindings results;
+  Partial partial;
+  Predicate storesStatistics = equal(worker.getChunk(), 0);
+  for (auto [phase, mailbox] : llvm::zip(fusion.phases, mailboxes)) {
+    Value blocks;
+    if (!tiling.chunks.is(1)) {
+      Values sizes = llvm::map_to_vector(
+          std::array{worker.getChunk(), tiling.chunks, worker.countStatistics(),
+                     worker.getBundle()},
+          [&](const Index &each) { return each.get(b); });
+      blocks =
+          kernel::JoinOp::create(b, b.getType<CommunicatorType>(), sizes[0],
+                                 sizes[1], tiling.getMostChunks(), sizes[2],
+                                 mailbox.empty() ? Value() : sizes[3], mailbox,
+                                 tiling.getReceivers(phase.reduction));
+    }
+    partial = worker.reduce(phase, results);
+    if (blocks)
+      partial = allReduce(
+          b, partial, mailbox.empty() ? ScopeKind::Cluster : ScopeKind::Grid,
+          grid.rows, grid.columns, grid.span, blocks);
+    if (blocks && tiling.mergesInLastBlock())
+      storesStatistics = {b,
+                          kernel::ReceivedOp::create(b, b.getI1Type(), blocks)};
+    results.insert_range(bindResults(phase.results, partial.values));
+  }
+
+  auto storeStatistics = [&](const Position &at, const Values &values) {
+    TileEmitter(b, fusion).store(fusion.statisticOutputs, at,
+                                 bindResults(fusion.getResults(), values));
+  };
+  if (!fusion.group) {
+    worker.apply(results, accumulator);
+    Values all = llvm::map_to_vector(
+        fusion.getResults(), [&](Value result) { return results.at(result); });
+    return buildIf(b, storesStatistics,
+                   [&] { worker.forOwnStatistics(all, storeStatistics); });
   }
   // A group has many statistics for little data, so they leave side by side.
   // The group's merge has the barrier that this needs.
-  PartialBuffer table = allocateTable(b, fusion.getReduction(),
-                                      tiling.getBundleMerge().getStatistics());
-  worker.storeOwnStatistics(partial, table, 0 - worker.getFirstStatistic());
-  worker.apply(tiles.bindGroup(worker.sumGroups(partial)));
-  buildFor(b, worker.getThread(), select(isFirst, worker.countStatistics(), 0),
+  PartialBuffer table =
+      allocateTable(b, partial.getReduction(), grid.getStatistics());
+  Index count = worker.countStatistics();
+  enter(b, table, 0, grid, worker.getThread(), count, partial);
+  worker.apply(
+      bindResults(fusion.group->results, worker.sumGroups(results).values));
+  buildFor(b, worker.getThread(), select(storesStatistics, count, 0),
            tiling.getThreads(), [&](Index statistic) {
-             storeNumbered(statistic, table.load(b, {statistic}));
+             Position at = getPoint(fusion, fusion.getKeptAxes(),
+                                    worker.getFirstStatistic() + statistic);
+             storeStatistics(at, table.load(b, {statistic}).values);
            });
   // The team's next round fills the same table.
   if (tiling.schedule.kind == ScheduleKind::Team)
     gpu::BarrierOp::create(b);
 }
 
+/// Runs `work` on each of a block's bundles, with accumulators in shared memory
+/// for each panel of a bundle. Their merge becomes the block's `partials`.
+static void reduceAcross(KernelBuilder &b, const GPUTiling &tiling,
+                         const Index &block, const Index &thread,
+                         const PartialBuffer &partials,
+                         function_ref<void(Index, Accumulator)> work) {
+  const Reduction &reduction = tiling.fusion.across->reduction;
+  Index count = tiling.getAccumulators(), offset = 0;
+  auto accumulators = PartialBuffer::create(reduction, [&](Type type) {
+    Index start =
+        std::exchange(offset, offset + tiling.getAccumulatorBytes(type));
+    return viewDynamicShared(b, type, start, count);
+  });
+  buildFor(b, thread, count, tiling.getThreads(), [&](Index slot) {
+    accumulators.store(b, Partial::getEmpty(b, reduction, /*lanes=*/1), {slot});
+  });
+  gpu::BarrierOp::create(b);
+
+  // A vector may take several accesses. These rotate from one row of banks to
+  // the next, so that neighbouring threads do not meet in a bank.
+  const Schedule &schedule = tiling.schedule;
+  int64_t bytes = reduction.types.front().getIntOrFloatBitWidth() / 8;
+  int64_t width = std::min(schedule.vector, kAccessBytes / bytes);
+  auto getSlot = [&](const Index &point) {
+    Index turn = point / (kBankRowBytes / bytes) * width;
+    return point - point % schedule.vector + (point + turn) % schedule.vector;
+  };
+  int64_t members = schedule.blockPanels;
+  Index size = count / members, own = thread / schedule.rowThreads * size;
+  auto accumulate = [&](const Partial &terms, const Access &at) {
+    for (int64_t lane = 0; lane < schedule.vector; lane += width)
+      accumulators.add(
+          b, terms.map([&](Value term) { return slice(b, term, lane, width); }),
+          {getSlot(own + at.offset + lane),
+           {width, at.lanes.valid},
+           /*aligned=*/true});
+  };
+  buildFor(b, block, tiling.bundles, tiling.acrossWorkers, [&](Index bundle) {
+    work(bundle, accumulate);
+    // Padding shifts each panel, so its points pass to other threads.
+    if (tiling.hasGaps())
+      gpu::BarrierOp::create(b);
+  });
+  gpu::BarrierOp::create(b);
+
+  buildFor(b, thread, size, tiling.getThreads(), [&](Index point) {
+    auto get = [&](Index member) {
+      return accumulators.load(b, {getSlot(member * size + point)});
+    };
+    partials.store(b,
+                   Chain(b, reduction, /*lanes=*/1, members).run(members, get),
+                   {block * size + point});
+  });
+}
+
 void GPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
-                                 const Schedule &schedule,
-                                 const Launch &launch) {
+                                 const Schedule &schedule, const Launch &launch,
+                                 const PartialBuffer &partials) {
   GPUTiling tiling(fusion, schedule);
   Grid grid = getGrid(tiling);
-  std::optional<ChunkMerge> chunks;
-  if (fusion.reduces() && !tiling.chunks.is(1))
-    chunks.emplace(b, tiling);
+  SmallVector<Values> mailboxes;
+  for (const Phase &phase : fusion.phases)
+    mailboxes.push_back(allocateMailbox(b, tiling, phase.reduction));
   emitKernel(b, grid, launch, [&](Index block, Index thread) {
-    auto work = [&](const Index &as) {
+    auto work = [&](const Index &as, Accumulator accumulator = {}) {
       GPUThread worker(b, tiling, as, thread);
       if (fusion.reduces())
-        emitChunk(b, tiling, worker, chunks ? &*chunks : nullptr);
+        emitChunk(b, tiling, worker, mailboxes, accumulator);
       else
         worker.apply(Bindings());
     };
-    if (grid.isTeam && !equal(tiling.teams, tiling.bundles).is(true))
+    if (fusion.across)
+      reduceAcross(b, tiling, block, thread, partials, work);
+    else if (grid.isTeam && !equal(tiling.teams, tiling.bundles).is(true))
       buildFor(b, block, tiling.bundles * tiling.chunks, grid.blocks, work);
     else if (schedule.kind == ScheduleKind::Split && !fusion.reduces())
       work(grid.blocks - 1 - block);
@@ -238,27 +346,23 @@ void GPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
   });
 }
 
-void GPUDistribution::emitSplit(KernelBuilder &b, const Fusion &fusion,
-                                kernel::ScheduleAttr attribute,
-                                const Values &data) {
-  GPUTiling tiling(fusion, attribute.getFields());
-  if (tiling.mergesInLastBlock() ||
-      (fusion.dataOutputs.empty() && tiling.chunks.is(1)))
-    return emitPanels(b, fusion, tiling.schedule, {"reduce", attribute, data});
-  Distribution::emitSplit(b, fusion, attribute, data);
-}
-
 Distribution::Merge GPUDistribution::emitPartials(KernelBuilder &b,
                                                   const Fusion &fusion,
                                                   const Schedule &schedule,
                                                   const Launch &launch) {
   GPUTiling tiling(fusion, schedule);
-  Merge merge = allocateMerge(b, tiling);
+  Merge merge = allocateMerge(b, fusion, tiling.chunks);
   emitKernel(b, getGrid(tiling), launch, [&](Index block, Index thread) {
     GPUThread worker(b, tiling, block, thread);
-    Partial partial = worker.reduce();
-    worker.storeOwnStatistics(partial, merge.partials,
-                              worker.getChunk() * merge.statistics);
+    Partial partial = worker.reduce(fusion.phases.front());
+    Index first = worker.getChunk() * merge.statistics;
+    worker.forOwnStatistics(partial.values, [&](const Position &at,
+                                                Values own) {
+      merge.partials.store(b, {partial.kind, std::move(own)},
+                           {first + getOffset(fusion, fusion.getKeptAxes(), at),
+                            at.lanes,
+                            /*aligned=*/true});
+    });
   });
   return merge;
 }
@@ -283,7 +387,7 @@ void GPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
           statistic = block * columns + thread % columns;
     Predicate active = statistic < merge.statistics;
     Partial partial =
-        Chain(b, fusion.getReduction(), /*lanes=*/1, length)
+        Chain(b, fusion.phases.front().reduction, /*lanes=*/1, length)
             .run(length, [&](Index step) {
               Index chunk = step * rows + row;
               return merge.partials.load(
@@ -295,7 +399,7 @@ void GPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
     buildIf(b, active & equal(row, 0), [&] {
       tiles.store(fusion.statisticOutputs,
                   getPoint(fusion, fusion.getKeptAxes(), statistic),
-                  tiles.bind(partial));
+                  bindResults(fusion.getResults(), partial.values));
     });
     tiles.storeSideOutputs(block * grid.threads + thread,
                            grid.blocks * grid.threads);

@@ -1,11 +1,11 @@
 //===- HostCode.cpp - The host's access to a GPU's tensors ----------------===//
 
-#include "GPU/HostCode.h"
-#include "Common/Memory.h"
+#include "Codegen/GPU/HostCode.h"
+#include "Codegen/Emit/Memory.h"
 
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Interfaces/VectorInterfaces.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
 
 namespace mlir::norm::codegen {
 

@@ -5,21 +5,23 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "GPU/SharedMemory.h"
+#include "Codegen/GPU/BlockMerge.h"
+#include "Support/Chips.h"
 
+#include "Codegen/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "norm/Codegen/Passes.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_LOWERTHREADSCOPESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 static Partial shuffle(KernelBuilder &b, const Partial &partial,
                        const Index &offset, gpu::ShuffleMode mode) {
@@ -68,8 +70,8 @@ static Partial mergeSubgroup(KernelBuilder &b, Partial partial,
 }
 
 namespace {
-/// Threads leave their partial results in shared memory. A team per statistic
-/// merges them there, and every thread reads back its own.
+/// Threads leave their partial results in shared memory. A few threads per
+/// statistic merge them there, and every thread reads back its own.
 class WorkgroupMerge {
 public:
   WorkgroupMerge(KernelBuilder &b, const ThreadMerge &grid, const Index &thread,
@@ -110,8 +112,9 @@ void WorkgroupMerge::publish(Partial partial) {
   partials.kind = partial.kind;
   for (Value value : partial.values) {
     lanes.push_back(isa<VectorType>(value.getType()) ? grid.lanes : 1);
-    partials.arrays.push_back(allocateShared(
-        b, reduction.type, grid.getSharedRows() * pitch * lanes.back()));
+    partials.arrays.push_back(
+        allocateShared(b, getElementTypeOrSelf(value),
+                       grid.getSharedRows() * pitch * lanes.back()));
   }
 
   Index slot = thread + thread / grid.columns * (pitch - grid.columns);
@@ -132,40 +135,42 @@ void WorkgroupMerge::publish(Partial partial) {
 void WorkgroupMerge::mergePublished() {
   int64_t statistics = grid.getStatistics();
   int64_t pieces = grid.getSharedRows() * grid.span;
-  int64_t team = 1;
-  while (team < kWarpSize && team < pieces && team * 2 * statistics <= threads)
-    team *= 2;
+  int64_t sharers = 1;
+  while (sharers < kWarpSize && sharers < pieces &&
+         sharers * 2 * statistics <= threads)
+    sharers *= 2;
   results = allocateTable(b, reduction, statistics);
-  int64_t steps = llvm::divideCeilSigned(pieces, team);
-  Index member = thread % team;
+  int64_t steps = llvm::divideCeilSigned(pieces, sharers);
+  Index member = thread % sharers;
   // Every thread takes every turn, because a shuffle needs its whole warp.
-  buildFor(b, 0, statistics, threads / team, [&](Index firstStatistic) {
-    Index statistic = firstStatistic + thread / team;
+  buildFor(b, 0, statistics, threads / sharers, [&](Index firstStatistic) {
+    Index statistic = firstStatistic + thread / sharers;
     Predicate active = statistic < statistics;
     Partial partial =
         Chain(b, reduction, /*lanes=*/1, steps).run(steps, [&](Index step) {
-          Index piece = step * team + member;
+          Index piece = step * sharers + member;
           Index lane =
               piece / grid.span * (grid.getSharedPitch() * grid.lanes) +
               statistic * grid.span + piece % grid.span;
           Lanes one{.valid = active & (piece < pieces)};
           Partial loaded{reduction.kind, {}};
-          for (auto [array, width] : llvm::zip(partials.arrays, lanes))
+          for (auto [array, width, padding] :
+               llvm::zip(partials.arrays, lanes, getIdentity(reduction)))
             loaded.values.push_back(
-                load(b, array, {lane / (grid.lanes / width), one}));
+                load(b, array, {lane / (grid.lanes / width), one}, padding));
           return loaded;
         });
-    results.store(b, mergeInWarp(b, partial, team, 1),
+    results.store(b, mergeInWarp(b, partial, sharers, 1),
                   {statistic, {.valid = active & equal(member, 0)}});
   });
 }
 
-static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {
+static LogicalResult lower(AllReduceOp op) {
+  auto kernel = op->getParentOfType<gpu::GPUFuncOp>();
   ScopeAttr scope = op.getScopeAttr();
-  if (!scope || scope.getKind() == ScopeKind::Lane)
-    return success();
   Partial partial{op.getKind(), op.getInputs()};
-  std::optional<ArrayRef<int32_t>> block = kernel.getKnownBlockSize();
+  std::optional<ArrayRef<int32_t>> block =
+      kernel ? kernel.getKnownBlockSize() : std::nullopt;
   if (!block || block->front() % kWarpSize != 0 ||
       !isa<VectorType>(partial.values.back().getType()))
     return op.emitOpError("needs vectors, in a kernel whose known_block_size "
@@ -180,6 +185,8 @@ static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {
 
   KernelBuilder b(op);
   b.narrowDivisions = true;
+  if (scope.getKind() >= ScopeKind::Cluster)
+    return lowerBlockScope(b, op, grid, block->front());
   Index thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x));
   op->replaceAllUsesWith(
       (subgroup ? mergeSubgroup(b, partial, grid, thread)
@@ -190,12 +197,17 @@ static LogicalResult lower(AllReduceOp op, gpu::GPUFuncOp kernel) {
 }
 
 void LowerThreadScopesPass::runOnOperation() {
-  for (auto kernel : getOperation().getOps<gpu::GPUFuncOp>())
-    if (kernel
-            .walk(
-                [&](AllReduceOp op) -> WalkResult { return lower(op, kernel); })
-            .wasInterrupted())
-      return signalPassFailure();
+  // A wide scope's lowering may use the narrower ones.
+  for (ScopeKind narrowest : {ScopeKind::Cluster, ScopeKind::Subgroup}) {
+    SmallVector<AllReduceOp> ops;
+    getOperation().walk([&](AllReduceOp op) {
+      if (op.getScope() && op.getScopeAttr().getKind() >= narrowest)
+        ops.push_back(op);
+    });
+    for (AllReduceOp op : ops)
+      if (failed(lower(op)))
+        return signalPassFailure();
+  }
   // Shuffles move 32 bits.
   RewritePatternSet patterns(&getContext());
   populateGpuShufflePatterns(patterns);

@@ -1,6 +1,6 @@
 //===- SharedMemory.cpp - Arrays in a block's shared memory ---------------===//
 
-#include "GPU/SharedMemory.h"
+#include "Codegen/GPU/SharedMemory.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -37,8 +37,26 @@ Value viewDynamicShared(KernelBuilder &b, Type element, const Index &offset,
 
 PartialBuffer allocateTable(KernelBuilder &b, const Reduction &reduction,
                             int64_t statistics) {
-  return PartialBuffer::create(
-      reduction, [&] { return allocateShared(b, reduction.type, statistics); });
+  return PartialBuffer::create(reduction, [&](Type type) {
+    return allocateShared(b, type, statistics);
+  });
+}
+
+void enter(KernelBuilder &b, const PartialBuffer &table, const Index &offset,
+           const ThreadMerge &grid, const Index &thread,
+           const Index &statistics, const Partial &results) {
+  Index firstLane = thread * grid.lanes;
+  buildIf(b, firstLane < statistics * grid.span, [&] {
+    if (grid.span == 1)
+      return table.store(b, results,
+                         {offset + firstLane, {grid.lanes}, /*aligned=*/true});
+    buildFor(b, roundUp(firstLane, grid.span) - firstLane, grid.lanes,
+             grid.span, [&](Index lane) {
+               auto select = [&](Value v) { return selectLane(b, v, lane); };
+               table.store(b, results.map(select),
+                           {offset + (firstLane + lane) / grid.span});
+             });
+  });
 }
 
 Partial lookUp(KernelBuilder &b, const PartialBuffer &table,

@@ -3,8 +3,8 @@
 #ifndef NORM_CODEGEN_GPU_SHAREDMEMORY_H
 #define NORM_CODEGEN_GPU_SHAREDMEMORY_H
 
-#include "Common/Partial.h"
-#include "GPU/Block.h"
+#include "Codegen/Emit/Partial.h"
+#include "Codegen/GPU/Block.h"
 
 namespace mlir::norm::codegen {
 
@@ -18,6 +18,12 @@ Value viewDynamicShared(KernelBuilder &b, Type element, const Index &offset,
 /// A table has a result for each statistic.
 PartialBuffer allocateTable(KernelBuilder &b, const Reduction &reduction,
                             int64_t statistics);
+
+/// The first row of `grid` enters the result of each of the first `statistics`
+/// in `table`, from `offset` on.
+void enter(KernelBuilder &b, const PartialBuffer &table, const Index &offset,
+           const ThreadMerge &grid, const Index &thread,
+           const Index &statistics, const Partial &results);
 
 /// Gives each lane of a thread of `grid` the entry of its statistic, in the
 /// types of `like`.

@@ -1,12 +1,12 @@
 //===- Threads.cpp - The work of a GPU thread -----------------------------===//
 
-#include "GPU/Threads.h"
-#include "GPU/SharedMemory.h"
+#include "Codegen/GPU/Threads.h"
+#include "Codegen/GPU/SharedMemory.h"
 
+#include "Support/Chips.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "norm/Support/Chips.h"
 
 namespace mlir::norm::codegen {
 
@@ -37,7 +37,7 @@ GPUThread::GPUThread(KernelBuilder &b, const GPUTiling &tiling,
 
   if (tiling.getUsedThreads() < tiling.getThreads())
     active = thread < tiling.getUsedThreads();
-  Index member = 0, local = thread, panel;
+  Index local = thread, member = 0, panel;
   if (schedule.blockPanels > 1) {
     member = thread / (schedule.rowThreads * schedule.strip);
     local = thread % (schedule.rowThreads * schedule.strip);
@@ -156,12 +156,12 @@ Position GPUThread::getOwnStatistics() const {
 /// when nothing else is in flight. Eight lanes of each are too many registers
 /// to keep through a loop.
 void GPUThread::loadInvariants() {
-  Values values = tiling.getInvariants(fusion.getReducedValues());
+  Values values = tiling.getInvariants(fusion.phases.front().getOperands());
   Position position = getOwnStatistics();
   bool applies = schedule.kind != ScheduleKind::Split;
   bool hasRoom = tiling.holdsInRegisters() && !tiling.isShortOfRegisters();
   if (applies && (position.lanes.width <= 4 || hasRoom)) {
-    Values later = tiling.getInvariants(getScalars(fusion.dataOutputs));
+    Values later = tiling.getInvariants(fusion.getAppliedValues());
     for (Value leaf : fusion.getSlice(later).leaves)
       if (fusion.findInput(leaf) && packsLikeArray(leaf.getType()) &&
           !llvm::is_contained(values, leaf))
@@ -170,15 +170,27 @@ void GPUThread::loadInvariants() {
   early = tiles.bind(values, position);
 }
 
-Partial GPUThread::reduceTile(const Index &tile) {
-  SmallVector<Position> rows = getTile(tile);
-  Bindings loaded = early;
-  // Held data goes to its place first, which frees its registers sooner.
+/// What every row of a later pass needs to compute `roots`.
+Bindings GPUThread::getInvariants(ArrayRef<Value> roots,
+                                  const Bindings &results) {
+  Bindings known = early;
+  known.insert_range(results);
+  Bindings invariants =
+      tiles.bind(tiling.getInvariants(roots), getOwnStatistics(), known);
+  // An i1 is no invariant, and may need the results again.
+  invariants.insert_range(results);
+  invariants.insert_range(registers);
+  return invariants;
+}
+
+/// Held data goes to its place first, which frees its registers sooner.
+void GPUThread::hold(const Index &tile, ArrayRef<Position> rows,
+                     Bindings &bindings) {
   SmallVector<Operand> held = fusion.getHeldInputs();
   if (schedule.kind != ScheduleKind::Split)
-    tiles.evaluate(getScalars(held), rows, loaded);
+    tiles.evaluate(getScalars(held), rows, bindings);
   for (const Operand &input : held) {
-    Value matrix = loaded.lookup(input.scalar);
+    Value matrix = bindings.lookup(input.scalar);
     if (tiling.holdsInRegisters())
       registers[input.scalar] = matrix;
     if (Value array = shared.lookup(input.scalar))
@@ -186,20 +198,43 @@ Partial GPUThread::reduceTile(const Index &tile) {
         store(b, extract(b, matrix, i), array,
               getHeldAccess(tile, i, rows[i].lanes));
   }
-  Partial partial = tiles.reduce(rows, loaded, tiling.hasGaps());
-  return tiling.getPanelMerge().lanes == 1 ? mergeLanes(b, partial) : partial;
 }
 
-Partial GPUThread::reduce() {
-  if (tiling.holdsInShared()) {
-    Index offset = 0;
+/// Loads what waits in shared memory.
+void GPUThread::recall(const Index &tile, ArrayRef<Position> rows,
+                       Bindings &bindings) {
+  for (const Operand &held : fusion.getHeldInputs())
+    if (Value array = shared.lookup(held.scalar))
+      bindings[held.scalar] = stackRows(
+          b, llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
+            return load(b, array, getHeldAccess(tile, i, rows[i].lanes));
+          }));
+}
+
+Partial GPUThread::reduce(const Phase &phase, const Bindings &results) {
+  bool isFirst = results.empty();
+  if (isFirst && tiling.holdsInShared()) {
+    Index offset = tiling.getHeldBytes();
     for (const Operand &held : fusion.getHeldInputs()) {
+      offset = offset - tiling.getHeldBytes(held);
       shared[held.scalar] = viewDynamicShared(b, held.scalar.getType(), offset,
                                               tiling.getHeldElements());
-      offset = offset + tiling.getHeldBytes(held);
     }
   }
-  loadInvariants();
+  if (isFirst)
+    loadInvariants();
+  Bindings invariants =
+      isFirst ? early : getInvariants(phase.getOperands(), results);
+  auto reduceTile = [&](Index tile) {
+    SmallVector<Position> rows = getTile(tile);
+    Bindings bindings = invariants;
+    if (isFirst)
+      hold(tile, rows, bindings);
+    else
+      recall(tile, rows, bindings);
+    Partial partial = tiles.reduce(phase, rows, bindings, tiling.hasGaps());
+    return tiling.getPanelMerge().lanes == 1 ? mergeLanes(b, partial) : partial;
+  };
 
   ThreadMerge merge = tiling.getPanelMerge();
   Index longest = ceilDiv(schedule.maxRows && !tiling.chunkRows.getConstant()
@@ -208,11 +243,10 @@ Partial GPUThread::reduce() {
                           schedule.tile * schedule.rowThreads);
   Partial own = tiling.holdsInRegisters()
                     ? reduceTile(0)
-                    : Chain(b, fusion.getReduction(), merge.lanes, longest,
-                            tiling.countsPerLane() ? Chain::Counts::PerLane
-                                                   : Chain::Counts::Shared)
-                          .run(select(active, getTiles(), 0),
-                               [&](Index tile) { return reduceTile(tile); });
+                    : Chain(b, phase.reduction, merge.lanes, longest,
+                            tiling.countsPerLane(phase) ? Chain::Counts::PerLane
+                                                        : Chain::Counts::Shared)
+                          .run(select(active, getTiles(), 0), reduceTile);
   if (merge.fitsSubgroup())
     return allReduce(b, own, ScopeKind::Subgroup, merge.rows, merge.columns,
                      merge.span);
@@ -222,11 +256,11 @@ Partial GPUThread::reduce() {
 }
 
 /// Every lane of a statistic has its terms, and only the first may count them.
-Partial GPUThread::sumGroups(const Partial &partial) {
+Partial GPUThread::sumGroups(const Bindings &results) {
   ThreadMerge merge = tiling.getGroupMerge();
   Position position = merge.lanes == 1 ? start.getFirstLane(fusion) : start;
   position.lanes.valid = active & equal(rowThread, 0);
-  Partial terms = tiles.getGroupTerms(position, partial);
+  Partial terms = tiles.getGroupTerms(position, results);
   if (tiling.isColumns() && tiling.span > 1) {
     Value isFirst = vector::FromElementsOp::create(
         b, VectorType::get(merge.lanes, b.getI1Type()),
@@ -242,45 +276,23 @@ Partial GPUThread::sumGroups(const Partial &partial) {
                    merge.span);
 }
 
-/// Selects a lane. A dynamic `vector.extract` would go through local memory.
-static Value selectLane(KernelBuilder &b, Value vector, const Index &lane) {
-  auto type = dyn_cast<VectorType>(vector.getType());
-  if (!type || type.getNumElements() == 1)
-    return vector;
-  Value selected = extract(b, vector, 0);
-  for (int64_t i : llvm::seq<int64_t>(1, type.getNumElements()))
-    selected = b.createOrFold<arith::SelectOp>(equal(lane, i).get(b),
-                                               extract(b, vector, i), selected);
-  return broadcast(b, selected, VectorType::get(1, type.getElementType()));
-}
-
 void GPUThread::forOwnStatistics(
-    const Partial &partial,
-    function_ref<void(const Position &, const Partial &)> sink) {
+    ArrayRef<Value> values, function_ref<void(const Position &, Values)> sink) {
   buildIf(b, active & equal(rowThread, 0), [&] {
     Position position = start;
     position.lanes.valid = true;
     if (!tiling.isColumns())
-      return sink(position.getFirstLane(fusion), partial);
+      return sink(position.getFirstLane(fusion), Values(values));
     if (tiling.span == 1)
-      return sink(position, partial);
+      return sink(position, Values(values));
     // The thread with a statistic's first column owns it.
-    buildFor(
-        b, roundUp(start.inner, tiling.span) - start.inner, schedule.vector,
-        tiling.span, [&](Index lane) {
-          sink(position.advance(lane, {}).getFirstLane(fusion),
-               partial.map([&](Value v) { return selectLane(b, v, lane); }));
-        });
-  });
-}
-
-void GPUThread::storeOwnStatistics(const Partial &partial,
-                                   const PartialBuffer &buffer,
-                                   const Index &offset) {
-  forOwnStatistics(partial, [&](const Position &at, const Partial &own) {
-    buffer.store(b, own,
-                 {offset + getOffset(fusion, fusion.getKeptAxes(), at),
-                  at.lanes, /*aligned=*/true});
+    buildFor(b, roundUp(start.inner, tiling.span) - start.inner,
+             schedule.vector, tiling.span, [&](Index lane) {
+               sink(position.advance(lane, {}).getFirstLane(fusion),
+                    llvm::map_to_vector(values, [&](Value v) {
+                      return selectLane(b, v, lane);
+                    }));
+             });
   });
 }
 
@@ -312,9 +324,10 @@ Bindings GPUThread::shareInvariants() {
   return invariants;
 }
 
-void GPUThread::apply(const Bindings &results) {
+void GPUThread::apply(const Bindings &results, Accumulator accumulator) {
   if (fusion.dataOutputs.empty())
     return;
+  tiles.accumulateInto(accumulator);
   Values values = tiling.getInvariants(getScalars(fusion.dataOutputs));
   int64_t bytes = 0;
   for (Value value : values)
@@ -322,13 +335,9 @@ void GPUThread::apply(const Bindings &results) {
   bool share = results.empty() && tiling.isColumns() &&
                schedule.blockPanels == 1 && bytes > 0 &&
                bytes <= kMaxStaticSharedBytes / 2;
-  Bindings known = early;
-  known.insert_range(results);
-  Bindings invariants =
-      share ? shareInvariants() : tiles.bind(values, getOwnStatistics(), known);
-  // An i1 is no invariant, and may need the results again.
-  invariants.insert_range(results);
-  invariants.insert_range(registers);
+  Bindings invariants = share
+                            ? shareInvariants()
+                            : getInvariants(fusion.getAppliedValues(), results);
 
   Index count = getTiles();
   auto applyTile = [&](Index tile) {
@@ -337,13 +346,8 @@ void GPUThread::apply(const Bindings &results) {
       tile = count - 1 - tile;
     SmallVector<Position> rows = getTile(tile);
     Bindings bindings = invariants;
-    for (const Operand &held : fusion.getHeldInputs())
-      if (Value array = shared.lookup(held.scalar))
-        bindings[held.scalar] = stackRows(
-            b, llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
-              return load(b, array, getHeldAccess(tile, i, rows[i].lanes));
-            }));
-    tiles.storeByRow(fusion.dataOutputs, rows, bindings);
+    recall(tile, rows, bindings);
+    tiles.applyByRow(rows, bindings);
   };
   buildFor(b, 0, tiling.holdsInRegisters() ? 1 : select(active, count, 0), 1,
            applyTile);

@@ -3,8 +3,8 @@
 #ifndef NORM_CODEGEN_GPU_THREADS_H
 #define NORM_CODEGEN_GPU_THREADS_H
 
-#include "Common/Tiles.h"
-#include "GPU/Block.h"
+#include "Codegen/Emit/Tiles.h"
+#include "Codegen/GPU/Block.h"
 
 namespace mlir::norm::codegen {
 
@@ -20,22 +20,21 @@ public:
   GPUThread(KernelBuilder &b, const GPUTiling &tiling, const Index &block,
             const Index &thread);
 
-  /// Gives every lane the reduction of its statistic over the chunk. Keeps the
-  /// data where the schedule's kind says.
-  Partial reduce();
+  /// Gives every lane the reduction of its statistic over the chunk, given the
+  /// `results` of the earlier phases. The first phase keeps the data where the
+  /// schedule's kind says.
+  Partial reduce(const Phase &phase, const Bindings &results = Bindings());
   /// Gives every lane the sums over its group, from its statistic's results.
-  Partial sumGroups(const Partial &partial);
+  Partial sumGroups(const Bindings &results);
 
-  /// Calls `sink` once per statistic among all the panel's threads.
-  void
-  forOwnStatistics(const Partial &partial,
-                   function_ref<void(const Position &, const Partial &)> sink);
-  /// Stores each result at `offset` plus the number of its statistic.
-  void storeOwnStatistics(const Partial &partial, const PartialBuffer &buffer,
-                          const Index &offset);
+  /// Calls `sink` once per statistic among all the panel's threads, with its
+  /// lanes of `values`.
+  void forOwnStatistics(ArrayRef<Value> values,
+                        function_ref<void(const Position &, Values)> sink);
 
-  /// Stores the data outputs. `results` is empty without a reduction.
-  void apply(const Bindings &results);
+  /// Stores the data outputs. `results` is empty without a reduction. What is
+  /// reduced across the panels goes to `accumulator`.
+  void apply(const Bindings &results, Accumulator accumulator = {});
 
   const Index &getThread() const { return thread; }
   const Index &getChunk() const { return chunk; }
@@ -54,7 +53,9 @@ private:
                        const Lanes &lanes) const;
   Position getOwnStatistics() const;
   void loadInvariants();
-  Partial reduceTile(const Index &tile);
+  Bindings getInvariants(ArrayRef<Value> roots, const Bindings &results);
+  void hold(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
+  void recall(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
   Bindings shareInvariants();
 
   KernelBuilder &b;

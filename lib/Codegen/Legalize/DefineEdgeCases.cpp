@@ -1,16 +1,16 @@
 //===- DefineEdgeCases.cpp - One meaning for what upstream leaves open ----===//
 
-#include "Legalize/Number.h"
+#include "Codegen/Legalize/Number.h"
 
+#include "Codegen/Passes.h"
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Matchers.h"
-#include "norm/Codegen/Passes.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_DEFINEEDGECASESPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using Expansion = std::optional<Number>;
 

@@ -1,6 +1,6 @@
 //===- Functions.cpp - Elementary functions without a library -------------===//
 
-#include "Legalize/Functions.h"
+#include "Codegen/Legalize/Functions.h"
 
 #include <cmath>
 #include <numbers>

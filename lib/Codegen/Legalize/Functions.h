@@ -9,7 +9,7 @@
 #ifndef NORM_CODEGEN_LEGALIZE_FUNCTIONS_H
 #define NORM_CODEGEN_LEGALIZE_FUNCTIONS_H
 
-#include "Legalize/Number.h"
+#include "Codegen/Legalize/Number.h"
 
 namespace mlir::norm::codegen {
 

@@ -1,16 +1,16 @@
 //===- LegalizeFloats.cpp - Float ops that a target computes rightly ------===//
 
-#include "Legalize/Functions.h"
+#include "Codegen/Legalize/Functions.h"
 
+#include "Codegen/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
-#include "norm/Codegen/Passes.h"
 
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_LEGALIZEFLOATSPASS
-#include "norm/Codegen/Passes.h.inc"
+#include "Codegen/Passes.h.inc"
 
 using Expansion = std::optional<Number>;
 

@@ -1,6 +1,6 @@
 //===- Number.cpp - Arithmetic that builds ops ----------------------------===//
 
-#include "Legalize/Number.h"
+#include "Codegen/Legalize/Number.h"
 
 namespace mlir::norm::codegen {
 

@@ -2,7 +2,7 @@
 
 #include "CInterface.h"
 
-#include "norm/Compiler/Toolchain.h"
+#include "Compiler/Toolchain.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 

@@ -2,10 +2,10 @@
 
 #include "CInterface.h"
 
+#include "Compiler/Toolchain.h"
+#include "Support/MakeError.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
-#include "norm/Compiler/Toolchain.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 

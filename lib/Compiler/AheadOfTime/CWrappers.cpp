@@ -2,8 +2,8 @@
 
 #include "CInterface.h"
 
+#include "Support/MakeError.h"
 #include "norm-c/Runtime.h"
-#include "norm/Support/MakeError.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 

@@ -7,14 +7,14 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Conversion/NormToLinalg/Tiles.h"
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "PairwiseSum.h"
 #include "Reductions.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
-#include "norm/Conversion/NormToLinalg/Tiles.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 #include <limits>
 

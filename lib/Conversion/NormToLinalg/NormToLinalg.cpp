@@ -30,7 +30,7 @@ static void assertSizes(SizeRequirementsOpInterface op) {
 
 static void dropCollectives(Operation *root) {
   root->walk([](AllReduceOp op) {
-    if (!op.getCommunicator())
+    if (op.getScope())
       return;
     op.replaceAllUsesWith(op.getInputs());
     op.erase();

@@ -3,7 +3,7 @@
 #ifndef NORM_LIB_CONVERSION_NORMTOLINALG_PAIRWISESUM_H
 #define NORM_LIB_CONVERSION_NORMTOLINALG_PAIRWISESUM_H
 
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 
 namespace mlir::norm {
 

@@ -1,10 +1,10 @@
 //===- Sum.cpp - norm.sum as linalg reductions ----------------------------===//
 
+#include "Conversion/NormToLinalg/Tiles.h"
 #include "PairwiseSum.h"
 #include "Reductions.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"
-#include "norm/Conversion/NormToLinalg/Tiles.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
 
 using namespace mlir;

@@ -1,4 +1,4 @@
-norm_tablegen(norm/Conversion/NormToRuntime/NormToRuntime.td NormToRuntime.h.inc
+norm_tablegen(Conversion/NormToRuntime/NormToRuntime.td NormToRuntime.h.inc
   -gen-pass-decls -name NormToRuntime)
 
 norm_add_library(NormToRuntime

@@ -1,25 +1,25 @@
 //===- NormToRuntime.cpp - Calls to the runtime ---------------------------===//
 
-#include "norm/Conversion/NormToRuntime/NormToRuntime.h"
+#include "Conversion/NormToRuntime/NormToRuntime.h"
 
 #include "RuntimeBuilder.h"
 
+#include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Verdict.h"
+#include "Runtime/ABI.h"
+#include "Support/Printable.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
-#include "norm/Dialect/Kernel/IR/Verdict.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Runtime/ABI.h"
-#include "norm/Support/Printable.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::norm {
 
 #define GEN_PASS_DEF_CONVERTNORMTORUNTIMEPASS
-#include "norm/Conversion/NormToRuntime/NormToRuntime.h.inc"
+#include "Conversion/NormToRuntime/NormToRuntime.h.inc"
 
 // The structures of the ABI are made of 64-bit words.
 static constexpr int64_t kWord = sizeof(int64_t);
@@ -403,6 +403,9 @@ struct ConvertNormToRuntimePass
     });
     if (annotated.wasInterrupted())
       return signalPassFailure();
+
+    // What is left is for upstream's tools, which cannot parse this.
+    module->removeAttr(dialect->getTargetAttrHelper().getName());
 
     SymbolTable symbols(module);
     SetVector<func::FuncOp> workers;

@@ -1,5 +1,6 @@
 //===- AllReduce.cpp - norm.all_reduce as sums on a grid ------------------===//
 
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Shard/IR/ShardOps.h"
 #include "mlir/Dialect/Shard/Transforms/Transforms.h"
@@ -7,7 +8,6 @@
 #include "mlir/IR/PatternMatch.h"
 #include "norm/Conversion/NormToShard/NormToShard.h"
 #include "norm/Dialect/Norm/IR/Norm.h"
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -130,7 +130,7 @@ static LogicalResult lowerAllReduce(AllReduceOp op, PatternRewriter &rewriter) {
   Value communicator = op.getCommunicator();
   auto subgrid =
       communicator ? communicator.getDefiningOp<SubgridOp>() : nullptr;
-  if (!subgrid)
+  if (!subgrid || op.getScope())
     return rewriter.notifyMatchFailure(op, "is not over a subgrid");
   Devices devices = {SymbolTable::lookupNearestSymbolFrom<shard::GridOp>(
                          op, subgrid.getGridAttr()),

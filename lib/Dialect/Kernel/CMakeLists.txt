@@ -1,5 +1,5 @@
-set(ops norm/Dialect/Kernel/IR/KernelOps.td)
-set(attrs norm/Dialect/Kernel/IR/KernelAttrs.td)
+set(ops Dialect/Kernel/IR/KernelOps.td)
+set(attrs Dialect/Kernel/IR/KernelAttrs.td)
 norm_tablegen(${attrs} KernelDialect.h.inc -gen-dialect-decls)
 norm_tablegen(${attrs} KernelDialect.cpp.inc -gen-dialect-defs)
 norm_tablegen(${attrs} KernelEnums.h.inc -gen-enum-decls)
@@ -12,6 +12,7 @@ norm_tablegen(${ops} KernelOps.cpp.inc -gen-op-defs)
 norm_add_library(NormKernelDialect
   IR/KernelDialect.cpp
   IR/KernelOps.cpp
+  LINK NormDialect
 )
 
 norm_add_library(NormKernelExternalModels

@@ -1,4 +1,3 @@
 add_subdirectory(ExternalModels)
 add_subdirectory(IR)
-add_subdirectory(Transforms)
 add_subdirectory(Utils)

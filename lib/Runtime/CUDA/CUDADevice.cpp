@@ -1,11 +1,11 @@
 //===- CUDADevice.cpp - A GPU behind NVIDIA's driver ----------------------===//
 
-#include "norm/Runtime/CUDA/CUDADevice.h"
+#include "Runtime/CUDA/CUDADevice.h"
 
 #include "../Message.h"
 #include "../SharedLibrary.h"
 #include "Contexts.h"
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 
 #include <array>
 #include <bit>

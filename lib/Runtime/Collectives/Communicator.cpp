@@ -1,11 +1,11 @@
 //===- Communicator.cpp - A group of ranks --------------------------------===//
 
-#include "norm/Runtime/Collectives/Communicator.h"
+#include "Runtime/Collectives/Communicator.h"
 
 #include "../Message.h"
 #include "HostChannel.h"
+#include "Runtime/Trace.h"
 #include "StreamChannel.h"
-#include "norm/Runtime/Trace.h"
 
 #include <thread>
 

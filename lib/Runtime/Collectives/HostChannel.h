@@ -5,7 +5,7 @@
 
 #include "Label.h"
 #include "LentMemory.h"
-#include "norm/Runtime/Collectives/Communicator.h"
+#include "Runtime/Collectives/Communicator.h"
 
 #include <map>
 

@@ -3,7 +3,7 @@
 #include "Label.h"
 
 #include "../Message.h"
-#include "norm/Runtime/Trace.h"
+#include "Runtime/Trace.h"
 
 #include <algorithm>
 #include <bit>

@@ -14,7 +14,7 @@
 #ifndef NORM_LIB_RUNTIME_COLLECTIVES_LABEL_H
 #define NORM_LIB_RUNTIME_COLLECTIVES_LABEL_H
 
-#include "norm/Runtime/ABI.h"
+#include "Runtime/ABI.h"
 
 #include <array>
 #include <optional>

@@ -3,7 +3,7 @@
 #ifndef NORM_LIB_RUNTIME_COLLECTIVES_LENTMEMORY_H
 #define NORM_LIB_RUNTIME_COLLECTIVES_LENTMEMORY_H
 
-#include "norm/Runtime/Device.h"
+#include "Runtime/Device.h"
 
 #include <memory>
 #include <vector>

@@ -1,6 +1,6 @@
 //===- MPI.cpp - Ranks that an MPI launcher started -----------------------===//
 
-#include "norm/Runtime/Collectives/MPI.h"
+#include "Runtime/Collectives/MPI.h"
 
 #include "../Message.h"
 #include "../SharedLibrary.h"

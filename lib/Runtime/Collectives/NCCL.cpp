@@ -1,6 +1,6 @@
 //===- NCCL.cpp - Collectives between GPUs --------------------------------===//
 
-#include "norm/Runtime/Collectives/NCCL.h"
+#include "Runtime/Collectives/NCCL.h"
 
 #include "../Message.h"
 #include "../SharedLibrary.h"

@@ -7,7 +7,7 @@
 #ifndef NORM_LIB_RUNTIME_COLLECTIVES_TRANSFER_H
 #define NORM_LIB_RUNTIME_COLLECTIVES_TRANSFER_H
 
-#include "norm/Runtime/Device.h"
+#include "Runtime/Device.h"
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 //===- Transport.cpp - Ranks that the caller connects ---------------------===//
 
-#include "norm/Runtime/Collectives/Transport.h"
+#include "Runtime/Collectives/Transport.h"
 
 #include "../Message.h"
 #include "HostChannel.h"

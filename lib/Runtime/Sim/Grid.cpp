@@ -3,7 +3,7 @@
 #include "Grid.h"
 
 #include "Message.h"
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
 #include <algorithm>
 #include <bit>

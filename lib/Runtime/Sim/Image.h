@@ -8,7 +8,7 @@
 #ifndef NORM_LIB_RUNTIME_SIM_IMAGE_H
 #define NORM_LIB_RUNTIME_SIM_IMAGE_H
 
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 
 #include <cstdint>
 #include <string_view>

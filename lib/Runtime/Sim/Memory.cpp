@@ -3,7 +3,7 @@
 #include "Memory.h"
 
 #include "Message.h"
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
 #include <bit>
 #include <cstring>

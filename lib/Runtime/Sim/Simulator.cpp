@@ -1,10 +1,10 @@
 //===- Simulator.cpp - The device behind cuda-sim -------------------------===//
 
-#include "norm/Runtime/Simulator.h"
+#include "Runtime/Simulator.h"
 
 #include "Grid.h"
 #include "Message.h"
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
 #include <cstring>
 #include <mutex>

@@ -4,8 +4,8 @@
 #define NORM_LIB_RUNTIME_SIM_TRAFFIC_H
 
 #include "Budget.h"
-#include "norm/Runtime/Simulator.h"
-#include "norm/Support/Chips.h"
+#include "Runtime/Simulator.h"
+#include "Support/Chips.h"
 
 #include <array>
 #include <unordered_map>

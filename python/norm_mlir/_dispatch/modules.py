@@ -72,7 +72,7 @@ class Module:
         """Each fusion's schedules, of which a call takes the first that it can."""
         ir = next(ir for name, ir in self.stages() if name.endswith("-schedules"))
         return [
-            re.findall(r"#norm_kernel\.schedule<.*?>", listed)
+            re.findall(r"#norm_kernel\.\w*schedule<.*?>", listed)
             for listed in re.findall(r" schedules \[(.*?)\]", ir)
         ]
 

@@ -1,44 +1,42 @@
-// DEFINE: %{choose} = norm-opt %s --norm-decompose --norm-fuse --norm-choose-cpu-schedules
-// RUN: %{choose}='vector-bits=512 cache-bytes=1000000' | FileCheck %s -D#LANES=16
-// RUN: %{choose}='vector-bits=256 cache-bytes=1000000' | FileCheck %s -D#LANES=8
-// RUN: %{choose}='features=+avx512bf16 cache-bytes=1000000' | FileCheck %s -D#LANES=16
-// RUN: %{choose}='features=+avx512f,-avx512f cache-bytes=1000000' | FileCheck %s -D#LANES=8
-// RUN: not %{choose}=schedule=shared 2>&1 | FileCheck %s --check-prefix=KIND
-// RUN: not %{choose}=vector-bits=100 2>&1 | FileCheck %s --check-prefix=BITS
+// RUN: norm-opt %s --norm-choose-cpu-schedules | FileCheck %s --check-prefixes=CHECK,BEST
+// RUN: norm-opt %s --norm-choose-cpu-schedules=schedule=split | FileCheck %s --check-prefixes=CHECK,SPLIT
+// RUN: not norm-opt %s --norm-choose-cpu-schedules=schedule=shared 2>&1 | FileCheck %s --check-prefix=KIND
 
 // KIND: a CPU has no schedule 'shared'; use cache or split
-// BITS: vector-bits is 100; use 128, 256 or 512
 
-// The output outgrows the cache, so it is streamed if it is aligned.
-// CHECK-LABEL: @many_panels
-// CHECK: [#norm_kernel.schedule<kind = cache, layout = rows, vector = [[#LANES]], tile = {{[0-9]+}}, streaming = true>,
-// CHECK-SAME: #norm_kernel.schedule<kind = cache, layout = rows, vector = [[#LANES]], tile = {{[0-9]+}}>]
-func.func @many_panels(%x: tensor<8x64x1024xf32>) -> tensor<8x64x1024xf32> {
-  %y:4 = norm.batch_norm %x : tensor<8x64x1024xf32>
-  return %y#0 : tensor<8x64x1024xf32>
-}
+!x = memref<256x1024xf32>
+module attributes {norm_kernel.target = #norm_kernel.cpu<vector_bits = 256, cache_bytes = 32000000>} {
+  // CHECK-LABEL: @rows
+  // BEST: [#norm_kernel.cpu_schedule<kind = cache, layout = rows, vector = 8, {{[^>]*}}>]
+  // SPLIT: [#norm_kernel.cpu_schedule<kind = split, layout = rows,
+  func.func @rows(%x: !x, %y: !x) {
+    norm_kernel.fusion sizes [256, 1024] reduced [1] ins(%x : !x) outs(%y : !x) axes [[0, 1], [0, 1]] {
+    ^bb0(%value: f32):
+      %max = norm_kernel.reduce maximumf(%value) : f32 -> f32
+      %share = arith.divf %value, %max : f32
+      norm_kernel.yield %share : f32
+    }
+    return
+  }
 
-// Narrow data fills a register before it is widened.
-// CHECK-LABEL: @few_panels
-// CHECK: [#norm_kernel.schedule<kind = split, layout = columns, vector = [[#LANES + LANES]],
-func.func @few_panels(%x: tensor<2048x64xbf16>) -> tensor<2048x64xbf16> {
-  %y:4 = norm.batch_norm %x : tensor<2048x64xbf16>
-  return %y#0 : tensor<2048x64xbf16>
-}
+  // CHECK-LABEL: @no_reduction
+  // CHECK: [#norm_kernel.cpu_schedule<kind = stream,
+  func.func @no_reduction(%x: !x, %y: !x) {
+    norm_kernel.fusion sizes [262144] reduced [0] ins(%x : !x) outs(%y : !x) axes [[0], [0]] {
+    ^bb0(%value: f32):
+      norm_kernel.yield %value : f32
+    }
+    return
+  }
 
-// With nothing to apply, no strip has to stay in the cache, so they are wide.
-// CHECK-LABEL: @only_reduces
-// CHECK: [#norm_kernel.schedule<kind = split, layout = columns, vector = 16, tile = {{[0-9]+}}, strip = 64,
-func.func @only_reduces(%x: tensor<4096x4096xf32>) -> tensor<4096xf32> {
-  %y:4 = norm.batch_norm %x : tensor<4096x4096xf32>
-  return %y#1 : tensor<4096xf32>
-}
-
-// CHECK-LABEL: @dynamic
-// CHECK: [#norm_kernel.schedule<kind = cache, {{[^>]*}} min_panels = 16, streaming = true, min_elements = 62500>,
-// CHECK-SAME: #norm_kernel.schedule<kind = cache, {{[^>]*}} min_panels = 16>,
-// CHECK-SAME: #norm_kernel.schedule<kind = split,
-func.func @dynamic(%x: tensor<?x?x?xf32>) -> tensor<?x?x?xf32> {
-  %y:4 = norm.batch_norm %x : tensor<?x?x?xf32>
-  return %y#0 : tensor<?x?x?xf32>
+  // CHECK-LABEL: @has_its_own
+  // CHECK: [#norm_kernel.cpu_schedule<kind = stream, layout = rows, vector = 2, tile = 1>]
+  func.func @has_its_own(%x: !x, %y: !x) {
+    norm_kernel.fusion sizes [262144] reduced [0] ins(%x : !x) outs(%y : !x) axes [[0], [0]]
+        schedules [#norm_kernel.cpu_schedule<kind = stream, layout = rows, vector = 2, tile = 1>] {
+    ^bb0(%value: f32):
+      norm_kernel.yield %value : f32
+    }
+    return
+  }
 }

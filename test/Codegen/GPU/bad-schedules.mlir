@@ -15,7 +15,7 @@
 
 // REDEFINE: %{schedule} = kind = cache, layout = rows, vector = 1, tile = 1
 // RUN: %{run} CACHE
-// CACHE: cache and streaming are for CPUs
+// CACHE: cache is a CPU's kind; use a cpu_schedule
 
 // REDEFINE: %{schedule} = kind = split, layout = columns, vector = 2, tile = 1, strip = 3, row_threads = 512
 // RUN: %{run} THREADS
@@ -70,12 +70,24 @@
 // RUN:   | FileCheck %s --check-prefix BYTES
 // BYTES: a block needs {{[0-9]+}} bytes of shared memory, and sm_90:shared_kilobytes=1 has 1024
 
+// RUN: sed 's/schedule<SCHEDULE/cpu_schedule<kind = split, layout = rows, vector = 1, tile = 1/' %s \
+// RUN:   | not norm-opt --norm-to-gpu 2>&1 | FileCheck %s --check-prefix CPU
+// CPU: it is for a CPU
+
+// REDEFINE: %{schedule} = kind = split, layout = rows, vector = 1, tile = 1
+// RUN: sed 's/SCHEDULE/%{schedule}/' %s | not norm-opt --norm-to-cpu 2>&1 | FileCheck %s --check-prefix GPU
+// GPU: it is for a GPU; use a cpu_schedule
+
+// REDEFINE: %{schedule} = kind = shared, layout = rows, vector = 1, tile = 1, across_tasks = 4
+// RUN: %{run} ACROSS
+// ACROSS: across_tasks is for a fusion that reduces over its kept axes
+
 func.func @main(%x: tensor<8x4x6xf32>, %out: tensor<4xf32>) -> tensor<4xf32> {
   %0 = norm_kernel.fusion sizes [8, 4, 6] reduced [0, 2]
       ins(%x : tensor<8x4x6xf32>) outs(%out : tensor<4xf32>) axes [[0, 1, 2], [1]]
       schedules [#norm_kernel.schedule<SCHEDULE>] {
   ^bb0(%value: f32):
-    %mean, %m2 = norm_kernel.moments %value : f32
+    %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
     norm_kernel.yield %mean : f32
   } -> tensor<4xf32>
   return %0 : tensor<4xf32>

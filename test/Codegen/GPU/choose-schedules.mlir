@@ -1,84 +1,48 @@
-// RUN: norm-opt %s --norm-decompose --norm-fuse --norm-choose-gpu-schedules | FileCheck %s
-// RUN: norm-opt %s --norm-decompose --norm-fuse --norm-choose-gpu-schedules=chip=sm_75 \
-// RUN:   | FileCheck %s --check-prefix=TURING
-// RUN: not norm-opt %s --norm-to-gpu=chip=sm_50 2>&1 | FileCheck %s --check-prefix=CHIP
-// RUN: not norm-opt %s --norm-to-gpu=schedule=cache 2>&1 | FileCheck %s --check-prefix=KIND
+// RUN: norm-opt %s --norm-choose-gpu-schedules | FileCheck %s --check-prefixes=CHECK,BEST
+// RUN: norm-opt %s --norm-choose-gpu-schedules=schedule=split | FileCheck %s --check-prefixes=CHECK,SPLIT
+// RUN: not norm-opt %s --norm-choose-gpu-schedules=schedule=cache 2>&1 | FileCheck %s --check-prefix=KIND
 
-// CHIP: unknown chip 'sm_50'; use one of sm_75
 // KIND: a GPU has no schedule 'cache'; use subgroup, registers, shared, cluster, team or split
 
-// A static list is the best schedule, and one for any address.
-// CHECK-LABEL: @warp
-// CHECK: [#norm_kernel.schedule<kind = subgroup, layout = rows, vector = 4, {{[^>]*}}>,
-// CHECK-SAME: #norm_kernel.schedule<kind = registers, layout = rows, vector = 1, {{[^>]*}}>]
-func.func @warp(%x: tensor<4096x1536xf32>) -> tensor<4096x1536xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<4096x1536xf32>
-  return %y#0 : tensor<4096x1536xf32>
+!x = memref<4096x1024xf32>
+
+// The best schedule, and one for any address.
+// CHECK-LABEL: @rows
+// BEST: [#norm_kernel.schedule<kind = subgroup, layout = rows, vector = 4, {{[^>]*}}>,
+// BEST-SAME: #norm_kernel.schedule<{{[^>]*}} vector = 1, {{[^>]*}}>]
+// SPLIT: [#norm_kernel.schedule<kind = split, layout = rows,
+func.func @rows(%x: !x, %y: !x) {
+  norm_kernel.fusion sizes [4096, 1024] reduced [1] ins(%x : !x) outs(%y : !x) axes [[0, 1], [0, 1]] {
+  ^bb0(%value: f32):
+    %max = norm_kernel.reduce maximumf(%value) : f32 -> f32
+    %share = arith.divf %value, %max : f32
+    norm_kernel.yield %share : f32
+  }
+  return
 }
 
-// CHECK-LABEL: @block
-// CHECK: [#norm_kernel.schedule<kind = registers, layout = rows, vector = 8,
-func.func @block(%x: tensor<512x16384xf16>) -> tensor<512x16384xf16> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<512x16384xf16>
-  return %y#0 : tensor<512x16384xf16>
+// A block accumulates the columns' sums over its own rows.
+// CHECK-LABEL: @rows_and_columns
+// BEST: [#norm_kernel.schedule<{{[^>]*}} across_tasks = {{[0-9]+}}>
+func.func @rows_and_columns(%x: !x, %y: !x, %columns: memref<1024xf32>) {
+  norm_kernel.fusion sizes [4096, 1024] reduced [1] ins(%x : !x)
+      outs(%y, %columns : !x, memref<1024xf32>) axes [[0, 1], [0, 1], [1]] {
+  ^bb0(%value: f32):
+    %row = norm_kernel.reduce sum(%value) : f32 -> f32
+    %column = norm_kernel.reduce sum(%value) over kept : f32 -> f32
+    %share = arith.divf %value, %row : f32
+    norm_kernel.yield %share, %column : f32, f32
+  }
+  return
 }
 
-// Rows of 9 floats are taken 8 channels at a time, to make whole sectors.
-// CHECK-LABEL: @short_rows
-// CHECK: [#norm_kernel.schedule<kind = shared, layout = columns, vector = 4, tile = {{[0-9]+}}, strip = 18,
-// TURING-LABEL: @short_rows
-// TURING: [#norm_kernel.schedule<kind = team, layout = columns,
-func.func @short_rows(%x: tensor<512x2048x3x3xf32>) -> tensor<512x2048x3x3xf32> {
-  %y:4 = norm.batch_norm %x : tensor<512x2048x3x3xf32>
-  return %y#0 : tensor<512x2048x3x3xf32>
-}
-
-// One sample is already too much for registers.
-// CHECK-LABEL: @dynamic
-// CHECK: [#norm_kernel.schedule<kind = cluster, {{[^>]*}}>,
-// CHECK-SAME: #norm_kernel.schedule<kind = team, {{[^>]*}}>,
-// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 4, {{[^>]*}} index_bits = 32>,
-// CHECK-SAME: #norm_kernel.schedule<kind = split, layout = rows, vector = 1, {{[^>]*}} task_rows = {{[0-9]+}}>]
-func.func @dynamic(%x: tensor<?x64x112x112xf32>) -> tensor<?x64x112x112xf32> {
-  %y:4 = norm.batch_norm %x : tensor<?x64x112x112xf32>
-  return %y#0 : tensor<?x64x112x112xf32>
-}
-
-// One block could hold each of these panels, but half the chip would be idle.
-// CHECK-LABEL: @few_panels
-// CHECK: [#norm_kernel.schedule<kind = cluster, layout = rows, vector = 4,
-func.func @few_panels(%x: tensor<64x40960xf32>) -> tensor<64x40960xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<64x40960xf32>
-  return %y#0 : tensor<64x40960xf32>
-}
-
-// A team is followed by what runs if its blocks do not all fit.
-// CHECK-LABEL: @fewer_panels
-// CHECK: [#norm_kernel.schedule<kind = team, {{[^>]*}} tasks = 132,
-// CHECK-SAME: #norm_kernel.schedule<kind = cluster, layout = rows, vector = 4,
-func.func @fewer_panels(%x: tensor<8x163840xf32>) -> tensor<8x163840xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<8x163840xf32>
-  return %y#0 : tensor<8x163840xf32>
-}
-
-// The last of 16 large clusters would run alone.
-// CHECK-LABEL: @last_wave
-// CHECK: [#norm_kernel.schedule<kind = team,
-func.func @last_wave(%x: tensor<16x400000xf32>) -> tensor<16x400000xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<16x400000xf32>
-  return %y#0 : tensor<16x400000xf32>
-}
-
-// CHECK-LABEL: @whole_waves
-// CHECK: [#norm_kernel.schedule<kind = cluster,
-func.func @whole_waves(%x: tensor<30x400000xf32>) -> tensor<30x400000xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<30x400000xf32>
-  return %y#0 : tensor<30x400000xf32>
-}
-
-// CHECK-LABEL: @huge
-// CHECK-NOT: index_bits = 32
-func.func @huge(%x: tensor<8589934592x8xf16>) -> tensor<8589934592x8xf16> {
-  %y:4 = norm.batch_norm %x : tensor<8589934592x8xf16>
-  return %y#0 : tensor<8589934592x8xf16>
+// CHECK-LABEL: @has_its_own
+// CHECK: [#norm_kernel.schedule<kind = stream, layout = rows, vector = 1, tile = 1, row_threads = 32>]
+func.func @has_its_own(%x: !x, %y: !x) {
+  norm_kernel.fusion sizes [4194304] reduced [0] ins(%x : !x) outs(%y : !x) axes [[0], [0]]
+      schedules [#norm_kernel.schedule<kind = stream, layout = rows, vector = 1, tile = 1, row_threads = 32>] {
+  ^bb0(%value: f32):
+    norm_kernel.yield %value : f32
+  }
+  return
 }

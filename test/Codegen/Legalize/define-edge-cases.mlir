@@ -1,4 +1,4 @@
-// RUN: norm-opt %s --norm-define-edge-cases --canonicalize | FileCheck %s
+// RUN: norm-opt %s --norm-define-edge-cases | FileCheck %s
 
 // CHECK-LABEL: @guards_a_divisor
 //  CHECK-SAME:   %[[X:.*]]: i32, %[[Y:.*]]: i32

@@ -20,6 +20,26 @@
 
 // -----
 
+// expected-error @+1 {{a CPU's kinds are cache, split and stream}}
+#s = #norm_kernel.cpu_schedule<kind = team, layout = rows, vector = 1, tile = 1>
+
+// -----
+
+// expected-error @+1 {{cannot give sm_80 'cluster_blocks=2'}}
+#t = #norm_kernel.gpu<chip = "sm_80", multiprocessors = 1, shared_kilobytes = 1, l2_kilobytes = 1, cluster_blocks = 2>
+
+// -----
+
+// expected-error @+1 {{vector-bits is 64; use 128, 256 or 512}}
+#t = #norm_kernel.cpu<vector_bits = 64, cache_bytes = 1>
+
+// -----
+
+// expected-error @+1 {{cannot have "norm_kernel.target" = "sm_90"}}
+module attributes {norm_kernel.target = "sm_90"} {}
+
+// -----
+
 // expected-error @+1 {{needs at least one size, and none negative}}
 norm_kernel.fusion sizes [-2] reduced [] axes [] { norm_kernel.yield }
 
@@ -73,12 +93,103 @@ func.func @f(%x: memref<2xf32>) {
 
 // -----
 
-func.func @f(%value: f32) {
-  // expected-error @+1 {{can hold only one reduction}}
-  norm_kernel.fusion sizes [2] reduced [0] axes [] {
-    %a:2 = norm_kernel.moments %value : f32
-    %b:2 = norm_kernel.moments %value : f32
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    // expected-error @+1 {{cannot reduce 'f32' by addi}}
+    %0 = norm_kernel.reduce addi(%x) : f32 -> f32
     norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    // expected-error @+1 {{needs the result types 'f32', 'f32'}}
+    %0 = norm_kernel.reduce moments(%x) : f32 -> f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    // expected-error @+1 {{can have a mask only for moments}}
+    %0 = norm_kernel.reduce sum(%x) mask %m : f32 -> f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    // expected-error @+1 {{can take argmax only over the reduced axes}}
+    %0:2 = norm_kernel.reduce argmax(%x, %i) over kept : f32, i32 -> f32, i32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    // expected-error @+1 {{needs distinct axes below 2}}
+    %0 = norm_kernel.index [2]
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    %0 = norm_kernel.reduce sum(%x) : f32 -> f32
+    // expected-error @+1 {{depends on a reduction that cannot precede it}}
+    %1 = norm_kernel.reduce sum(%0) over kept : f32 -> f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    %0 = norm_kernel.reduce sum(%x) over kept : f32 -> f32
+    // expected-error @+1 {{needs the kind and type of those before it}}
+    %1 = norm_kernel.reduce maximumf(%x) over kept : f32 -> f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %i: i32, %m: i1) {
+  norm_kernel.fusion sizes [2, 3] reduced [1] axes [] {
+    %0 = norm_kernel.reduce sum(%x) : f32 -> f32
+    %1 = norm_kernel.reduce sum(%0) over group : f32 -> f32
+    // expected-error @+1 {{cannot share a fusion with groups}}
+    %2 = norm_kernel.reduce maximumf(%x) : f32 -> f32
+    norm_kernel.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32, %out: memref<2xf32>) {
+  // expected-error @+1 {{output 0 depends on a reduction over the kept axes, so it needs just the reduced axes}}
+  norm_kernel.fusion sizes [2, 3] reduced [1] outs(%out : memref<2xf32>) axes [[0]] {
+    %0 = norm_kernel.reduce sum(%x) over kept : f32 -> f32
+    norm_kernel.yield %0 : f32
   }
   return
 }
@@ -88,7 +199,7 @@ func.func @f(%value: f32) {
 func.func @f(%value: f32, %out: memref<2xf32>) {
   // expected-error @+1 {{output 0 depends on a reduction, so it needs every axis or just those not reduced}}
   norm_kernel.fusion sizes [2, 3] reduced [0] outs(%out : memref<2xf32>) axes [[0]] {
-    %mean, %m2 = norm_kernel.moments %value : f32
+    %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
     norm_kernel.yield %mean : f32
   }
   return
@@ -156,42 +267,13 @@ func.func private @f() attributes {norm_kernel.query_of = @nothing}
 
 // -----
 
-func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
-  // expected-error @+1 {{needs all its sums in one type}}
-  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
-      outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
-  ^bb0(%e: f32):
-    %s = norm_kernel.sum %e : f32
-    %w = arith.extf %e : f32 to f64
-    %t = norm_kernel.sum %w : f64
-    norm_kernel.yield %s : f32
-  }
-  return
-}
-
-// -----
-
-func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
-  norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
-      outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
-  ^bb0(%e: f32):
-    %s = norm_kernel.sum %e : f32
-    // expected-error @+1 {{cannot depend on another reduction of its kind}}
-    %t = norm_kernel.sum %s : f32
-    norm_kernel.yield %t : f32
-  }
-  return
-}
-
-// -----
-
 func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8x2xf32>) {
+  // expected-error @+1 {{has groups, so it needs sums and a kept axis}}
   norm_kernel.fusion sizes [4, 8, 2] reduced [0, 1, 2] ins(%x : memref<4x8x2xf32>)
       outs(%y : memref<4x8x2xf32>) axes [[0, 1, 2], [0, 1, 2]] {
   ^bb0(%e: f32):
-    %s = norm_kernel.sum %e : f32
-    // expected-error @+1 {{needs sums, and an axis that they keep}}
-    %t = norm_kernel.group_sum %s : f32
+    %s = norm_kernel.reduce sum(%e) : f32 -> f32
+    %t = norm_kernel.reduce sum(%s) over group : f32 -> f32
     norm_kernel.yield %t : f32
   }
   return
@@ -204,8 +286,8 @@ func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8xf32>) {
   norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
       outs(%y : memref<4x8xf32>) axes [[0, 1, 2], [0, 1]] {
   ^bb0(%e: f32):
-    %s = norm_kernel.sum %e : f32
-    %t = norm_kernel.group_sum %s : f32
+    %s = norm_kernel.reduce sum(%e) : f32 -> f32
+    %t = norm_kernel.reduce sum(%s) over group : f32 -> f32
     norm_kernel.yield %t : f32
   }
   return
@@ -218,8 +300,8 @@ func.func @sums(%x: memref<4x8x2xf32>, %y: memref<4x8x2xf32>) {
   norm_kernel.fusion sizes [4, 8, 2] reduced [2] ins(%x : memref<4x8x2xf32>)
       outs(%y : memref<4x8x2xf32>) axes [[0, 1, 2], [0, 1, 2]] {
   ^bb0(%e: f32):
-    %s = norm_kernel.sum %e : f32
-    %t = norm_kernel.group_sum %s : f32
+    %s = norm_kernel.reduce sum(%e) : f32 -> f32
+    %t = norm_kernel.reduce sum(%s) over group : f32 -> f32
     norm_kernel.yield %s : f32
   }
   return

@@ -1,6 +1,6 @@
 //===- DiskCacheTest.cpp - Tests of the disk cache ------------------------===//
 
-#include "norm/Compiler/DiskCache.h"
+#include "Compiler/DiskCache.h"
 
 #include "Compiler/Contents.h"
 #include "Compiler/Serialization.h"

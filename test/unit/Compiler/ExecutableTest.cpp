@@ -2,8 +2,8 @@
 
 #include "norm/Compiler/Executable.h"
 
-#include "norm/Compiler/Program.h"
-#include "norm/Compiler/Toolchain.h"
+#include "Compiler/Program.h"
+#include "Compiler/Toolchain.h"
 
 #include <gmock/gmock.h>
 

@@ -1,9 +1,9 @@
 //===- VerdictTest.cpp - Kernels behind ranks that disagree ---------------===//
 
+#include "Compiler/Program.h"
+#include "Runtime/Collectives/Transport.h"
+#include "Runtime/Simulator.h"
 #include "norm/Compiler/Executable.h"
-#include "norm/Compiler/Program.h"
-#include "norm/Runtime/Collectives/Transport.h"
-#include "norm/Runtime/Simulator.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,8 +1,8 @@
 //===- ErrorTest.cpp - Tests of the last error ----------------------------===//
 
-#include "norm/Runtime/Error.h"
+#include "Runtime/Error.h"
 
-#include "norm/Runtime/ABI.h"
+#include "Runtime/ABI.h"
 
 #include <gtest/gtest.h>
 

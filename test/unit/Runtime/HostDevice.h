@@ -3,8 +3,8 @@
 #ifndef NORM_TEST_UNIT_RUNTIME_HOSTDEVICE_H
 #define NORM_TEST_UNIT_RUNTIME_HOSTDEVICE_H
 
-#include "norm/Runtime/Device.h"
-#include "norm/Runtime/Error.h"
+#include "Runtime/Device.h"
+#include "Runtime/Error.h"
 
 #include <bit>
 #include <cstring>

@@ -1,8 +1,8 @@
 //===- LaunchTest.cpp - Tests of normRtLaunch -----------------------------===//
 
 #include "HostDevice.h"
-#include "norm/Runtime/Trace.h"
-#include "norm/Support/Chips.h"
+#include "Runtime/Trace.h"
+#include "Support/Chips.h"
 
 #include <gmock/gmock.h>
 

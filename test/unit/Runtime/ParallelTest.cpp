@@ -1,7 +1,7 @@
 //===- ParallelTest.cpp - Tests of normRtParallel -------------------------===//
 
-#include "norm/Runtime/ABI.h"
-#include "norm/Runtime/Trace.h"
+#include "Runtime/ABI.h"
+#include "Runtime/Trace.h"
 
 #include <gmock/gmock.h>
 

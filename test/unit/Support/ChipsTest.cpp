@@ -1,6 +1,6 @@
 //===- ChipsTest.cpp - Tests of chips' descriptions -----------------------===//
 
-#include "norm/Support/Chips.h"
+#include "Support/Chips.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 //===- ElementTypeTest.cpp - Tests of element conversions -----------------===//
 
 #include "norm/Support/ElementType.h"
-#include "norm/Support/HostTensor.h"
+#include "Support/HostTensor.h"
 
 #include "llvm/ADT/APFloat.h"
 

@@ -1,6 +1,6 @@
 //===- NpyTest.cpp - Tests of .npy files ----------------------------------===//
 
-#include "norm/Support/Npy.h"
+#include "Support/Npy.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"

@@ -15,6 +15,23 @@ def ConvertNormToLinalgPass : Pass<"convert-norm-to-linalg"> {
     included. Sums of narrower data accumulate in f64. Where the accumulator is
     no wider than the statistics, long sums are added pairwise, which takes a
     temporary as large as the input.
+
+    Before:
+
+    ```mlir
+    func.func @f(%x: tensor<8x4xf32>) -> tensor<4xf32> {
+      %sum = norm.sum %x axes([0]) : tensor<8x4xf32>
+      return %sum : tensor<4xf32>
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %wide = linalg.generic {... iterator_types = ["reduction", "parallel"]}
+        ins(%x : tensor<8x4xf32>) outs(%zero : tensor<4xf64>) ...
+    ... arith.truncf ... : f64 to f32
+    ```
   }];
   let options = [
     Option<"accumulateInF64", "accumulate-in-f64", "bool", "true",

@@ -18,6 +18,23 @@ def ConvertNormToShardPass : Pass<"convert-norm-to-shard", "::mlir::ModuleOp"> {
 
     Unlike norm's collectives, `shard.all_reduce` is pure. All devices must
     therefore run the same program.
+
+    Before:
+
+    ```mlir
+    shard.grid @devices(shape = 2)
+    func.func @f(%x: tensor<4xf64>, %comm: !norm.communicator) -> tensor<4xf64> {
+      %sum = norm.all_reduce sum(%x) over %comm : tensor<4xf64>
+      return %sum : tensor<4xf64>
+    }
+    ```
+
+    After:
+
+    ```mlir
+    func.func @f(%x: tensor<4xf64>) -> tensor<4xf64> {
+      ... shard.all_reduce ... on @devices grid_axes = [0]
+    ```
   }];
   let options = [
     Option<"gridName", "grid", "std::string", "",

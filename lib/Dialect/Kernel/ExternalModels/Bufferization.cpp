@@ -1,10 +1,10 @@
 //===- Bufferization.cpp - Bufferizing norm_kernel ops --------------------===//
 
-#include "norm/Dialect/Kernel/ExternalModels/Bufferization.h"
+#include "Dialect/Kernel/ExternalModels/Bufferization.h"
 
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "norm/Dialect/Kernel/IR/Kernel.h"
 
 using namespace mlir;
 using namespace mlir::bufferization;

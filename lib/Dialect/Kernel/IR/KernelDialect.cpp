@@ -1,28 +1,31 @@
-//===- KernelDialect.cpp - The dialect and its schedules ------------------===//
+//===- KernelDialect.cpp - Schedules and targets --------------------------===//
 
-#include "norm/Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Kernel.h"
 
+#include "Support/Chips.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::norm::kernel;
 
-#include "norm/Dialect/Kernel/IR/KernelDialect.cpp.inc"
-#include "norm/Dialect/Kernel/IR/KernelEnums.cpp.inc"
+#include "Dialect/Kernel/IR/KernelDialect.cpp.inc"
+#include "Dialect/Kernel/IR/KernelEnums.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
-#include "norm/Dialect/Kernel/IR/KernelAttrs.cpp.inc"
+#include "Dialect/Kernel/IR/KernelAttrs.cpp.inc"
 
 void KernelDialect::initialize() {
   addAttributes<
 #define GET_ATTRDEF_LIST
-#include "norm/Dialect/Kernel/IR/KernelAttrs.cpp.inc"
+#include "Dialect/Kernel/IR/KernelAttrs.cpp.inc"
       >();
   addOperations<
 #define GET_OP_LIST
-#include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
+#include "Dialect/Kernel/IR/KernelOps.cpp.inc"
       >();
 }
 
@@ -47,7 +50,9 @@ KernelDialect::verifyOperationAttribute(Operation *op,
   StringAttr name = attribute.getName();
   Attribute value = attribute.getValue();
   bool valid = name == getScheduleAttrHelper().getName();
-  if (name == getRolesAttrHelper().getName()) {
+  if (name == getTargetAttrHelper().getName()) {
+    valid = isa<ModuleOp>(op) && isa<GPUTargetAttr, CPUTargetAttr>(value);
+  } else if (name == getRolesAttrHelper().getName()) {
     valid = isa<StringAttr>(value);
   } else if (name == getCooperativeAttrHelper().getName()) {
     valid = isa<UnitAttr>(value);
@@ -69,49 +74,115 @@ KernelDialect::verifyOperationAttribute(Operation *op,
   return success();
 }
 
-ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
-  return get(context, fields.kind, fields.layout, fields.vector, fields.tile,
-             fields.strip, fields.rowThreads, fields.blockPanels,
-             fields.panelBlocks, fields.maxRows, fields.minPanels, fields.tasks,
-             fields.taskRows, fields.indexBits, fields.streaming,
-             fields.minElements);
-}
+//===----------------------------------------------------------------------===//
+// Schedules
+//===----------------------------------------------------------------------===//
 
-Schedule ScheduleAttr::getFields() const {
-  return {getKind(),      getLayout(),     getVector(),      getTile(),
-          getStrip(),     getRowThreads(), getBlockPanels(), getPanelBlocks(),
-          getMaxRows(),   getMinPanels(),  getTasks(),       getTaskRows(),
-          getIndexBits(), getStreaming(),  getMinElements()};
-}
-
-LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   ScheduleKind kind, Layout layout,
-                                   int64_t vector, int64_t tile, int64_t strip,
-                                   int64_t rowThreads, int64_t blockPanels,
-                                   int64_t panelBlocks, int64_t maxRows,
-                                   int64_t minPanels, int64_t tasks,
-                                   int64_t taskRows, int64_t indexBits, bool,
-                                   int64_t) {
-  struct Range {
-    StringRef name;
-    int64_t value, least, most;
+Schedule Schedule::get(Attribute attribute) {
+  auto getShared = [](auto own) {
+    return Schedule{.kind = own.getKind(),
+                    .layout = own.getLayout(),
+                    .vector = own.getVector(),
+                    .tile = own.getTile(),
+                    .strip = own.getStrip(),
+                    .maxRows = own.getMaxRows(),
+                    .minPanels = own.getMinPanels(),
+                    .tasks = own.getTasks(),
+                    .taskRows = own.getTaskRows(),
+                    .acrossTasks = own.getAcrossTasks()};
   };
-  for (const Range &field : {Range{"vector", vector, 1, 64},
-                             {"tile", tile, 1, 64},
-                             {"strip", strip, 1, 1024},
-                             {"row_threads", rowThreads, 1, 1024},
-                             {"block_panels", blockPanels, 1, 1024},
-                             {"panel_blocks", panelBlocks, 1, 1024},
-                             {"max_rows", maxRows, 0, kMaxCount},
-                             {"min_panels", minPanels, 0, kMaxCount},
-                             {"tasks", tasks, 1, kMaxCount},
-                             {"task_rows", taskRows, 1, kMaxCount}})
+  if (auto cpu = dyn_cast<CPUScheduleAttr>(attribute)) {
+    Schedule schedule = getShared(cpu);
+    schedule.streaming = cpu.getStreaming();
+    schedule.minElements = cpu.getMinElements();
+    schedule.isForCPU = true;
+    return schedule;
+  }
+  auto gpu = cast<GPUScheduleAttr>(attribute);
+  Schedule schedule = getShared(gpu);
+  schedule.rowThreads = gpu.getRowThreads();
+  schedule.blockPanels = gpu.getBlockPanels();
+  schedule.panelBlocks = gpu.getPanelBlocks();
+  schedule.indexBits = gpu.getIndexBits();
+  return schedule;
+}
+
+Attribute Schedule::toAttribute(MLIRContext *context) const {
+  if (isForCPU)
+    return CPUScheduleAttr::get(context, kind, layout, vector, tile, strip,
+                                maxRows, minPanels, tasks, taskRows, streaming,
+                                minElements, acrossTasks);
+  return GPUScheduleAttr::get(
+      context, kind, layout, vector, tile, strip, rowThreads, blockPanels,
+      panelBlocks, maxRows, minPanels, tasks, taskRows, indexBits, acrossTasks);
+}
+
+using ErrorEmitter = function_ref<InFlightDiagnostic()>;
+
+namespace {
+struct Field {
+  StringRef name;
+  int64_t value, least, most;
+};
+} // namespace
+
+static LogicalResult verifyRanges(ErrorEmitter emitError,
+                                  ArrayRef<Field> fields) {
+  for (const Field &field : fields)
     if (field.value < field.least || field.value > field.most)
       return emitError() << field.name << " is " << field.value
                          << "; use a value from " << field.least << " to "
                          << field.most;
+  return success();
+}
+
+static LogicalResult verifyShared(ErrorEmitter emitError, Layout layout,
+                                  int64_t vector, int64_t tile, int64_t strip,
+                                  int64_t maxRows, int64_t minPanels,
+                                  int64_t tasks, int64_t taskRows,
+                                  int64_t acrossTasks) {
+  if (failed(verifyRanges(emitError,
+                          {{"vector", vector, 1, 64},
+                           {"tile", tile, 1, 64},
+                           {"strip", strip, 1, 1024},
+                           {"max_rows", maxRows, 0, kMaxCount},
+                           {"min_panels", minPanels, 0, kMaxCount},
+                           {"tasks", tasks, 1, kMaxCount},
+                           {"task_rows", taskRows, 1, kMaxCount},
+                           {"across_tasks", acrossTasks, 0, kMaxCount}})))
+    return failure();
   if (!llvm::isPowerOf2_64(vector))
     return emitError() << "vector is " << vector << "; use a power of two";
+  if (layout == Layout::Rows && strip != 1)
+    return emitError() << "strip is " << strip
+                       << ", but the rows layout is one vector wide";
+  return success();
+}
+
+LogicalResult CPUScheduleAttr::verify(ErrorEmitter emitError, ScheduleKind kind,
+                                      Layout layout, int64_t vector,
+                                      int64_t tile, int64_t strip,
+                                      int64_t maxRows, int64_t minPanels,
+                                      int64_t tasks, int64_t taskRows, bool,
+                                      int64_t, int64_t acrossTasks) {
+  using enum ScheduleKind;
+  if (!llvm::is_contained({Cache, Split, Stream}, kind))
+    return emitError() << "a CPU's kinds are cache, split and stream";
+  return verifyShared(emitError, layout, vector, tile, strip, maxRows,
+                      minPanels, tasks, taskRows, acrossTasks);
+}
+
+LogicalResult GPUScheduleAttr::verify(
+    ErrorEmitter emitError, ScheduleKind kind, Layout layout, int64_t vector,
+    int64_t tile, int64_t strip, int64_t rowThreads, int64_t blockPanels,
+    int64_t panelBlocks, int64_t maxRows, int64_t minPanels, int64_t tasks,
+    int64_t taskRows, int64_t indexBits, int64_t acrossTasks) {
+  if (kind == ScheduleKind::Cache)
+    return emitError() << "cache is a CPU's kind; use a cpu_schedule";
+  if (failed(verifyRanges(emitError, {{"row_threads", rowThreads, 1, 1024},
+                                      {"block_panels", blockPanels, 1, 1024},
+                                      {"panel_blocks", panelBlocks, 1, 1024}})))
+    return failure();
   if (indexBits != 32 && indexBits != 64)
     return emitError() << "index_bits is " << indexBits << "; use 32 or 64";
   bool spansBlocks =
@@ -123,8 +194,38 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError()
            << "max_rows is " << maxRows
            << "; use panel_blocks times the rows that a block holds";
-  if (layout == Layout::Rows && strip != 1)
-    return emitError() << "strip is " << strip
-                       << ", but the rows layout is one vector wide";
-  return success();
+  return verifyShared(emitError, layout, vector, tile, strip, maxRows,
+                      minPanels, tasks, taskRows, acrossTasks);
+}
+
+//===----------------------------------------------------------------------===//
+// Targets
+//===----------------------------------------------------------------------===//
+
+static std::string describeGPU(StringRef chip, int64_t multiprocessors,
+                               int64_t shared, int64_t l2, int64_t cluster) {
+  return llvm::formatv("{0}:multiprocessors={1}:shared_kilobytes={2}:"
+                       "l2_kilobytes={3}:cluster_blocks={4}",
+                       chip, multiprocessors, shared, l2, cluster);
+}
+
+std::string GPUTargetAttr::describe() const {
+  return describeGPU(getChip(), getMultiprocessors(), getSharedKilobytes(),
+                     getL2Kilobytes(), getClusterBlocks());
+}
+
+LogicalResult GPUTargetAttr::verify(ErrorEmitter emitError, StringRef chip,
+                                    int64_t multiprocessors, int64_t shared,
+                                    int64_t l2, int64_t cluster) {
+  std::string problem = norm::describeUnknownChip(
+      describeGPU(chip, multiprocessors, shared, l2, cluster));
+  return problem.empty() ? success() : emitError() << problem;
+}
+
+LogicalResult CPUTargetAttr::verify(ErrorEmitter emitError, int64_t vectorBits,
+                                    int64_t cacheBytes, StringRef) {
+  if (!llvm::is_contained({128, 256, 512}, vectorBits))
+    return emitError() << "vector-bits is " << vectorBits
+                       << "; use 128, 256 or 512";
+  return verifyRanges(emitError, {{"cache-bytes", cacheBytes, 1, INT64_MAX}});
 }

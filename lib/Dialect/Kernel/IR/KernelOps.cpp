@@ -1,9 +1,10 @@
 //===- KernelOps.cpp - The code generators' ops ---------------------------===//
 
-#include "norm/Dialect/Kernel/IR/Kernel.h"
-#include "norm/Dialect/Kernel/IR/Verdict.h"
+#include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Kernel/IR/Verdict.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -13,9 +14,10 @@
 
 using namespace mlir;
 using namespace mlir::norm::kernel;
+using norm::ReductionKind;
 
 #define GET_OP_CLASSES
-#include "norm/Dialect/Kernel/IR/KernelOps.cpp.inc"
+#include "Dialect/Kernel/IR/KernelOps.cpp.inc"
 
 /// Upstream calls some of these pure, but a padded lane would divide by zero.
 static bool mayTrap(Operation *op) {
@@ -37,10 +39,6 @@ bool mlir::norm::kernel::isLanewise(Operation *op) {
           OpTrait::hasElementwiseMappableTraits(op));
 }
 
-bool mlir::norm::kernel::isReduction(Operation *op) {
-  return isa_and_present<MomentsOp, SumOp, GroupSumOp>(op);
-}
-
 static bool usesAny(Operation &op, const DenseSet<Value> &values) {
   return llvm::any_of(op.getOperands(),
                       [&](Value value) { return values.contains(value); });
@@ -48,9 +46,15 @@ static bool usesAny(Operation &op, const DenseSet<Value> &values) {
 
 Dependents::Dependents(Block &body) {
   for (Operation &op : body) {
-    if (isa<GroupSumOp>(op) || usesAny(op, ofGroups))
+    auto reduce = dyn_cast<ReduceOp>(op);
+    auto runsOver = [&](Extent extent) {
+      return reduce && reduce.getExtent() == extent;
+    };
+    if (runsOver(Extent::Group) || usesAny(op, ofGroups))
       ofGroups.insert_range(op.getResults());
-    if (!isa<GroupSumOp>(op) && (isReduction(&op) || usesAny(op, ofStatistics)))
+    if (runsOver(Extent::Kept) || usesAny(op, ofKept))
+      ofKept.insert_range(op.getResults());
+    if (reduce ? runsOver(Extent::Reduced) : usesAny(op, ofStatistics))
       ofStatistics.insert_range(op.getResults());
   }
 }
@@ -84,14 +88,6 @@ SmallVector<int64_t> FusionOp::getOperandAxes(unsigned index) {
   return llvm::map_to_vector(
       cast<ArrayAttr>(getAxes()[index]).getAsRange<IntegerAttr>(),
       [](IntegerAttr axis) { return axis.getInt(); });
-}
-
-void FusionOp::setSchedules(ArrayRef<Schedule> schedules) {
-  setSchedulesAttr(ArrayAttr::get(
-      getContext(),
-      llvm::map_to_vector(schedules, [&](const Schedule &each) -> Attribute {
-        return ScheduleAttr::get(getContext(), each);
-      })));
 }
 
 void FusionOp::getEffects(Effects &effects) {
@@ -140,30 +136,57 @@ LogicalResult FusionOp::verify() {
              << index << " has " << type.getNumElements()
              << " elements, but its axes have " << space.getNumElements();
   }
-  if (getSchedules() && getSchedules()->empty())
-    return emitOpError("has an empty list of schedules");
+  for (ArrayAttr list : {getSchedulesAttr(), getAcrossSchedulesAttr()})
+    if (list && list.empty())
+      return emitOpError("has an empty list of schedules");
   return verifyContiguous(*this);
+}
+
+LogicalResult ReduceOp::verify() {
+  SmallVector<Type> types(getTerms().getTypes());
+  bool isMoments = getKind() == ReductionKind::Moments;
+  if (!norm::canMerge(getKind(), types) ||
+      (types.size() != 1 && getKind() != ReductionKind::ArgMax))
+    return emitOpError("cannot reduce ")
+           << types << " by " << stringifyEnum(getKind());
+  if (isMoments)
+    types.push_back(types.front());
+  if (!llvm::equal(types, getResultTypes()))
+    return emitOpError("needs the result types ") << types;
+  if (getMask() && !isMoments)
+    return emitOpError("can have a mask only for moments");
+  if (getExtent() != Extent::Reduced && getNumResults() != 1)
+    return emitOpError("can take ")
+           << stringifyEnum(getKind()) << " only over the reduced axes";
+  return success();
 }
 
 static LogicalResult verifyReductions(FusionOp op,
                                       const Dependents &dependents) {
-  auto reductions = llvm::filter_to_vector(
-      llvm::make_pointer_range(*op.getBody()), isReduction);
-  if (reductions.size() > 1 &&
-      llvm::any_of(reductions, llvm::IsaPred<MomentsOp>))
-    return op.emitOpError("can hold only one reduction, unless all are sums");
-  for (Operation *each : reductions) {
-    if (each->getResult(0).getType() != reductions[0]->getResult(0).getType())
-      return op.emitOpError("needs all its sums in one type");
-    bool isGroup = isa<GroupSumOp>(each);
-    if (usesAny(*each,
-                isGroup ? dependents.ofGroups : dependents.ofStatistics) ||
-        usesAny(*each, dependents.ofGroups))
-      return each->emitOpError(
-          "cannot depend on another reduction of its kind");
-    if (isGroup && (op.getOps<SumOp>().empty() ||
+  bool hasGroups = !dependents.ofGroups.empty();
+  if (hasGroups && (dependents.ofStatistics.empty() ||
                     op.getReduced().size() == op.getStaticSizes().size()))
-      return each->emitOpError("needs sums, and an axis that they keep");
+    return op.emitOpError("has groups, so it needs sums and a kept axis");
+  // The reductions over groups, or over the kept axes, are merged as one.
+  ReduceOp model;
+  for (auto each : op.getOps<ReduceOp>()) {
+    Extent extent = each.getExtent();
+    bool canUseStatistics =
+        extent == (hasGroups ? Extent::Group : Extent::Reduced);
+    if (usesAny(*each, dependents.ofGroups) ||
+        usesAny(*each, dependents.ofKept) ||
+        (usesAny(*each, dependents.ofStatistics) && !canUseStatistics))
+      return each.emitOpError("depends on a reduction that cannot precede it");
+    if (hasGroups &&
+        (each.getKind() != ReductionKind::Sum || extent == Extent::Kept))
+      return each.emitOpError("cannot share a fusion with groups");
+    if (!hasGroups && extent == Extent::Reduced)
+      continue;
+    if (!model)
+      model = each;
+    if (each.getKind() != model.getKind() ||
+        each.getType(0) != model.getType(0))
+      return each.emitOpError("needs the kind and type of those before it");
   }
   return success();
 }
@@ -180,15 +203,19 @@ LogicalResult FusionOp::verifyRegions() {
       !llvm::equal(yield.getOperandTypes(), elementTypes(getOutputs())))
     return emitOpError("needs a body that takes an element of each input and "
                        "yields one of each output");
-  for (Operation &op : getBody()->without_terminator())
-    if (!isReduction(&op) && !isLanewise(&op))
+  int64_t rank = std::ssize(getStaticSizes());
+  for (Operation &op : getBody()->without_terminator()) {
+    if (!isa<ReduceOp, IndexOp>(op) && !isLanewise(&op))
       return op.emitOpError(
           "cannot be in a fusion, which needs pure elementwise ops on scalars");
+    if (auto index = dyn_cast<IndexOp>(op);
+        index && !getAxisSet(index.getAxes(), rank))
+      return op.emitOpError("needs distinct axes below ") << rank;
+  }
   Dependents dependents(*getBody());
   if (failed(verifyReductions(*this, dependents)))
     return failure();
 
-  int64_t rank = std::ssize(getStaticSizes());
   std::optional<llvm::SmallBitVector> reduced = getAxisSet(getReduced(), rank);
   for (auto [index, value] : llvm::enumerate(yield.getValues())) {
     SmallVector<int64_t> axes = getOperandAxes(getInputs().size() + index);
@@ -199,6 +226,13 @@ LogicalResult FusionOp::verifyRegions() {
              << index
              << " depends on a reduction, so it needs every axis or just those "
                 "not reduced";
+    if (dependents.ofKept.contains(value) &&
+        (getAxisSet(axes, rank) != reduced || isData ||
+         dependents.ofStatistics.contains(value)))
+      return emitOpError("output ")
+             << index
+             << " depends on a reduction over the kept axes, so it needs just "
+                "the reduced axes, and no other reduction";
     if (!dependents.ofGroups.empty() &&
         (isData ? dependents.ofStatistics : dependents.ofGroups)
             .contains(value))

@@ -7,12 +7,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "LoopNest.h"
 #include "Models.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/TilingInterface.h"
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 using namespace mlir;
 using namespace mlir::norm;

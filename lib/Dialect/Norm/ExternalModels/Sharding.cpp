@@ -1,12 +1,12 @@
 //===- Sharding.cpp - Norm ops on a grid of devices -----------------------===//
 
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "LoopNest.h"
 #include "Models.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Shard/Interfaces/ShardingInterface.h"
 #include "mlir/IR/IRMapping.h"
 #include "norm/Dialect/Norm/ExternalModels/ExternalModels.h"
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
 
 using namespace mlir;
 using namespace mlir::norm;

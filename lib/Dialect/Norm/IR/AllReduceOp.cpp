@@ -18,7 +18,7 @@ LogicalResult AllReduceOp::inferReturnTypes(MLIRContext *,
 LogicalResult
 AllReduceOp::reifyResultShapes(OpBuilder &b,
                                ReifiedRankedShapedTypeDims &shapes) {
-  if (!getCommunicator())
+  if (getScope())
     return failure();
   for (Value input : getInputs())
     shapes.push_back(tensor::getMixedSizes(b, getLoc(), input));
@@ -46,9 +46,23 @@ Speculation::Speculatability AllReduceOp::getSpeculatability() {
 
 static bool isStatisticsType(Type type) { return type.isF32() || type.isF64(); }
 
+bool norm::canMerge(ReductionKind kind, ArrayRef<Type> types) {
+  auto isInteger = [](Type type) {
+    return type.isSignlessInteger(32) || type.isSignlessInteger(64);
+  };
+  if (kind == ReductionKind::ArgMax)
+    return (types.size() == 2 || types.size() == 3) &&
+           llvm::all_of(types.drop_front(), isInteger) &&
+           (isInteger(types[0]) || isStatisticsType(types[0]));
+  bool takesIntegers =
+      kind >= ReductionKind::AddI && kind <= ReductionKind::MinU;
+  return !types.empty() && llvm::all_equal(types) &&
+         (takesIntegers ? isInteger(types[0]) : isStatisticsType(types[0]));
+}
+
 /// Checks the type of a mean or of a sum, which messages call `name`.
 static LogicalResult verifyMerged(AllReduceOp op, StringRef name, Type type) {
-  if (op.getCommunicator()) {
+  if (!op.getScope()) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     if (!tensor || tensor.getEncoding() ||
         !isStatisticsType(tensor.getElementType()))
@@ -76,7 +90,7 @@ static LogicalResult verifyMoments(AllReduceOp op, TypeRange types) {
     return op.emitOpError()
            << "the mean has type " << mean << ", but m2 has type " << m2
            << "; give them the same type";
-  if (op.getCommunicator() &&
+  if (!op.getScope() &&
       count != RankedTensorType::get({}, IntegerType::get(op.getContext(), 64)))
     return op.emitOpError() << "cannot merge a count of type " << count
                             << " over a communicator; use 'tensor<i64>'";
@@ -96,11 +110,37 @@ static LogicalResult verifySums(AllReduceOp op, TypeRange types) {
   return verifyMerged(op, "a sum", types.front());
 }
 
+static LogicalResult verifyOtherKind(AllReduceOp op, TypeRange types) {
+  StringRef kind = stringifyEnum(op.getKind());
+  if (!op.getScope())
+    return op.emitOpError() << "cannot merge by " << kind
+                            << " over a communicator; use moments or sum";
+  auto first = types.empty() ? nullptr : dyn_cast<VectorType>(types.front());
+  SmallVector<Type> elements;
+  for (Type type : types)
+    if (Type element = getElementTypeOrSelf(type);
+        first && type == VectorType::get(first.getNumElements(), element))
+      elements.push_back(element);
+  if (elements.size() != types.size() || !canMerge(op.getKind(), elements))
+    return op.emitOpError() << "cannot merge " << types << " by " << kind
+                            << "; use 1-D vectors of one length, of the 32- or "
+                               "64-bit types that this kind takes";
+  return success();
+}
+
 LogicalResult AllReduceOp::verify() {
-  if (static_cast<bool>(getCommunicator()) == getScope().has_value())
+  ScopeAttr scope = getScopeAttr();
+  bool spansBlocks = scope && scope.getKind() >= ScopeKind::Cluster;
+  if (spansBlocks && !getCommunicator())
+    return emitOpError("does not say which blocks of the ")
+           << stringifyEnum(scope.getKind())
+           << " take part; name them with 'over'";
+  if (!spansBlocks && !getCommunicator() == !scope)
     return emitOpError("needs exactly one group of workers; use either 'over' "
                        "a communicator or 'within' a scope");
   TypeRange types(getInputs());
+  if (getKind() == ReductionKind::Moments)
+    return verifyMoments(*this, types);
   return getKind() == ReductionKind::Sum ? verifySums(*this, types)
-                                         : verifyMoments(*this, types);
+                                         : verifyOtherKind(*this, types);
 }

@@ -21,12 +21,3 @@ norm_add_library(NormDialect
   Normalizations.cpp
   Shapes.cpp
 )
-
-# docs/ops.md is committed, so that it can be read without a build. A test
-# compares it with the generated page. Only MLIR's own site understands [TOC].
-norm_tablegen(${td}/NormOps.td NormOps.md -gen-dialect-doc -dialect=norm)
-add_custom_target(norm-docs
-  COMMAND grep -vxF [TOC] ${PROJECT_BINARY_DIR}/include/${td}/NormOps.md
-    > ${PROJECT_SOURCE_DIR}/docs/ops.md
-  VERBATIM)
-add_dependencies(norm-docs NormGenerated)

@@ -2,10 +2,10 @@
 
 #include "norm/Dialect/Norm/IR/NormInterfaces.h"
 
+#include "Support/Limits.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "norm/Dialect/Norm/IR/Assertions.h"
-#include "norm/Support/Limits.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;

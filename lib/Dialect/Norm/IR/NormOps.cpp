@@ -2,11 +2,11 @@
 
 #include "Normalizations.h"
 
+#include "Support/Constants.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
-#include "norm/Support/Constants.h"
 
 using namespace mlir;
 using namespace mlir::norm;

@@ -1,6 +1,6 @@
 //===- LinalgBuilders.cpp - Formulas as linalg.generic ops ----------------===//
 
-#include "norm/Dialect/Norm/Utils/LinalgBuilders.h"
+#include "Dialect/Norm/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"

@@ -1,7 +1,7 @@
 //===- CUDADeviceTest.cpp - Tests against the recording driver ------------===//
 
-#include "norm/Runtime/CUDA/CUDADevice.h"
-#include "norm/Support/Chips.h"
+#include "Runtime/CUDA/CUDADevice.h"
+#include "Support/Chips.h"
 
 #include <gmock/gmock.h>
 

@@ -1,6 +1,6 @@
 //===- NoDriverTest.cpp - Tests of a machine without a GPU ----------------===//
 
-#include "norm/Runtime/CUDA/CUDADevice.h"
+#include "Runtime/CUDA/CUDADevice.h"
 
 #include <gmock/gmock.h>
 

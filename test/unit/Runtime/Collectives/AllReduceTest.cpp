@@ -1,8 +1,8 @@
 //===- AllReduceTest.cpp - Tests of a rank on its own ---------------------===//
 
 #include "Layer.h"
-#include "norm/Runtime/Collectives/MPI.h"
-#include "norm/Runtime/Trace.h"
+#include "Runtime/Collectives/MPI.h"
+#include "Runtime/Trace.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
 //===- MPITest.cpp - Tests that every rank runs, under mpirun -------------===//
 
-#include "norm/Runtime/Collectives/MPI.h"
+#include "Runtime/Collectives/MPI.h"
 
 #include "Layer.h"
-#include "norm/Runtime/Trace.h"
+#include "Runtime/Trace.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 //===- NCCLTest.cpp - Tests of collectives on a stream --------------------===//
 
+#include "Runtime/Device.h"
 #include "norm-c/Context.h"
-#include "norm/Runtime/Device.h"
 
 #include <gmock/gmock.h>
 #include <nccl.h>

@@ -2,7 +2,7 @@
 
 #include "Fixture.h"
 
-#include "norm/Compiler/SimulatorLowering.h"
+#include "Target/Sim/SimulatorLowering.h"
 
 #include "llvm/AsmParser/Parser.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"

@@ -3,7 +3,7 @@
 #ifndef NORM_TEST_UNIT_RUNTIME_SIM_FIXTURE_H
 #define NORM_TEST_UNIT_RUNTIME_SIM_FIXTURE_H
 
-#include "norm/Runtime/Simulator.h"
+#include "Runtime/Simulator.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

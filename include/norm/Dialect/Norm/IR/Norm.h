@@ -33,6 +33,11 @@ struct CommunicatorResource
 #include "norm/Dialect/Norm/IR/NormDialect.h.inc"
 #include "norm/Dialect/Norm/IR/NormEnums.h.inc"
 
+namespace mlir::norm {
+/// Whether values of these element types make a partial result of `kind`.
+bool canMerge(ReductionKind kind, ArrayRef<Type> types);
+} // namespace mlir::norm
+
 #define GET_ATTRDEF_CLASSES
 #include "norm/Dialect/Norm/IR/NormAttrs.h.inc"
 

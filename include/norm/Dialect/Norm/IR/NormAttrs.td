@@ -46,7 +46,23 @@ def Norm_ParametersAttr : Norm_EnumAttr<Norm_Parameters, "parameters">;
 
 def Norm_ReductionKind : Norm_Enum<"ReductionKind", "what a collective merges", [
   I32EnumCase<"Moments", 0, "moments">,
-  I32EnumCase<"Sum", 1, "sum">
+  I32EnumCase<"Sum", 1, "sum">,
+  I32EnumCase<"ArgMax", 2, "argmax">,
+  // These are spelled like the arith::AtomicRMWKind that they stand for.
+  I32EnumCase<"AddI", 3, "addi">,
+  I32EnumCase<"MulI", 4, "muli">,
+  I32EnumCase<"AndI", 5, "andi">,
+  I32EnumCase<"OrI", 6, "ori">,
+  I32EnumCase<"XOrI", 7, "xori">,
+  I32EnumCase<"MaxS", 8, "maxs">,
+  I32EnumCase<"MinS", 9, "mins">,
+  I32EnumCase<"MaxU", 10, "maxu">,
+  I32EnumCase<"MinU", 11, "minu">,
+  I32EnumCase<"MulF", 12, "mulf">,
+  I32EnumCase<"MaximumF", 13, "maximumf">,
+  I32EnumCase<"MinimumF", 14, "minimumf">,
+  I32EnumCase<"MaxNumF", 15, "maxnumf">,
+  I32EnumCase<"MinNumF", 16, "minnumf">
 ]>;
 
 def Norm_ReductionKindAttr : Norm_EnumAttr<Norm_ReductionKind, "reduction">;
@@ -54,7 +70,9 @@ def Norm_ReductionKindAttr : Norm_EnumAttr<Norm_ReductionKind, "reduction">;
 def Norm_ScopeKind : Norm_Enum<"ScopeKind", "a level of the hardware", [
   I32EnumCase<"Lane", 0, "lane">,
   I32EnumCase<"Subgroup", 1, "subgroup">,
-  I32EnumCase<"Workgroup", 2, "workgroup">
+  I32EnumCase<"Workgroup", 2, "workgroup">,
+  I32EnumCase<"Cluster", 3, "cluster">,
+  I32EnumCase<"Grid", 4, "grid">
 ]>;
 
 def Norm_ScopeAttr : AttrDef<Norm_Dialect, "Scope"> {
@@ -65,6 +83,10 @@ def Norm_ScopeAttr : AttrDef<Norm_Dialect, "Scope"> {
     of `rows` by `columns`, and each holds a scalar or a 1-D vector. Number the
     lanes of a grid row from left to right. Each run of `span` adjacent lanes is
     merged, over all rows, and every lane receives the result of its run.
+
+    The scopes `cluster` and `grid` merge each run over several GPU blocks, which
+    a communicator names. Within a block, the lanes of a run must already agree.
+    A cluster's blocks meet in shared memory, and a grid's in global memory.
 
     The scope `lane` merges all lanes of one thread's vector, and every lane
     receives the result.

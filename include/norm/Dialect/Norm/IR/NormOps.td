@@ -246,19 +246,27 @@ def Norm_AllReduceOp : Norm_Op<"all_reduce", [
 
     The kind `sum` adds each input over the workers.
 
+    Scopes have more kinds. `argmax` takes a key, a rank and perhaps a third value,
+    and keeps those with the largest key, where NaN is the largest and the least
+    rank breaks a tie. `addi`, `muli`, `andi`, `ori`, `xori`, `maxs`, `mins`, `maxu`,
+    `minu`, `mulf`, `maximumf`, `minimumf`, `maxnumf` and `minnumf` merge each
+    input by that op of `arith`.
+
     Other workers wait for this op, so it is never erased, merged with another
     or moved past another collective. The scope `lane` involves one thread and
     is pure.
 
     Constraints:
 
-    1. There is a communicator or a scope, but not both.
+    1. There is a communicator or a scope. Only `cluster` and `grid` have both.
     2. `moments` has three inputs, of which mean and m2 have the same type.
-    3. Over a communicator, the count is a `tensor<i64>`, and the mean is a
-       tensor of `f32` or `f64`.
+    3. Without a scope, the count is a `tensor<i64>`, and the mean is a tensor
+       of `f32` or `f64`.
     4. Within a scope, the mean is an `f32` or `f64`, or a 1-D vector of them.
        The count has the mean's type or its element type.
     5. `sum` has at least one input. All have one type, which a mean could have.
+    6. The other kinds take 1-D vectors of one length, of `f32`, `f64`, `i32` or
+       `i64` as their op needs. A rank is an integer.
 
     Example:
 

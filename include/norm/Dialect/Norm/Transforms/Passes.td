@@ -15,6 +15,23 @@ def DecomposePass : Pass<"norm-decompose"> {
 
     The result assumes that dynamic sizes agree. To check them, use
     `SizeRequirementsOpInterface` first.
+
+    Before:
+
+    ```mlir
+    func.func @f(%x: tensor<8x4xf32>) -> tensor<8x4xf32> {
+      %y:4 = norm.batch_norm %x : tensor<8x4xf32>
+      return %y#0 : tensor<8x4xf32>
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %count, %mean, %m2 = norm.moments %x axes([0]) : tensor<8x4xf32>
+    ... math.sqrt ...
+    %y = linalg.generic ... ins(%x, %mean, %inverse_std : ...)
+    ```
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
@@ -30,6 +47,23 @@ def SplitTrainingPass : Pass<"norm-split-training"> {
     Replaces `norm.batch_norm` and `norm.sync_batch_norm` by `norm.moments`, a
     collective if there is one, and `norm.batch_norm_inference`, for back ends
     that have only the last.
+
+    Before:
+
+    ```mlir
+    func.func @f(%x: tensor<8x4xf32>) -> tensor<8x4xf32> {
+      %y:4 = norm.batch_norm %x : tensor<8x4xf32>
+      return %y#0 : tensor<8x4xf32>
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %count, %mean, %m2 = norm.moments %x axes([0]) : tensor<8x4xf32>
+    ... arith.divf ...
+    %y = norm.batch_norm_inference %x mean(%mean : tensor<4xf32>) variance(...)
+    ```
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
@@ -47,6 +81,30 @@ def FoldIntoWeightsPass : Pass<"norm-fold-into-weights"> {
     That loses digits if the mean is far from the sum's own bias, and narrow
     weights may leave their type's range. So by default only constants are
     folded, after a check of their values.
+
+    Before:
+
+    ```mlir
+    !t = tensor<1x1xf32>
+    !c = tensor<1xf32>
+    func.func @f(%x: !t) -> !t {
+      %weight = arith.constant dense<6.0> : !t
+      %zero = arith.constant dense<0.0> : !t
+      %four = arith.constant dense<4.0> : !c
+      %sum = linalg.matmul ins(%x, %weight : !t, !t) outs(%zero : !t) -> !t
+      %y = norm.batch_norm_inference %sum mean(%four : !c) variance(%four : !c)
+          epsilon(0.0) : !t
+      return %y : !t
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %weight = arith.constant dense<3.000000e+00> : tensor<1x1xf32>
+    %shift = arith.constant dense<-2.000000e+00> ...
+    %y = linalg.matmul ins(%x, %weight : ...)
+    ```
   }];
   let options = [
     Option<"allowUnchecked", "allow-unchecked", "bool", "false",
@@ -67,6 +125,34 @@ def RaisePass : Pass<"norm-raise"> {
     op. They are recognized by their formula, in any association and through any
     reshapes. The new op meets the dialect's accuracy bounds, so its results may
     differ from the old ones by those ops' rounding errors.
+
+    Before:
+
+    ```mlir
+    #all = affine_map<(n, c) -> (n, c)>
+    #channel = affine_map<(n, c) -> (c)>
+    !x = tensor<8x4xf32>
+    !c = tensor<4xf32>
+    func.func @f(%x: !x, %mean: !c, %var: !c) -> !x {
+      %y = linalg.generic {indexing_maps = [#all, #channel, #channel, #all],
+                           iterator_types = ["parallel", "parallel"]}
+          ins(%x, %mean, %var : !x, !c, !c) outs(%x : !x) {
+      ^bb0(%value: f32, %m: f32, %v: f32, %out: f32):
+        %centered = arith.subf %value, %m : f32
+        %std = math.sqrt %v : f32
+        %result = arith.divf %centered, %std : f32
+        linalg.yield %result : f32
+      } -> !x
+      return %y : !x
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %y = norm.batch_norm_inference %x mean(%mean : tensor<4xf32>)
+        variance(%var : tensor<4xf32>) epsilon(0.000000e+00)
+    ```
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -1,9 +1,0 @@
-add_library(NormSimulatorLowering STATIC
-  SimulateControl.cpp
-  SimulateFloats.cpp
-  SimulateMemory.cpp
-  SimulateModule.cpp
-)
-norm_configure_target(NormSimulatorLowering)
-target_include_directories(NormSimulatorLowering PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(NormSimulatorLowering PUBLIC NormUpstream)

@@ -1,0 +1,2 @@
+add_subdirectory(NVVM)
+add_subdirectory(Sim)

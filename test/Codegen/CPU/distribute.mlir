@@ -1,0 +1,39 @@
+// RUN: norm-opt %s --norm-distribute-to-cpu --split-input-file \
+// RUN:   | FileCheck %s --implicit-check-not=norm_kernel.fusion --implicit-check-not=norm_kernel.parallel
+
+// A task reduces a panel and applies the result.
+// CHECK-LABEL: func.func @whole
+// CHECK: norm_kernel.parallel @[[WORKER:[a-z_]+]] tasks(%{{[^,)]+}})
+// CHECK: func.func private @[[WORKER]](
+// CHECK-DAG: vector.load {{.*}} vector<8xf32>
+// CHECK-DAG: vector.store {{.*}} vector<8xf32>
+!x = memref<4x4096xf32>
+func.func @whole(%x: !x, %y: !x) {
+  norm_kernel.fusion sizes [4, 4096] reduced [1] ins(%x : !x) outs(%y : !x) axes [[0, 1], [0, 1]]
+      schedules [#norm_kernel.cpu_schedule<kind = cache, layout = rows, vector = 8, tile = 4>] {
+  ^bb0(%value: f32):
+    %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
+    %centered = arith.subf %value, %mean : f32
+    norm_kernel.yield %centered : f32
+  }
+  return
+}
+
+// -----
+
+// Reducing, merging and applying are the three stages of one worker.
+// CHECK-LABEL: func.func @chunks
+// CHECK: norm_kernel.parallel @[[WORKER:[a-z_]+]] tasks(%{{[^,]+}}, %{{[^,]+}}, %{{[^,)]+}})
+// CHECK: func.func private @[[WORKER]](%[[STAGE:[a-z0-9]+]]: index
+// CHECK-COUNT-3: arith.cmpi eq, %[[STAGE]]
+!x = memref<4x4096xf32>
+func.func @chunks(%x: !x, %y: !x) {
+  norm_kernel.fusion sizes [4, 4096] reduced [1] ins(%x : !x) outs(%y : !x) axes [[0, 1], [0, 1]]
+      schedules [#norm_kernel.cpu_schedule<kind = split, layout = rows, vector = 8, tile = 4, tasks = 16, task_rows = 4>] {
+  ^bb0(%value: f32):
+    %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
+    %centered = arith.subf %value, %mean : f32
+    norm_kernel.yield %centered : f32
+  }
+  return
+}
