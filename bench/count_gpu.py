@@ -1,7 +1,7 @@
 """Counts what the cases' kernels would do on an H100. Nothing here is timed.
 
 Launches and traffic come from the simulator, and the rest from the machine code for
-sm_90. Prints the tables of docs/gpu.md, and with --update rewrites them there.
+sm_90. Prints a row for each case, and then the summary of docs/gpu.md.
 """
 
 import argparse
@@ -23,7 +23,6 @@ L2_KILOBYTES = 50 * 1024
 SIMULATED_BYTES = 8 << 20
 
 CASES = main_cases(GPU_BATCH) + extra_cases(GPU_BATCH)
-PAGE = Path(__file__).parents[1] / "docs" / "gpu.md"
 HEADER = (
     "| Case | Schedule | Launches | Traffic | Simulated | Blocks | Registers "
     "| Occupancy | In flight, KB | Conflicts |\n|---|---|" + "--:|" * 8
@@ -125,7 +124,8 @@ def count(case: Case, direction: str) -> Counts:
         return f"sm_90:multiprocessors={multiprocessors}:l2_kilobytes={l2}"
 
     def describe(launches: list[Launch]) -> object:
-        first, ignored = launches[0], ("tasks", "panel_blocks", "max_rows")
+        first = launches[0]
+        ignored = ("tasks", "across_tasks", "min_panels", "panel_blocks", "max_rows")
         fields = {k: v for k, v in first.schedule.items() if k not in ignored}
         return len(launches), fields, first.dynamic_shared_bytes
 
@@ -161,67 +161,104 @@ def count(case: Case, direction: str) -> Counts:
     )
 
 
-def write_row(case: Case, direction: str) -> str:
-    program = case.function(direction)
-    kernels = sass.assemble(compile_to_ptx(program), "sm_90", read=True)
-    launches, counts = plan(program), count(case, direction)
-    first, kernel = launches[0], kernels[launches[0].kernel]
-    resident = first.resident_blocks(kernel) * first.threads
-    cells = [
-        case,
-        first.schedule["kind"],
-        counts.launches,
-        f"{counts.traffic:.2f}T",
-        f"1/{counts.fraction}" if counts.fraction > 1 else "all",
-        first.blocks,
-        kernel.registers,
-        f"{resident / RESIDENT_THREADS:.0%}",
-        f"{first.bytes_in_flight(kernel) / 1024:.0f}",
-        counts.panel_bank_conflicts,
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    direction: str
+    counts: Counts
+    first: Launch
+    kernel: sass.Kernel
+
+    @classmethod
+    def measure(cls, case: Case, direction: str) -> "Row":
+        program = case.function(direction)
+        kernels = sass.assemble(compile_to_ptx(program), "sm_90", read=True)
+        first = plan(program)[0]
+        return cls(
+            case, direction, count(case, direction), first, kernels[first.kernel]
+        )
+
+    @property
+    def over_least(self) -> float:
+        return self.counts.traffic / (2 * self.case.copies(self.direction))
+
+    def __str__(self) -> str:
+        first, kernel, counts = self.first, self.kernel, self.counts
+        resident = first.resident_blocks(kernel) * first.threads
+        cells = [
+            self.case,
+            first.schedule["kind"],
+            counts.launches,
+            f"{counts.traffic:.2f}T",
+            f"1/{counts.fraction}" if counts.fraction > 1 else "all",
+            first.blocks,
+            kernel.registers,
+            f"{resident / RESIDENT_THREADS:.0%}",
+            f"{first.bytes_in_flight(kernel) / 1024:.0f}",
+            counts.panel_bank_conflicts,
+        ]
+        return f"| {' | '.join(map(str, cells))} |"
+
+
+def summarize(rows: list[Row]) -> str:
+    """A line for each op, direction and number of launches."""
+
+    def get_group(row: Row) -> tuple[str, str, int]:
+        return row.direction, str(row.case).split()[0], row.counts.launches
+
+    def get_range(values: list[float], form: str) -> str:
+        return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
+
+    lines = [
+        "| Op | Direction | Cases | Launches | Traffic | Registers |",
+        "|---|---|--:|--:|--:|--:|",
     ]
-    return f"| {' | '.join(map(str, cells))} |"
+    for direction, op, launches in dict.fromkeys(map(get_group, rows)):
+        group = [row for row in rows if get_group(row) == (direction, op, launches)]
+        traffic = get_range([row.counts.traffic for row in group], "{:.2f}T")
+        registers = get_range([row.kernel.registers for row in group], "{}")
+        cells = [op, direction, len(group), launches, traffic, registers]
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines)
 
 
-def read_rows(tables: str) -> dict[str, str]:
-    """The rows of printed tables, by case and direction."""
-    parts = re.split(r"^### (\w+)$", tables, flags=re.M)
-    return {
-        f"{case} {heading.lower()}": row
-        for heading, table in zip(parts[1::2], parts[2::2], strict=True)
-        for row, case in re.findall(r"^(\| (.*?) \|.*)", table, re.M)
-    }
+def draw(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
 
-
-def write_tables(rows: dict[str, str]) -> str:
-    lines: list[str] = []
-    for direction in (FORWARD, BACKWARD):
-        names = (f"{case} {direction}" for case in CASES)
-        lines += ["", f"### {direction.capitalize()}", "", HEADER]
-        lines += [rows[name] for name in names if name in rows]
-    return "\n".join([*lines, ""])
-
-
-def update(page: Path, rows: dict[str, str]) -> None:
-    """Replaces or adds rows in the tables that end the page."""
-    text = page.read_text()
-    prose = text.partition("\n### Forward\n")[0]
-    page.write_text(prose + write_tables(read_rows(text[len(prose) :]) | rows))
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    kinds = sorted({row.first.schedule["kind"] for row in rows})
+    for axes, direction in zip(panels, (FORWARD, BACKWARD), strict=True):
+        for kind, marker in zip(kinds, "osP^DvX", strict=False):
+            own = [r for r in rows if r.first.schedule["kind"] == kind]
+            own = [r for r in own if r.direction == direction]
+            sizes = [row.case.bytes / 1e6 for row in own]
+            axes.scatter(
+                sizes, [r.over_least for r in own], 20, marker=marker, label=kind
+            )
+        axes.set(title=direction.capitalize(), xscale="log", xlabel="tensor, MB")
+        axes.grid(color="0.9")
+    panels[0].set_ylabel("counted traffic over the least")
+    panels[0].legend(fontsize=8)
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="take the cases that have them all")
-    parser.add_argument("--update", action="store_true", help="rewrite docs/gpu.md")
+    parser.add_argument("--plot", type=Path, help="draw the traffic in this image")
     options = parser.parse_args()
+    rows = []
     for direction in (FORWARD, BACKWARD):
         print(f"\n### {direction.capitalize()}\n\n{HEADER}")
         for case in CASES:
             name = f"{case} {direction}"
             if direction in case.directions and all(w in name for w in options.words):
-                row = write_row(case, direction)
-                print(row, flush=True)
-                if options.update:
-                    update(PAGE, {name: row})
+                rows.append(Row.measure(case, direction))
+                print(rows[-1], flush=True)
+    print(f"\n{summarize(rows)}")
+    if options.plot:
+        draw(rows, options.plot)
 
 
 if __name__ == "__main__":

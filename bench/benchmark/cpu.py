@@ -12,8 +12,9 @@ from typing import Any
 import norm_mlir
 import norm_mlir.torch.functional
 import torch
+from linalg_cases import LinalgCase
 
-from . import copies, growth, model, norm, pytorch
+from . import copies, growth, linalg, model, norm, pytorch
 from .contest import Contender, LackingError, Maker, describe, hold_on_host
 from .jobs import WIDENING, Job, with_channels
 from .onednn import OneDNN
@@ -91,6 +92,12 @@ class Runner:
             for row in rows:
                 growth.time_compiler(row, job.case, self._rounds)
                 yield row
+            return
+        if isinstance(job.case, LinalgCase):
+            maker = partial(self._through_c, dynamic=job.case.dynamic)
+            makers: dict[str, Maker] = {NORM: maker, **self._copies}
+            hold_on_host(rows[0], linalg.LinalgProblem(job.case), makers, self._rounds)
+            yield from rows
             return
         problem = Problem(job.case)
         # Peers' first calls would grow the heap. This leaves them mapped memory.

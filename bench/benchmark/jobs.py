@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cases import FORWARD, GPU_BATCH, Case, extra_cases, main_cases
+from linalg_cases import list_cases
 
 from .growth import list_chains
 
-SUITES = ("main", "extra", "dynamic", "torch", "model", "growth")
+SUITES = ("main", "extra", "linalg", "dynamic", "torch", "model", "growth")
 GPU_SUITES = SUITES[:2]
 WIDENING = 10
 
@@ -44,6 +45,7 @@ def list_jobs(suites: Iterable[str], batch: int) -> list[Job]:
             *(Job("extra", case) for case in extra_cases(batch)),
             Job("scaling", with_channels(largest, largest.shape[1] * WIDENING)),
         ],
+        "linalg": [Job("linalg", case) for case in list_cases()],
         "model": [
             Job("model", Case("resnet50", images, "f32", channels_last))
             for channels_last in (False, True)

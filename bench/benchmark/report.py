@@ -13,6 +13,7 @@ _TITLES = {
     "main": "Main cases",
     "extra": "Extra cases",
     "scaling": "Ten times the channels",
+    "linalg": "Reductions in linalg",
     "dynamic": "Dynamic shapes",
     "torch": "Through `norm_mlir.torch`",
     "model": "Training",

@@ -4,7 +4,16 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from cases import BACKWARD, CPU_BATCH, FORWARD, GPU_BATCH, extra_cases, main_cases
+from cases import (
+    BACKWARD,
+    CPU_BATCH,
+    ELEMENT_BYTES,
+    FORWARD,
+    GPU_BATCH,
+    extra_cases,
+    main_cases,
+)
+from linalg_cases import list_cases
 
 from .growth import RAISING, list_chains
 from .results import AVX2, COMPILED, DIRECT, EAGER, NARROW, NORM, STATIC, Results, Row
@@ -112,6 +121,17 @@ def _of_extra_cases(results: Results) -> Iterator[Line]:
     yield _judge(what, rows, count, Row.speedup, least=1, worst=True)
 
 
+def _of_linalg(results: Results) -> Iterator[Line]:
+    for element in ELEMENT_BYTES:
+        count = sum(case.element == element for case in list_cases())
+        rows = [row for row in results.select("linalg") if f" {element} " in row.case]
+        what = f"Reductions in linalg, {element}: time over the floor"
+        yield _judge(what, rows, count, Row.over_floor, most=3)
+        yield _judge(
+            "The worst of those", rows, count, Row.over_floor, most=3, worst=True
+        )
+
+
 def _of_interfaces(results: Results) -> Iterator[Line]:
     cases = main_cases(CPU_BATCH)
     for direction in (FORWARD, BACKWARD):
@@ -172,6 +192,7 @@ def _on_cpu(results: Results) -> Iterator[Line]:
     yield from _against_peers(results, CPU_BATCH, goal=2)
     yield from _against_floor(results)
     yield from _of_extra_cases(results)
+    yield from _of_linalg(results)
     yield from _of_interfaces(results)
     yield from _of_scale(results)
     yield from _of_growth(results)

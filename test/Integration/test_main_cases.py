@@ -23,12 +23,7 @@ CHIP_BYTES = 132 * 216 * 1024
 
 def each(cases, quick):
     """Every case and direction, of which a quick run takes one in `quick`."""
-    pairs = [
-        (case, direction)
-        for case in cases
-        for direction in case.directions
-        if direction == FORWARD or case.op not in ROW_NORMS
-    ]
+    pairs = [(case, direction) for case in cases for direction in case.directions]
     marked = [
         pytest.param(*pair, marks=[pytest.mark.full] * (index % quick != 0))
         for index, pair in enumerate(pairs)
@@ -84,7 +79,9 @@ def test_an_h100_is_kept_busy(case, direction):
 def test_launches_and_traffic(case, direction):
     counts = count_gpu.count(case, direction)
     backward = direction == BACKWARD
-    if case.op == "batch_norm_inference" or case.op in ROW_NORMS:
+    if backward and case.op in ROW_NORMS:
+        launches, traffic = 2, 3.3
+    elif case.op == "batch_norm_inference" or case.op in ROW_NORMS:
         launches, traffic = 1, 2.1
     elif case.op == "sync_batch_norm":
         launches, traffic = 2, 5.2 if backward else 3.1
@@ -123,6 +120,7 @@ def test_an_epilogue_adds_only_its_residual(op, residual, activation, channels_l
                 Case("batch_norm", (24, 4, 55, 55), "f32", False),
                 Case("batch_norm", (8, 4, 30, 30), "bf16", False),
                 Case("batch_norm", (32, 3, 33, 33), "bf16", True),
+                Case("layer_norm", (4096, 333), "f32", False),
                 Case("batch_norm", (500, 100), "bf16", False),
                 Case("batch_norm", (32, 2056), "bf16", False),
                 Case("group_norm", (2, 12, 27, 27), "f32", False, groups=4),
@@ -135,23 +133,12 @@ def test_runs_of_odd_length_are_moved_once(case, direction):
     assert count_gpu.count(case, direction).traffic <= 2.2 * case.copies(direction)
 
 
-def test_an_update_keeps_the_prose_and_the_other_rows(tmp_path):
-    page = tmp_path / "gpu.md"
-    page.write_text("Prose.\n")
-    rows = {}
-    for number, (case, direction) in enumerate(
-        [
-            (MAIN[1], FORWARD),
-            (MAIN[1], BACKWARD),
-            (MAIN[0], FORWARD),
-            (MAIN[1], FORWARD),
-        ]
-    ):
-        row = {f"{case} {direction}": f"| {case} | {number} |"}
-        count_gpu.update(page, row)
-        rows |= row
-    assert page.read_text() == "Prose.\n" + count_gpu.write_tables(rows)
-    assert re.findall(r"\| (\d) \|", page.read_text()) == ["2", "3", "1"]
+def test_the_summary_gives_the_range_of_like_cases():
+    cases = [Case("batch_norm", (4, 8, size), "f32", False) for size in (64, 256)]
+    rows = [count_gpu.Row.measure(case, FORWARD) for case in cases]
+    low, high = sorted(row.kernel.registers for row in rows)
+    line = f"| batch_norm | forward | 2 | 1 | 2.00T | {low} to {high} |"
+    assert count_gpu.summarize(rows).splitlines()[2:] == [line]
 
 
 def test_the_cases():
