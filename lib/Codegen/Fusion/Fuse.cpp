@@ -268,6 +268,20 @@ static LogicalResult readThroughCopy(linalg::GenericOp op,
   return failure();
 }
 
+/// Exporters find a maximum together with its index, needed or not.
+static LogicalResult dropUnusedReductions(Operation *root) {
+  SmallVector<Operation *> ops;
+  root->walk([&](linalg::GenericOp op) {
+    if (op.getNumResults() > 1 && isReduction(op))
+      ops.push_back(op);
+  });
+  RewritePatternSet patterns(root->getContext());
+  linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
+  return applyOpPatternsGreedily(ops, std::move(patterns),
+                                 GreedyRewriteConfig().setStrictness(
+                                     GreedyRewriteStrictness::ExistingOps));
+}
+
 static void fuseBlock(Block &block) {
   eraseDeadOps(block);
   SmallVector<Operation *> ops(llvm::make_pointer_range(block));
@@ -296,10 +310,10 @@ namespace {
 struct FusePass : impl::FusePassBase<FusePass> {
   void runOnOperation() override {
     getOperation()->walk(countMaskApart);
+    if (failed(dropUnusedReductions(getOperation())))
+      return signalPassFailure();
     RewritePatternSet patterns(&getContext());
     patterns.add(readThroughCopy);
-    // Exporters find a maximum together with its index, needed or not.
-    linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
     // A `tensor.dim` of an intermediate would force it to be stored.
     // These come first, and take a linalg result's sizes from its init. The op
     // itself reports wrong ones for an index such as 2 * i.

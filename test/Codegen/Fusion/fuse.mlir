@@ -150,3 +150,24 @@ func.func @size_of_cast(%x: !any) -> (tensor<?xf32>, index) {
   %n = tensor.dim %cast, %c0 : tensor<?x4xf32>
   return %local#1, %n : tensor<?xf32>, index
 }
+
+// CHECK-LABEL: @an_index_that_nothing_uses
+// CHECK: norm_kernel.fusion
+// CHECK-NOT: argmax
+// CHECK: norm_kernel.reduce maximumf
+func.func @an_index_that_nothing_uses(%x: tensor<8xf32>, %max: tensor<f32>, %at: tensor<i64>)
+    -> tensor<f32> {
+  %0:2 = linalg.generic {
+      indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> ()>],
+      iterator_types = ["reduction"]}
+      ins(%x : tensor<8xf32>) outs(%max, %at : tensor<f32>, tensor<i64>) {
+  ^bb0(%term: f32, %old: f32, %old_at: i64):
+    %index = linalg.index 0 : index
+    %here = arith.index_cast %index : index to i64
+    %wins = arith.cmpf ogt, %term, %old : f32
+    %new = arith.maximumf %term, %old : f32
+    %new_at = arith.select %wins, %here, %old_at : i64
+    linalg.yield %new, %new_at : f32, i64
+  } -> (tensor<f32>, tensor<i64>)
+  return %0#0 : tensor<f32>
+}
