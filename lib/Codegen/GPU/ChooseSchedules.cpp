@@ -469,13 +469,17 @@ SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
 /// Each block leaves a panel's worth of partial results. So there are few, each
 /// fills a multiprocessor, and they only pay where each has several turns.
 SmallVector<Schedule> Chooser::listAcross() const {
-  constexpr int64_t kMinTurns = 8, kMaxThreadElements = 32;
+  constexpr int64_t kMinTurns = 8;
+  // Past the first of these, a thread spills. Up to the second, that still
+  // costs less than reading the data again.
+  constexpr int64_t kThreadElements = 24, kMaxThreadElements = 32;
   SmallVector<Schedule> list;
   if (!canReduceAcross(fusion) || base.layout != Layout::Rows)
     return list;
   int64_t streams =
       std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
-  int64_t loads = std::max<int64_t>(kTile / streams, 1);
+  int64_t loads =
+      std::clamp<int64_t>(kTile / streams, 1, kThreadElements / base.vector);
   Schedule schedule = base;
   schedule.acrossTasks = chip.multiprocessors;
   schedule.minPanels = kMinTurns * chip.multiprocessors;
