@@ -34,13 +34,17 @@ def test_a_huge_workspace(target, kind, message):
       %empty = tensor.empty(%n) : tensor<?xf32>
       %ones = linalg.fill ins(%one : f32) outs(%empty : tensor<?xf32>) -> tensor<?xf32>
       %zero = arith.constant dense<0.0> : tensor<f32>
-      %dot = linalg.dot ins(%ones, %ones : tensor<?xf32>, tensor<?xf32>)
-          outs(%zero : tensor<f32>) -> tensor<f32>
-      return %dot : tensor<f32>
+      // The order of these terms matters, so they are stored and not fused.
+      %last = linalg.reduce ins(%ones : tensor<?xf32>) outs(%zero : tensor<f32>)
+          dimensions = [0] (%term: f32, %old: f32) {
+        %new = arith.subf %term, %old : f32
+        linalg.yield %new : f32
+      }
+      return %last : tensor<f32>
     }"""
     main = norm_mlir.compile(program, target).main
     with pytest.raises(kind, match=message):
         main(2**46)
     with pytest.raises(ValueError, match=r"past the limit of 2\^48 elements"):
         main(2**62)
-    assert main(5) == 5
+    assert (main(4), main(5)) == (0, 1)
