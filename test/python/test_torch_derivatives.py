@@ -95,9 +95,11 @@ def test_one_input_alone_needs_a_gradient(place):
 
 def test_gradients_that_are_broadcast_or_have_no_memory():
     x, weight, bias, _ = make_inputs()
-    for reduce in (torch.sum, lambda y: y.sgn().sum()):
-        losses = (reduce(CALLS["group"](f, x, weight, bias)) for f in (N, F))
-        assert_close(*(torch.autograd.grad(loss, x) for loss in losses))
+    losses = (CALLS["group"](f, x, weight, bias).sum() for f in (N, F))
+    assert_close(*(torch.autograd.grad(loss, x) for loss in losses))
+    # PyTorch 2.11's own group norm reads the memory that these zeros lack.
+    (dx,) = torch.autograd.grad(CALLS["group"](N, x, weight, bias).sgn().sum(), x)
+    assert torch.equal(dx, torch.zeros_like(x))
 
 
 def test_a_gradient_in_another_layout_on_every_step():

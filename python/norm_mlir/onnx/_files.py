@@ -101,6 +101,8 @@ class Source:
                 external_data_helper.load_external_data_for_tensor(
                     loaded, str(self._folder)
                 )
+                # onnx 1.23 leaves it marked, and would look for the file again.
+                loaded.data_location = onnx.TensorProto.DEFAULT
         except (ValidationError, ValueError, TypeError, OSError) as error:
             reason = printable(str(error))
             raise ValueError(f"{subject}, which cannot be read: {reason}") from None
