@@ -14,14 +14,14 @@ namespace {
 class Layer {
 public:
   Layer(const Normalization &n, const Environment &values, const Shape &view,
-        const AxisRoles &axes, Mask mask)
+        const AxisRoles &axes, Mask mask, int64_t count)
       : x(values.at(n.input)), dy(getOr(values, n.outputGrad, 0)),
         scale(getOr(values, n.scale, 1)), bias(getOr(values, n.bias, 0)),
         variance(getOr(values, n.variance, 0)),
         toStatistic(view, axes.statistics),
         toParameter(x.shape, axes.parameters), mask(std::move(mask)),
-        count(this->mask.count), epsilon{n.epsilon, n.epsilonMode},
-        precision(n.input), dataFormat(getFormat(n.input.getType())) {}
+        count(count), epsilon{n.epsilon, n.epsilonMode}, precision(n.input),
+        dataFormat(getFormat(n.input.getType())) {}
 
   static Tensor getOr(const Environment &values, Value value,
                       long double fallback) {
@@ -30,8 +30,8 @@ public:
 
   /// Each of these sets the statistics. `ranks` may be null.
   llvm::Error takeMoments(AllGather ranks);
-  void takeMeanSquares();
-  void takeGiven(const Tensor &mean, int64_t values);
+  llvm::Error takeMeanSquares(AllGather ranks);
+  void takeGiven(const Tensor &mean);
 
   Tensor getOutput() const;
   Tensor getMean() const {
@@ -40,7 +40,6 @@ public:
   Tensor getVariance() const {
     return getVariances(statistics, toStatistic.getShape(), precision.format);
   }
-  int64_t getNumValues() const { return count; }
 
   /// Which of the statistics depend on the input.
   enum class Dependence { None, Variance, Both };
@@ -99,19 +98,20 @@ std::vector<Total> Layer::addUp(const Projection &to,
 
 llvm::Error Layer::takeMoments(AllGather ranks) {
   std::vector<Moments> moments = computeMoments(x, toStatistic, mask.contains);
-  if (ranks) {
+  if (ranks)
     if (llvm::Error error = mergeOverRanks<Moments>(moments, ranks))
       return error;
-    if (llvm::Error error = sumOverRanks(count, ranks).moveInto(count))
-      return error;
-  }
   statistics = summarize(moments, epsilon, precision);
   return llvm::Error::success();
 }
 
-void Layer::takeMeanSquares() {
-  for (const Total &squares :
-       addUp(toStatistic, [&](int64_t i) { return x.at(i) * x.at(i); })) {
+llvm::Error Layer::takeMeanSquares(AllGather ranks) {
+  std::vector<Total> totals =
+      addUp(toStatistic, [&](int64_t i) { return x.at(i) * x.at(i); });
+  if (ranks)
+    if (llvm::Error error = mergeOverRanks<Total>(totals, ranks))
+      return error;
+  for (const Total &squares : totals) {
     Estimate sum = squares.get(0, precision.format);
     // Squares cannot cancel, so an infinity stays one. It then makes r zero,
     // and leaves the other outputs finite.
@@ -120,10 +120,10 @@ void Layer::takeMeanSquares() {
     statistics->emplace_back(Estimate(), average(sum, count), count, epsilon,
                              precision);
   }
+  return llvm::Error::success();
 }
 
-void Layer::takeGiven(const Tensor &mean, int64_t values) {
-  count = values;
+void Layer::takeGiven(const Tensor &mean) {
   for (int64_t i : llvm::seq(variance.getNumElements()))
     statistics->emplace_back(mean.at(i), variance.at(i), count, epsilon,
                              precision);
@@ -259,22 +259,26 @@ Expected<Tensors> reference::evaluateNormalization(NormalizationOpInterface op,
                 getOtherAxes(std::ssize(view), axes.statistics));
   if (!mask)
     return mask.takeError();
-  Layer layer(n, values, view, axes, *mask);
   AllGather ranks = n.communicator ? allGather : AllGather();
+  bool frozen = isa<BatchNormInferenceOp, BatchNormInferenceGradOp>(op);
+  int64_t count = frozen ? 1 : mask->count;
+  if (n.count)
+    count = static_cast<int64_t>(values.at(n.count).at(0).value);
+  else if (ranks)
+    if (llvm::Error error = sumOverRanks(count, ranks).moveInto(count))
+      return error;
+  Layer layer(n, values, view, axes, *mask, count);
 
   if (n.variance) {
-    bool frozen = isa<BatchNormInferenceOp, BatchNormInferenceGradOp>(op);
-    int64_t count = frozen ? 1 : mask->count;
-    if (n.count)
-      count = static_cast<int64_t>(values.at(n.count).at(0).value);
-    layer.takeGiven(Layer::getOr(values, n.mean, 0), count);
+    layer.takeGiven(Layer::getOr(values, n.mean, 0));
     if (!n.outputGrad)
       return Tensors{layer.getOutput()};
     using enum Layer::Dependence;
     return layer.getGradients(frozen ? None : n.mean ? Both : Variance, ranks);
   }
   if (isa<RMSNormOp>(op)) {
-    layer.takeMeanSquares();
+    if (llvm::Error error = layer.takeMeanSquares(ranks))
+      return error;
     return Tensors{layer.getOutput(), layer.getVariance()};
   }
 
@@ -284,7 +288,7 @@ Expected<Tensors> reference::evaluateNormalization(NormalizationOpInterface op,
     return Tensors{layer.getFisher(
         fisher, Layer::getOr(values, fisher.getLossScale(), 1).at(0))};
   Tensors results = {layer.getOutput(), layer.getMean(), layer.getVariance(),
-                     getCount(layer.getNumValues())};
+                     getCount(count)};
   results.truncate(op->getNumResults());
   return results;
 }

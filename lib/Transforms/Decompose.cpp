@@ -21,7 +21,7 @@ template <typename OpT>
 static LogicalResult decomposeForward(OpT op, PatternRewriter &rewriter) {
   Steps steps(op, rewriter);
   if (!steps.variance)
-    steps.takeStatistics();
+    steps.takeStatistics(steps.buildMoments());
   steps.replaceOp(
       {steps.buildOutput(), steps.mean, steps.variance, steps.count});
   return success();
@@ -29,15 +29,7 @@ static LogicalResult decomposeForward(OpT op, PatternRewriter &rewriter) {
 
 static LogicalResult decomposeRMSNorm(RMSNormOp op, PatternRewriter &rewriter) {
   Steps steps(op, rewriter);
-  Value squares =
-      steps.map({steps.input}, [](const Arithmetic &m, ValueRange in) {
-        return m.mul(in[0], in[0]);
-      });
-  LoopOperand total = steps.sum({squares}, steps.axes.statistics).front();
-  steps.variance = steps.map({total, steps.buildCount()},
-                             [](const Arithmetic &m, ValueRange in) {
-                               return m.average(in[0], in[1]);
-                             });
+  steps.takeStatistics(steps.buildMomentsAboutZero());
   steps.replaceOp({steps.buildOutput(), steps.variance});
   return success();
 }

@@ -44,7 +44,7 @@ LogicalResult decompose::decomposeFisher(BatchNormFisherOp op,
                                          PatternRewriter &rewriter) {
   Steps steps(op, rewriter);
   ImplicitLocOpBuilder &b = steps.b;
-  steps.takeStatistics();
+  steps.takeStatistics(steps.buildMoments());
   SmallVector<int64_t> perSample = {0};
   llvm::append_range(perSample, op.getFeatureAxes());
   SmallVector<LoopOperand> sums =

@@ -59,21 +59,33 @@ Value Steps::buildInputGradient(Value invStd, SmallVector<LoopOperand> sums) {
         return m.mul(in[0], in[1]);
       });
   sums = sum(sums, axes.statistics);
-  SmallVector<Value> totals = {sums[0].tensor, sums[1].tensor};
-  if (communicator)
-    totals = AllReduceOp::create(b, ReductionKind::Sum, totals, communicator)
-                 .getResults();
-
+  Value plain = mean ? sums[0].tensor : Value(), weighted = sums[1].tensor;
   Value n = count ? count : buildCount();
+  if (communicator) {
+    // An op that is not given the count of all ranks sends its own along.
+    SmallVector<Value *> sent;
+    if (mean)
+      sent.push_back(&plain);
+    sent.push_back(&weighted);
+    if (!count)
+      sent.push_back(&(n = buildSpread(n, weighted)));
+    auto merged = AllReduceOp::create(
+        b, ReductionKind::Sum,
+        llvm::map_to_vector(sent, [](Value *each) { return *each; }),
+        communicator);
+    for (auto [each, total] : llvm::zip_equal(sent, merged.getResults()))
+      *each = total;
+  }
+
   Value shift;
   if (mean)
-    shift = map({totals[0], n}, [](const Arithmetic &m, ValueRange in) {
+    shift = map({plain, n}, [](const Arithmetic &m, ValueRange in) {
       return m.average(in[0], in[1]);
     });
   // Where epsilon has replaced the variance, r does not depend on the data.
   Value replaceable = epsilonMode == EpsilonMode::Max ? variance : Value();
   Value slope =
-      map({totals[1], n, invStd, replaceable},
+      map({weighted, n, invStd, replaceable},
           [&](const Arithmetic &m, ValueRange in) -> Value {
             Value product = m.mul(m.average(in[0], in[1]), in[2]);
             if (!in[3])

@@ -19,7 +19,7 @@ using namespace mlir::norm::decompose;
 template <typename OpT>
 static LogicalResult splitTraining(OpT op, PatternRewriter &rewriter) {
   Steps steps(op, rewriter);
-  steps.takeStatistics();
+  steps.takeStatistics(steps.buildMoments());
   Value y = BatchNormInferenceOp::create(
       steps.b, steps.input, steps.mean, steps.variance, steps.scale, steps.bias,
       op.getFeatureAxesAttr(), op.getEpsilonAttr(), op.getEpsilonModeAttr());

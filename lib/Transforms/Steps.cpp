@@ -121,15 +121,46 @@ Value Steps::buildCount() {
       b.getI64Type(), buildVolume(b, input, getReducedAxes()));
 }
 
-void Steps::takeStatistics() {
-  ValueRange moments =
-      MomentsOp::create(b, input, getReducedAxes(), mask)->getResults();
-  if (communicator)
+Value Steps::buildSpread(Value scalar, Value like) {
+  return map({like, scalar},
+             [](const Arithmetic &m, ValueRange in) { return m.get(in[1]); });
+}
+
+void Steps::markIfBatchInvariant(Operation *reduction) {
+  if (isa<LayerNormOp, RMSNormOp>(op))
+    NormDialect::BatchInvariantAttrHelper(b.getContext())
+        .setAttr(reduction, b.getUnitAttr());
+}
+
+SmallVector<Value> Steps::buildMoments() {
+  auto moments = MomentsOp::create(b, input, getReducedAxes(), mask);
+  markIfBatchInvariant(moments);
+  return moments->getResults();
+}
+
+SmallVector<Value> Steps::buildMomentsAboutZero() {
+  Value squares = map({input}, [](const Arithmetic &m, ValueRange in) {
+    return m.mul(in[0], in[0]);
+  });
+  auto total = SumOp::create(b, squares, getReducedAxes());
+  markIfBatchInvariant(total);
+  return {buildCount(), Value(), total.getResult(0)};
+}
+
+void Steps::takeStatistics(SmallVector<Value> moments) {
+  bool isCentered = moments[1] != nullptr;
+  if (communicator) {
+    // Where all means are 0, merging adds up the counts and the squares.
+    if (!isCentered) {
+      moments[0] = norm::buildCount(b, input, getReducedAxes());
+      moments[1] = buildSpread(buildConstant(b, statisticsType, 0), moments[2]);
+    }
     moments =
         AllReduceOp::create(b, ReductionKind::Moments, moments, communicator)
             .getResults();
+  }
   count = moments[0];
-  mean = moments[1];
+  mean = isCentered ? moments[1] : Value();
   variance = map({moments[2], count}, [](const Arithmetic &m, ValueRange in) {
     return m.average(in[0], in[1]);
   });

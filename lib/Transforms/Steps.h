@@ -87,8 +87,13 @@ public:
   /// a tensor of rank 0.
   Value buildCount();
 
-  /// Sets `count`, `mean` and `variance` to those of the input.
-  void takeStatistics();
+  /// These reduce this rank's input to a count, a mean and m2. The second takes
+  /// the mean as 0, and leaves it null.
+  SmallVector<Value> buildMoments();
+  SmallVector<Value> buildMomentsAboutZero();
+
+  /// Sets `count`, `mean` and `variance` from the `moments` of all ranks.
+  void takeStatistics(SmallVector<Value> moments);
 
   /// The inverse standard deviation, r.
   Value buildInvStd();
@@ -109,6 +114,9 @@ public:
 private:
   /// The axes that the statistics or the parameters run along.
   SmallVector<int64_t> getSmallAxes() const;
+  /// `scalar` at each element of `like`.
+  Value buildSpread(Value scalar, Value like);
+  void markIfBatchInvariant(Operation *reduction);
   /// r * scale, along those axes.
   LoopOperand buildGain(Value invStd);
   Value buildInputGradient(Value invStd, SmallVector<LoopOperand> sums);

@@ -40,6 +40,16 @@ func.func @main(%a: !a, %b: !b, %comm: !norm.communicator) -> (!a, !b, tensor<i6
   return %third#0, %second#0, %second#3 : !a, !b, tensor<i64>
 }}"""
 
+# Axis 2 is cut among the ranks, and the scale with it unless it is per channel.
+PIECES = """!x = tensor<3x4x?x{dtype}>
+!s = tensor<{statistics}x{dtype}>
+!p = tensor<?x{dtype}>
+func.func @main(%x: !x, %dy: !x, %g: !p, %comm: !norm.communicator) -> (!x, !x) {{
+  %y, {results} = norm.{op} %x {groups} over %comm scale(%g : !p) : !x
+  %dx:3 = norm.{op}_grad %dy, %x {groups} {given} scale(%g : !p) over %comm : !x
+  return %y, %dx#0 : !x, !x
+}}"""
+
 on_targets = pytest.mark.parametrize("target", harness.TARGETS)
 in_types = pytest.mark.parametrize("dtype", ["f32", "f64"])
 
@@ -105,6 +115,43 @@ def test_a_training_step_on_eight_ranks_matches_the_joined_batch(target, dtype):
     if dtype == "f32":
         pair = harness.run_on_ranks(STEP.format(dtype), inputs[:2], target)[0].report
         assert report["collective_bytes"] == pair["collective_bytes"] == 8 * (16 + 10)
+
+
+@on_targets
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("f64", marks=pytest.mark.full)])
+@pytest.mark.parametrize("op", ["group_norm", "layer_norm", "rms_norm"])
+def test_uneven_pieces_of_a_statistic(op, dtype, target):
+    x, dy = draw([3, 3], dtype, features=(4, 23))
+    is_grouped, is_centered = op == "group_norm", op != "rms_norm"
+    g = x[0, :, 0] if is_grouped else x[0, 0]
+    program = PIECES.format(
+        op=op,
+        dtype=dtype,
+        statistics="3x2" if is_grouped else "3x4",
+        groups="groups(2)" * is_grouped,
+        results="%m, %v" if is_centered else "%v",
+        given="mean(%m : !s) variance(%v : !s)"
+        if is_centered
+        else "mean_square(%v : !s)",
+    )
+    cuts = [np.s_[..., :1], np.s_[..., 1:1], np.s_[..., 1:]]
+    inputs = [[x[cut], dy[cut], g if is_grouped else g[cut]] for cut in cuts]
+    results = harness.run_on_ranks(program, inputs, target)
+    assert [each.report["collectives"] for each in results] == [2, 2, 2]
+
+    def average(terms):
+        rows = terms.reshape(3, 2 if is_grouped else 4, -1)
+        return np.broadcast_to(rows.mean(2, keepdims=True), rows.shape).reshape(x.shape)
+
+    scale = (g[:, None] if is_grouped else g).astype("f8")
+    deviation = x - is_centered * average(x.astype("f8"))
+    r = 1 / np.sqrt(average(deviation**2) + 1e-5)
+    unit, scaled = deviation * r, dy * scale
+    dx = r * (scaled - is_centered * average(scaled) - unit * average(scaled * unit))
+    for position, expected in enumerate([unit * scale, dx]):
+        actual = np.concatenate([each.outputs[position] for each in results], axis=2)
+        bound = 64 * np.finfo(x.dtype).eps * abs(expected).max()
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=bound)
 
 
 @on_targets

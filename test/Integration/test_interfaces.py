@@ -163,6 +163,15 @@ def test_tiles_that_depend_on_others_are_refused(name, sizes):
     assert "error" in done.stderr
 
 
+def test_a_collective_is_not_tiled():
+    program = program_for("layer_norm")[0].replace("%x scale", "%x over %comm scale")
+    program = program.replace("@main(", "@main(%comm: !norm.communicator, ")
+    script = with_script(program, "norm.layer_norm", *tile_using_for([2]))
+    done = harness.command("norm-opt", "--transform-interpreter", stdin=script)
+    assert done.returncode == 1
+    assert "tile" in done.stderr
+
+
 @pytest.mark.parametrize(("sizes", "fuses"), [([0, 3, 0], True), ([2, 0, 0], False)])
 def test_fusion_into_a_tiled_consumer(sizes, fuses):
     program = """
@@ -308,7 +317,13 @@ def check_on_ranks(partitioned, program, inputs, run, ranks=2):
         ("group_norm", 1, "group_norm"),
         ("group_norm_grad", 0, "group_norm_grad world all_reduce"),
         full("group_norm_grad", 1, "group_norm_grad"),
+        ("group_norm", 2, "world group_norm"),
+        ("group_norm_grad", 2, "world group_norm_grad all_reduce"),
         full("layer_norm", 1, "layer_norm"),
+        full("layer_norm", 2, "world layer_norm"),
+        ("layer_norm_grad", 2, "world layer_norm_grad"),
+        ("rms_norm", 2, "world rms_norm"),
+        full("rms_norm_grad", 2, "world rms_norm_grad"),
         full("rms_norm_grad", 1, "rms_norm_grad world all_reduce"),
         full("update_running", 0, "update_running"),
         full("moments", 0, "moments world all_reduce"),
@@ -336,7 +351,7 @@ def test_the_ranks_must_be_the_grids_devices(target):
 
 @pytest.mark.parametrize(
     ("name", "axis", "grid"),
-    [("layer_norm", 2, 2), ("group_norm", 1, 8), ("batch_norm_fisher", 0, 2)],
+    [("group_norm", 1, 8), ("batch_norm_fisher", 0, 2)],
 )
 def test_axes_that_cannot_be_shared_are_gathered(name, axis, grid):
     partitioned = partition(program_for(name)[0], [[]] * axis + [[0]], grid)
@@ -355,10 +370,18 @@ def run_with_upstream_mpi(program, shares, folder):
     return [pickle.loads((folder / str(r)).read_bytes()) for r in range(len(shares))]
 
 
-@pytest.mark.parametrize("name", ["batch_norm", full("batch_norm_grad")])
-def test_collectives_in_the_shard_dialect(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "axis"),
+    [
+        ("batch_norm", 0),
+        full("batch_norm_grad", 0),
+        full("rms_norm", 2),
+        full("group_norm_grad", 2),
+    ],
+)
+def test_collectives_in_the_shard_dialect(name, axis, tmp_path):
     program, inputs = program_for(name)
-    partitioned = partition(program, [[0]])
+    partitioned = partition(program, [[]] * axis + [[0]])
     check_on_ranks(
         partitioned,
         program,
@@ -403,3 +426,14 @@ def test_a_grid_of_batches_by_channels(tmp_path):
     expected = run_stock(program, inputs)
     for rank, actual in enumerate(run_with_upstream_mpi(partitioned, shares, tmp_path)):
         assert_close(actual, [cut(array, rank) for array in expected], units=16)
+
+
+def test_a_grid_of_rows_by_columns():
+    """The statistics are merged along one axis, and dscale along the other."""
+    partitioned = partition(program_for("layer_norm_grad")[0], [[0], [], [1]], "2x2")
+    merged, summed = (
+        re.search(rf"(%\w+) = norm.subgrid @grid axes\(\[{axis}\]\)", partitioned)[1]
+        for axis in (1, 0)
+    )
+    assert re.search(rf"norm.layer_norm_grad .* over {merged} ", partitioned)
+    assert re.search(rf"norm.all_reduce sum.* over {summed} ", partitioned)

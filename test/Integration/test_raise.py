@@ -29,6 +29,11 @@ OPS = [
     ("layer_norm %x {affine}", "?x5x48", "48x", "?x5x"),
     ("layer_norm %x {scale} first_axis(1)", "4x5x6", "5x6x", "4x"),
     ("rms_norm %x {scale}", "?x48", "48x", "?x"),
+    ("layer_norm %x {affine} axes([1])", "?x6x5x7", "6x", "?x5x7x"),
+    ("layer_norm %x axes([1])", "4x6x5x7", "6x", "4x5x7x"),
+    ("layer_norm %x {bias} axes([0, 2])", "4x6x5", "4x5x", "6x"),
+    ("rms_norm %x {scale} axes([1])", "1x6x?x?", "6x", "1x?x?x"),
+    ("rms_norm %x axes([1, 2])", "4x6x5x7", "6x5x", "4x7x"),
 ]
 
 

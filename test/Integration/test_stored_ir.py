@@ -26,11 +26,18 @@ def read_all(*options):
     return "".join(read(folder / "ops.mlir", *options) for folder in FOLDERS)
 
 
-@pytest.mark.parametrize("name", ["ops.generic.mlir", "ops.mlirbc"])
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_every_form_holds_the_same_module(folder, name):
+def test_every_form_holds_the_same_module(folder):
     generic = "--mlir-print-op-generic"
-    assert read(folder / name, generic) == read(folder / "ops.mlir", generic)
+    for path in {folder / "ops.generic.mlir", folder / "ops.mlirbc", *folder.iterdir()}:
+        assert read(path, generic) == read(folder / "ops.mlir", generic), path.name
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_older_versions_of_mlirs_bytecode_hold_it_too(tmp_path, version):
+    source, path = FOLDERS[-1] / "ops.mlir", tmp_path / "ops.mlirbc"
+    read(source, "--emit-bytecode", f"--emit-bytecode-version={version}", "-o", path)
+    assert read(path) == read(source)
 
 
 def test_every_op_and_attribute_has_a_fixture():

@@ -137,8 +137,9 @@ void Chooser::chooseChunks(Schedule &schedule) const {
   schedule.tasks = kTasks;
   schedule.taskRows = llvm::divideCeilSigned(least, kTile) * kTile;
   // A power of two of equal chunks divides evenly among the threads.
+  Index panels = fusion.isBatchInvariant ? 1 : whole.panels;
   if (std::optional<int64_t> most =
-          max(whole.panels * whole.rows / least, 1).getConstant()) {
+          max(panels * whole.rows / least, 1).getConstant()) {
     schedule.tasks =
         std::min<int64_t>(llvm::bit_floor<uint64_t>(*most), kTasks);
     schedule.taskRows = kTile;
@@ -155,7 +156,7 @@ Schedule Chooser::getSchedule(ScheduleKind kind) const {
     chooseStrip(schedule,
                 (isReadAgain ? kNearStripBytes : kStreamedStripBytes) /
                     std::max<int64_t>(elementBytes, 4));
-  if (isReadAgain)
+  if (isReadAgain && !fusion.isBatchInvariant)
     widenTallStrip(schedule);
   if (!isCached)
     chooseChunks(schedule);
@@ -189,11 +190,18 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
   Schedule cache = getSchedule(ScheduleKind::Cache);
   // Each phase would fetch a tall strip's short rows again from far away, which
   // is slower than streaming wide ones.
-  if (fusion.phases.size() > 1 && cache.layout == Layout::Columns)
+  // Only its size may decide whether a batch-invariant panel is cut.
+  bool isLimited = fusion.isBatchInvariant && !preferred;
+  if ((fusion.phases.size() > 1 || isLimited) &&
+      cache.layout == Layout::Columns)
     cache.maxRows = kFarBytes / (cache.strip * cache.vector * elementBytes);
+  else if (isLimited)
+    cache.maxRows = kernel::kMaxInvariantValues / cache.vector;
   Tiling tiling = getWholeTiling(fusion, cache);
   Predicate fits = tiling.isWithinLimits();
-  Predicate hasPanels = kMinPanels <= countTasks(tiling);
+  int64_t minPanels = fusion.isBatchInvariant ? 0 : kMinPanels;
+  Predicate hasPanels =
+      minPanels ? minPanels <= countTasks(tiling) : Predicate(true);
   if (fusion.across) {
     // Each task leaves a panel's worth of partial results, so it needs several.
     constexpr int64_t kMinTurns = 8;
@@ -214,7 +222,7 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
               (bytes <= countTasks(tiling) * (2 * kTaskBytes)).is(true))) {
     list = {cache};
   } else {
-    cache.minPanels = kMinPanels;
+    cache.minPanels = minPanels;
     if (!hasPanels.is(false) && !fits.is(false))
       list = {cache};
     list.push_back(getSchedule(ScheduleKind::Split));

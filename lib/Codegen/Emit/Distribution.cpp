@@ -178,11 +178,17 @@ Predicate Distribution::isAligned(KernelBuilder &b, ArrayRef<Operand> operands,
   if (vector == 1)
     return aligned;
   for (const Operand &operand : operands) {
+    int64_t unit = operand.getElementBytes();
+    int64_t bytes = std::min(vector * unit, kAlignment);
     // Bufferization aligns constants, and a GPU has a copy of its own.
-    if (isGlobal(operand.buffer))
-      continue;
-    Index address = getAddress(b, operand.buffer);
-    int64_t bytes = std::min(vector * operand.getElementBytes(), kAlignment);
+    Index address =
+        isGlobal(operand.buffer) ? 0 : getAddress(b, operand.buffer);
+    if (const std::optional<Strides> &strides = operand.strides) {
+      address = address + strides->offset * unit;
+      for (const Index &step :
+           ArrayRef(strides->steps).drop_back(strides->contiguous))
+        aligned = aligned & equal(step * unit % bytes, 0);
+    }
     aligned = aligned & equal(address % bytes, 0);
   }
   return aligned;

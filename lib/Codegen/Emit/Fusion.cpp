@@ -84,10 +84,27 @@ void Fusion::findPhases() {
   }
 }
 
+static Index toIndex(int64_t known) {
+  return ShapedType::isDynamic(known) ? Index() : Index(known);
+}
+
+/// Takes an offset and a step for each of `sizes` from the front of `list`.
+static Strides takeStrides(ArrayRef<int64_t> &list, ArrayRef<Index> sizes) {
+  Strides strides{toIndex(list.consume_front()), {}};
+  while (strides.steps.size() < sizes.size())
+    strides.steps.push_back(toIndex(list.consume_front()));
+  for (const Index &step : llvm::reverse(strides.steps)) {
+    if (!equal(step, product(sizes.take_back(strides.contiguous))).is(true))
+      break;
+    ++strides.contiguous;
+  }
+  return strides;
+}
+
 Fusion::Fusion(kernel::FusionOp op)
-    : reduced(op.getStaticSizes().size()), body(op.getBody()) {
-  for (int64_t size : op.getStaticSizes())
-    sizes.push_back(ShapedType::isDynamic(size) ? Index() : Index(size));
+    : sizes(llvm::map_to_vector(op.getStaticSizes(), toIndex)),
+      reduced(sizes.size()), isBatchInvariant(op.getBatchInvariant()),
+      body(op.getBody()) {
   for (int64_t axis : op.getReduced())
     reduced.set(axis);
   findPhases();
@@ -98,6 +115,9 @@ Fusion::Fusion(kernel::FusionOp op)
   unsigned index = 0;
   for (auto [buffer, scalar] : llvm::zip(op.getInputs(), body->getArguments()))
     inputs.push_back({buffer, op.getOperandAxes(index++), scalar});
+  ArrayRef<int64_t> strides = op.getStaticStrides();
+  for (int64_t input : op.getStrided())
+    inputs[input].strides = takeStrides(strides, getSizes(inputs[input].axes));
   kernel::Dependents dependents(*body);
   for (auto [buffer, scalar] :
        llvm::zip(op.getOutputs(), body->getTerminator()->getOperands())) {
@@ -114,14 +134,26 @@ Fusion::Fusion(kernel::FusionOp op)
 }
 
 Fusion::Fusion(KernelBuilder &b, kernel::FusionOp op) : Fusion(op) {
-  auto dynamicSize = op.getDynamicSizes().begin();
-  for (Index &size : sizes)
-    if (size.isUnknown())
-      size = Index(b, *dynamicSize++);
+  auto fill = [&](MutableArrayRef<Index> list, ValueRange &dynamic) {
+    for (Index &each : list)
+      if (each.isUnknown())
+        each = Index(b, std::exchange(dynamic, dynamic.drop_front()).front());
+  };
+  ValueRange dynamicSizes = op.getDynamicSizes();
+  ValueRange dynamicStrides = op.getDynamicStrides();
+  fill(sizes, dynamicSizes);
+  for (int64_t input : op.getStrided()) {
+    if (std::optional<Strides> &strides = inputs[input].strides) {
+      fill(strides->offset, dynamicStrides);
+      fill(strides->steps, dynamicStrides);
+    }
+  }
   for (Operand &operand : llvm::concat<Operand>(
            inputs, dataOutputs, statisticOutputs, acrossOutputs, sideOutputs)) {
-    OpFoldResult size =
-        getAsOpFoldResult(product(getSizes(operand.axes)).get(b));
+    Index elements =
+        product(operand.strides ? codegen::getSizes(b, operand.buffer)
+                                : getSizes(operand.axes));
+    OpFoldResult size = getAsOpFoldResult(elements.get(b));
     operand.buffer = memref::ReinterpretCastOp::create(
         b, operand.buffer, /*offset=*/b.getIndexAttr(0), ArrayRef(size),
         /*strides=*/ArrayRef<OpFoldResult>(b.getIndexAttr(1)));
@@ -131,6 +163,7 @@ Fusion::Fusion(KernelBuilder &b, kernel::FusionOp op) : Fusion(op) {
 Fusion Fusion::getAcross() const {
   Fusion part = dropAcross();
   part.reduced.flip();
+  part.isBatchInvariant = false;
   part.phases = {*across};
   part.statisticOutputs = acrossOutputs;
   part.dataOutputs.clear();
@@ -143,6 +176,22 @@ Fusion Fusion::dropAcross() const {
   rest.across.reset();
   rest.acrossOutputs.clear();
   return rest;
+}
+
+Fusion Fusion::getForChoosing() const {
+  Fusion part = *this;
+  if (!isBatchInvariant)
+    return part;
+  part.inputs.clear();
+  // Those that lack only the batch's axes would be data if it were of one.
+  auto axes = llvm::to_vector(llvm::seq(getRank()));
+  for (const Operand &input : getReducedInputs())
+    if (!input.isIndex && llvm::all_of(axes, [&](int64_t axis) {
+          return axis < reduced.find_first() ||
+                 llvm::is_contained(input.axes, axis);
+        }))
+      part.inputs.push_back({input.buffer, axes, input.scalar});
+  return part;
 }
 
 SmallVector<int64_t> Fusion::getReducedAxes() const {
@@ -281,7 +330,7 @@ void chooseSchedules(
     function_ref<SmallVector<kernel::Schedule>(const Fusion &)> choose) {
   auto getList = [&](const Fusion &part) {
     SmallVector<Attribute> list;
-    for (const kernel::Schedule &schedule : choose(part))
+    for (const kernel::Schedule &schedule : choose(part.getForChoosing()))
       list.push_back(schedule.toAttribute(op.getContext()));
     return ArrayAttr::get(op.getContext(), list);
   };

@@ -9,6 +9,15 @@
 
 namespace mlir::norm::codegen {
 
+/// How an input lies in a larger buffer, in elements.
+struct Strides {
+  Index offset;
+  /// One for each of the input's axes.
+  SmallVector<Index> steps;
+  /// This many of its last axes are known to be contiguous.
+  size_t contiguous = 0;
+};
+
 /// An input or an output of a fusion, or a `norm_kernel.index` in its body.
 struct Operand {
   /// A one-dimensional memref, once code is being emitted. An index has none.
@@ -17,6 +26,8 @@ struct Operand {
   /// Its element in the fusion's body.
   Value scalar;
   bool isIndex = false;
+  /// Without these, its elements are all of the buffer's, in row-major order.
+  std::optional<Strides> strides = std::nullopt;
 
   /// An i1 takes a byte in memory but a bit in a vector.
   bool isVectorizable() const;
@@ -74,6 +85,9 @@ public:
   /// The reductions across the panels as a fusion of their own, and the rest.
   Fusion getAcross() const;
   Fusion dropAcross() const;
+  /// What a schedule may depend on. Where there is one row, a scale has every
+  /// axis. So a batch-invariant fusion keeps only the inputs that it reduces.
+  Fusion getForChoosing() const;
 
   int64_t getRank() const { return std::ssize(sizes); }
   SmallVector<int64_t> getKeptAxes() const;
@@ -118,6 +132,7 @@ public:
 
   SmallVector<Index> sizes;
   llvm::SmallBitVector reduced;
+  bool isBatchInvariant;
   SmallVector<Operand> inputs, indices;
   /// Outputs with every axis.
   SmallVector<Operand> dataOutputs;

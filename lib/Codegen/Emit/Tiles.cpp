@@ -79,7 +79,7 @@ Value TileEmitter::load(const Operand &input, const Position &position) {
           extract(b, load(input, getLane(fusion, position, lane)), 0));
     return vector::FromElementsOp::create(b, type, lanes);
   }
-  Index offset = getOffset(fusion, input.axes, position);
+  Index offset = getOffset(fusion, input, position);
   if (input.isIndex)
     return buildIndices(offset, position.lanes.width, stride == Stride::Unit);
   if (stride == Stride::Unit)
@@ -100,7 +100,7 @@ void TileEmitter::store(const Operand &output, const Position &position,
       store(output, getLane(fusion, position, lane), extract(b, vector, lane));
     return;
   }
-  Access access{getOffset(fusion, output.axes, position), position.lanes};
+  Access access{getOffset(fusion, output, position), position.lanes};
   if (stride == Stride::Unit && fusion.isData(output)) {
     access.aligned = data != Data::Unaligned;
     access.streaming = data == Data::Streamed;
@@ -112,7 +112,7 @@ void TileEmitter::prefetch(const Operand &input, const Position &position) {
   constexpr uint32_t kSecondLevelCache = 2;
   if (fusion.isData(input) && getStride(input, position) == Stride::Unit)
     memref::PrefetchOp::create(
-        b, input.buffer, getOffset(fusion, input.axes, position).get(b),
+        b, input.buffer, getOffset(fusion, input, position).get(b),
         /*isWrite=*/false, kSecondLevelCache, /*isDataCache=*/true);
 }
 

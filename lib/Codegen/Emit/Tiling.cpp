@@ -42,9 +42,16 @@ Stride getStride(const Operand &operand, int64_t innerBegin, int64_t innerEnd) {
       }))
     return Stride::Zero;
   if (operand.isVectorizable() &&
+      (!operand.strides || operand.strides->contiguous >= inner.size()) &&
       llvm::equal(ArrayRef(operand.axes).take_back(inner.size()), inner))
     return Stride::Unit;
   return Stride::Other;
+}
+
+static Index getInner(ArrayRef<int64_t> axes, const Position &position) {
+  bool hasInner = position.innerBegin < position.innerEnd &&
+                  llvm::is_contained(axes, position.innerBegin);
+  return hasInner ? position.inner : 0;
 }
 
 Index getOffset(const Fusion &fusion, ArrayRef<int64_t> axes,
@@ -52,9 +59,17 @@ Index getOffset(const Fusion &fusion, ArrayRef<int64_t> axes,
   Index offset = 0;
   for (int64_t axis : axes)
     offset = offset * fusion.sizes[axis] + position.coordinates[axis];
-  bool hasInner = position.innerBegin < position.innerEnd &&
-                  llvm::is_contained(axes, position.innerBegin);
-  return hasInner ? offset + position.inner : offset;
+  return offset + getInner(axes, position);
+}
+
+Index getOffset(const Fusion &fusion, const Operand &operand,
+                const Position &position) {
+  if (!operand.strides)
+    return getOffset(fusion, operand.axes, position);
+  Index offset = operand.strides->offset;
+  for (auto [axis, step] : llvm::zip(operand.axes, operand.strides->steps))
+    offset = offset + position.coordinates[axis] * step;
+  return offset + getInner(operand.axes, position);
 }
 
 //===----------------------------------------------------------------------===//
@@ -136,11 +151,17 @@ Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
     acrossTurns = min(ceilDiv(turns, schedule.acrossTasks), kMaxTurns);
     acrossWorkers = ceilDiv(turns, acrossTurns);
   }
-  if (schedule.tasks == 1 || (schedule.tasks <= panels).is(true))
+  Index wanted = countChunksFor(panels);
+  if (wanted.is(1))
     return;
-  chunkRows = roundUp(max(ceilDiv(rows, ceilDiv(schedule.tasks, panels)), 1),
-                      schedule.taskRows);
+  chunkRows = roundUp(max(ceilDiv(rows, wanted), 1), schedule.taskRows);
   chunks = max(ceilDiv(rows, chunkRows), 1);
+}
+
+Index Tiling::countChunksFor(const Index &count) const {
+  if (schedule.tasks == 1 || fusion.isBatchInvariant)
+    return schedule.tasks;
+  return ceilDiv(schedule.tasks, count);
 }
 
 Predicate Tiling::isWithinLimits() const {

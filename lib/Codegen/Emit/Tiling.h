@@ -55,8 +55,11 @@ Position getPoint(const Fusion &fusion, ArrayRef<int64_t> axes,
 enum class Stride : uint8_t { Unit, Zero, Other };
 Stride getStride(const Operand &operand, int64_t innerBegin, int64_t innerEnd);
 
-/// The index of the first lane in `operand`, whose stride is Unit or Zero.
+/// The index of the first lane among the points of `axes`, or in the buffer of
+/// `operand`. Their stride is Unit or Zero.
 Index getOffset(const Fusion &fusion, ArrayRef<int64_t> axes,
+                const Position &position);
+Index getOffset(const Fusion &fusion, const Operand &operand,
                 const Position &position);
 
 /// Whether the workers of its panels could also reduce across them.
@@ -77,6 +80,8 @@ public:
   Predicate hasWholeVectors() const;
 
   bool isColumns() const { return schedule.layout == kernel::Layout::Columns; }
+  /// The chunks that each of so many panels needs to make the schedule's tasks.
+  Index countChunksFor(const Index &count) const;
   /// The first vector of the first row of `panel`.
   Position getPanelStart(const Index &panel) const;
   /// Moves a position in a panel's first run to run number `run`.

@@ -282,6 +282,19 @@ static LogicalResult dropUnusedReductions(Operation *root) {
                                      GreedyRewriteStrictness::ExistingOps));
 }
 
+/// Only a fusion can read a view, so its other users get a copy.
+static void copyView(kernel::ViewOp view) {
+  ImplicitLocOpBuilder b(view.getLoc(), view->getNextNode());
+  SmallVector<OpOperand *> uses(llvm::make_pointer_range(view->getUses()));
+  Value copy = buildElementwise(
+      b, {view.getResult()}, view.getType().getElementType(),
+      [](ImplicitLocOpBuilder &, ValueRange in) { return in[0]; });
+  for (OpOperand *use : uses)
+    use->set(copy);
+  Unfused unfused;
+  (void)fuse(copy.getDefiningOp(), unfused);
+}
+
 static void fuseBlock(Block &block) {
   eraseDeadOps(block);
   SmallVector<Operation *> ops(llvm::make_pointer_range(block));
@@ -329,6 +342,11 @@ struct FusePass : impl::FusePassBase<FusePass> {
                        llvm::IsaPred<MomentsOp, SumOp, linalg::GenericOp>))
         fuseBlock(*block);
     });
+    SmallVector<kernel::ViewOp> views;
+    getOperation()->walk([&](kernel::ViewOp op) { views.push_back(op); });
+    for (kernel::ViewOp view : views)
+      if (!view->use_empty())
+        copyView(view);
   }
 };
 } // namespace

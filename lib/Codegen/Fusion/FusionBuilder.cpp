@@ -40,8 +40,12 @@ std::optional<Shape> FusionBuilder::inferLoops(linalg::GenericOp op) const {
   SmallVector<std::optional<Axes>> loops(op.getNumLoops());
   // A member's elements exist only where it computed them, so members bind.
   for (bool fromMembers : {true, false}) {
-    for (OpOperand &operand : getReadOperands(op)) {
-      if (isMember(stripViews(operand.get()).getDefiningOp()) != fromMembers)
+    for (OpOperand &operand : op->getOpOperands()) {
+      // An input that is not read can still tell the loops' axes.
+      bool isRead = op.payloadUsesValueFromOperand(&operand);
+      bool binds =
+          isRead && isMember(stripViews(operand.get()).getDefiningOp());
+      if (binds != fromMembers || (!isRead && op.isDpsInit(&operand)))
         continue;
       std::optional<Shape> shape = space.getShape(operand.get());
       if (!shape && fromMembers)
@@ -210,6 +214,8 @@ Value FusionBuilder::getElement(Value tensor, const Shape &shape) {
   }
   Value scalar = body->addArgument(getElementTypeOrSelf(source), loc);
   inputs.push_back({source, axes, scalar});
+  if (std::optional<Placement> placement = findPlacement(tensor))
+    slices[scalar] = {*placement, shape};
   return scalar;
 }
 
@@ -220,7 +226,11 @@ Value FusionBuilder::getTerm(Value tensor, const Shape &shape) {
                               /*isUnsignedCast=*/false);
 }
 
-void FusionBuilder::noteReduction(ValueRange results, Extent extent) {
+void FusionBuilder::noteReduction(Operation *op, ValueRange results,
+                                  Extent extent) {
+  isBatchInvariant |=
+      extent == Extent::Reduced &&
+      NormDialect::BatchInvariantAttrHelper(op->getContext()).isAttrPresent(op);
   (extent == Extent::Reduced ? needStatistics
    : extent == Extent::Group ? needGroups
                              : needKept)
@@ -241,7 +251,7 @@ void FusionBuilder::inlineReduction(linalg::GenericOp op, const Shape &loops,
       record(result, project(op.getIndexingMapMatchingResult(result), loops),
              scalar);
     }
-  noteReduction(op.getResults(), extent);
+  noteReduction(op, op.getResults(), extent);
 }
 
 void FusionBuilder::inlineMoments(MomentsOp op, const Shape &shape) {
@@ -262,7 +272,7 @@ void FusionBuilder::inlineMoments(MomentsOp op, const Shape &shape) {
   Shape kept = pick(shape, op.getKeptAxes());
   record(op.getMean(), kept, moments.getResult(0));
   record(op.getM2(), kept, moments.getResult(1));
-  noteReduction({op.getMean(), op.getM2()}, Extent::Reduced);
+  noteReduction(op, {op.getMean(), op.getM2()}, Extent::Reduced);
 }
 
 void FusionBuilder::inlineSums(SumOp op, const Shape &shape, Extent extent) {
@@ -273,7 +283,7 @@ void FusionBuilder::inlineSums(SumOp op, const Shape &shape, Extent extent) {
                                         /*mask=*/Value(), extent);
     record(result, pick(shape, op.getKeptAxes()), sum.getResult(0));
   }
-  noteReduction(op.getResults(), extent);
+  noteReduction(op, op.getResults(), extent);
 }
 
 //===----------------------------------------------------------------------===//
@@ -437,7 +447,12 @@ bool FusionBuilder::canStore(ArrayRef<Element> outputs) const {
 
 bool FusionBuilder::isInput(Value tensor) const {
   return llvm::any_of(
-      inputs, [&](const Element &input) { return input.tensor == tensor; });
+      inputs, [&](const Element &input) { return getBuffer(input) == tensor; });
+}
+
+Value FusionBuilder::getBuffer(const Element &input) const {
+  auto slice = slices.find(input.scalar);
+  return slice == slices.end() ? input.tensor : slice->second.first.source;
 }
 
 //===----------------------------------------------------------------------===//
@@ -481,6 +496,24 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
         for (int64_t axis : input.axes)
           isReduced.reset(axis);
 
+  // A slice's axes stay apart unless their strides show that it has no gap.
+  DenseMap<Value, SmallVector<OpFoldResult>> strides;
+  llvm::SmallBitVector hasGapBefore(space.sizes.size());
+  for (const Element &input : inputs) {
+    auto slice = slices.find(input.scalar);
+    if (slice == slices.end())
+      continue;
+    auto &own = strides[input.scalar] =
+        space.getStrides(b, loc, slice->second.first, slice->second.second);
+    for (auto [axis, inner, outer] :
+         llvm::zip(llvm::drop_begin(input.axes, !own.empty()),
+                   llvm::drop_begin(own, !own.empty()), own)) {
+      auto known = getConstantIntValues({outer, inner, space.sizes[axis]});
+      if (!known || (*known)[0] != (*known)[1] * (*known)[2])
+        hasGapBefore.set(axis);
+    }
+  }
+
   // Merge the neighbouring axes that nothing tells apart.
   int64_t groupAxis = needGroups.empty() ? -1 : (~isReduced).find_last();
   Shape merged;
@@ -488,7 +521,8 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
   DenseMap<int64_t, int64_t> mergedAxisStartingAt;
   for (int64_t axis : llvm::seq(std::ssize(space.sizes))) {
     if (axis == 0 || isReduced.test(axis) != isReduced.test(axis - 1) ||
-        axis == groupAxis || !continues(axis, operands)) {
+        axis == groupAxis || hasGapBefore.test(axis) ||
+        !continues(axis, operands)) {
       if (isReduced.test(axis))
         mergedReduced.push_back(std::ssize(merged));
       mergedAxisStartingAt[axis] = std::ssize(merged);
@@ -510,6 +544,22 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
     else
       operand.scalar.getDefiningOp<kernel::IndexOp>().setAxes(axes);
   }
+  // Merged axes have the stride of the innermost.
+  SmallVector<int64_t> strided;
+  SmallVector<OpFoldResult> mergedStrides;
+  for (auto [number, input] : llvm::enumerate(inputs)) {
+    if (!slices.contains(input.scalar))
+      continue;
+    strided.push_back(static_cast<int64_t>(number));
+    mergedStrides.push_back(slices[input.scalar].first.offset);
+    for (auto [axis, stride] : llvm::zip(input.axes, strides[input.scalar])) {
+      if (!mergedAxisStartingAt.contains(axis))
+        mergedStrides.pop_back();
+      mergedStrides.push_back(stride);
+    }
+    if (mergedSizes.empty())
+      mergedStrides.push_back(b.getIndexAttr(1));
+  }
   if (mergedSizes.empty()) {
     mergedSizes.push_back(b.getIndexAttr(1));
     operandAxes.assign(buffers, b.getI64ArrayAttr({0}));
@@ -526,13 +576,20 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
         bufferization::AllocTensorOp::create(b, loc, type, dynamicSizes));
   }
 
+  Value values = space.getVolume(
+      b, loc, llvm::to_vector_of<int64_t, 4>(isReduced.set_bits()));
+  bool isPromised = isBatchInvariant && getConstantIntValue(values).value_or(
+                                            0) <= kernel::kMaxInvariantValues;
+  (void)foldDynamicIndexList(mergedStrides, /*onlyNonNegative=*/true);
   auto [staticSizes, dynamicSizes] = decomposeMixedValues(mergedSizes);
+  auto [staticStrides, dynamicStrides] = decomposeMixedValues(mergedStrides);
   auto fusion = kernel::FusionOp::create(
       b, loc, TypeRange(inits),
-      llvm::map_to_vector(inputs, [](const Element &e) { return e.tensor; }),
-      inits, dynamicSizes, staticSizes, mergedReduced,
-      b.getArrayAttr(operandAxes), /*schedules=*/nullptr,
-      /*across_schedules=*/nullptr);
+      llvm::map_to_vector(inputs,
+                          [&](const Element &e) { return getBuffer(e); }),
+      inits, dynamicSizes, dynamicStrides, staticSizes, mergedReduced,
+      b.getArrayAttr(operandAxes), strided, staticStrides, isPromised,
+      /*schedules=*/nullptr, /*across_schedules=*/nullptr);
   fusion.getRegion().push_back(body.release());
   return fusion;
 }

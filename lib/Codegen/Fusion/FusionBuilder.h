@@ -62,6 +62,8 @@ private:
   bool absorb(SumOp op, ArrayRef<Value> used);
   bool absorbSumOfStatistics(SumOp op, const Shape &shape);
 
+  /// The tensor that holds an input's elements.
+  Value getBuffer(const Element &input) const;
   Value getElement(Value tensor, const Shape &shape);
   Value getTerm(Value tensor, const Shape &shape);
   Value getIndex(const Axes &axes);
@@ -71,7 +73,7 @@ private:
                        kernel::Extent extent);
   void inlineMoments(MomentsOp op, const Shape &shape);
   void inlineSums(SumOp op, const Shape &shape, kernel::Extent extent);
-  void noteReduction(ValueRange results, kernel::Extent extent);
+  void noteReduction(Operation *op, ValueRange results, kernel::Extent extent);
   void record(Value tensor, const Shape &shape, Value scalar);
 
   Location loc;
@@ -86,7 +88,10 @@ private:
   DenseSet<Value> needStatistics, needGroups, needKept;
   /// The members that reduce all of the space.
   int64_t reductions = 0;
+  bool isBatchInvariant = false;
   SmallVector<Element> inputs;
+  /// The inputs that are read within a larger tensor, by their scalars.
+  DenseMap<Value, std::pair<Placement, Shape>> slices;
   SmallVector<Element> computed;
   /// Of what has been inlined, and the weight at which producers no longer are.
   int64_t weight = 0, weightLimit;

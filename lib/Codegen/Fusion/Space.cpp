@@ -2,6 +2,7 @@
 
 #include "Codegen/Fusion/Space.h"
 
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
@@ -41,6 +42,8 @@ static OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor,
                    styled.getTiedOpOperand(cast<OpResult>(tensor))->get(), dim);
   if (auto expand = dyn_cast_if_present<tensor::ExpandShapeOp>(op))
     return expand.getMixedOutputShape()[dim];
+  if (auto view = dyn_cast_if_present<kernel::ViewOp>(op))
+    return view.getSizes()[type.getDynamicDimIndex(dim)];
   if (auto collapse = dyn_cast_if_present<tensor::CollapseShapeOp>(op))
     return getAsOpFoldResult(multiply(
         b, loc,
@@ -51,6 +54,45 @@ static OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor,
   if (isView(op))
     return getSize(b, loc, op->getOperand(0), dim);
   return tensor::getMixedSize(b, loc, tensor, dim);
+}
+
+static Placement getDensePlacement(OpBuilder &b, Location loc, Value tensor) {
+  Placement dense{stripViews(tensor), b.getIndexAttr(0), {}};
+  SmallVector<OpFoldResult> inner;
+  for (int64_t dim :
+       llvm::reverse(llvm::seq(cast<ShapedType>(tensor.getType()).getRank()))) {
+    dense.strides.insert(dense.strides.begin(), multiply(b, loc, inner));
+    inner.push_back(getSize(b, loc, tensor, dim));
+  }
+  return dense;
+}
+
+std::optional<Placement> findPlacement(Value tensor) {
+  if (auto view = tensor.getDefiningOp<kernel::ViewOp>()) {
+    Builder b(view);
+    return Placement{
+        stripViews(view.getSource()),
+        getMixedValues(view.getStaticOffsets(), view.getOffsets(), b).front(),
+        getMixedValues(view.getStaticStrides(), view.getStrides(), b)};
+  }
+  auto slice = tensor.getDefiningOp<tensor::ExtractSliceOp>();
+  if (!slice)
+    return std::nullopt;
+  OpBuilder b(slice);
+  Location loc = slice.getLoc();
+  std::optional<Placement> whole = findPlacement(slice.getSource());
+  if (!whole)
+    whole = getDensePlacement(b, loc, slice.getSource());
+  Value offset = getValueOrCreateConstantIndexOp(b, loc, whole->offset);
+  SmallVector<OpFoldResult> strides;
+  for (auto [dim, stride, start, step] : llvm::enumerate(
+           whole->strides, slice.getMixedOffsets(), slice.getMixedStrides())) {
+    offset = b.createOrFold<arith::AddIOp>(loc, offset,
+                                           multiply(b, loc, {start, stride}));
+    if (!slice.getDroppedDims().test(dim))
+      strides.push_back(multiply(b, loc, {step, stride}));
+  }
+  return Placement{whole->source, offset, strides};
 }
 
 Axes flatten(ArrayRef<Axes> shape) {
@@ -87,6 +129,19 @@ Shape Space::adopt(OpBuilder &b, Location loc, Value tensor) {
     sizes.push_back(size);
   }
   return shape;
+}
+
+SmallVector<OpFoldResult> Space::getStrides(OpBuilder &b, Location loc,
+                                            const Placement &placement,
+                                            const Shape &shape) const {
+  SmallVector<OpFoldResult> strides;
+  for (auto [stride, axes] : llvm::zip_equal(placement.strides, shape))
+    for (size_t done : llvm::seq(axes.size()))
+      strides.push_back(getAsOpFoldResult(multiply(
+          b, loc,
+          {stride,
+           getVolume(b, loc, Axes(ArrayRef(axes).drop_front(done + 1)))})));
+  return strides;
 }
 
 llvm::SmallBitVector Space::toSet(const Axes &axes) const {

@@ -78,7 +78,7 @@ GPUTiling::GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule)
   Index fewest = max(ceilDiv(rows, schedule.maxRows / schedule.panelBlocks), 1);
   if (schedule.kind == ScheduleKind::Cluster) {
     // Only powers of two pack into the hardware's groups of multiprocessors.
-    Index wanted = max(fewest, ceilDiv(schedule.tasks, bundles)), blocks = 1;
+    Index wanted = max(fewest, countChunksFor(bundles)), blocks = 1;
     for (int64_t size = 2; size <= schedule.panelBlocks; size *= 2)
       blocks = select(size / 2 < wanted, size, blocks);
     cutAmong(blocks);
@@ -97,6 +97,9 @@ void GPUTiling::padRuns() {
   auto [narrowest, widest] = getElementBytes(fusion);
   if (isColumns() || schedule.vector * widest >= kAccessBytes)
     return;
+  // With padding, the order of a run's values depends on where it starts.
+  if (fusion.isBatchInvariant)
+    return;
   // Short runs would be mostly padding, and a lone run starts on a sector.
   sector = kSectorBytes / narrowest;
   isPadded =
@@ -108,7 +111,7 @@ void GPUTiling::padRuns() {
   rows = chunkRows = runs * runRows;
   if (chunks.is(1))
     return;
-  cutAmong(ceilDiv(schedule.tasks, panels));
+  cutAmong(countChunksFor(panels));
   chunks = max(ceilDiv(rows, chunkRows), 1);
 }
 

@@ -43,7 +43,7 @@ std::optional<std::string> checkSchedule(const Fusion &fusion,
   if (tiling.getThreads() > kMaxThreadsPerBlock)
     return llvm::formatv("a block has at most {0} threads",
                          kMaxThreadsPerBlock);
-  for (const Operand &operand : fusion.getData())
+  for (const Operand &operand : fusion.getForChoosing().getData())
     if (schedule.vector * operand.getElementBytes() > kAccessBytes)
       return llvm::formatv("a vector has at most {0} bytes", kAccessBytes);
   if (!fusion.reduces())

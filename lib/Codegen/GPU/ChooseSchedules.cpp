@@ -81,7 +81,14 @@ public:
 
 private:
   GPUTiling tile(const Schedule &schedule) const { return {fusion, schedule}; }
-  Index getBytes() const { return product(fusion.sizes) * narrowest; }
+  /// These are unknown where the batch may not decide anything.
+  Index getBytes() const {
+    return fusion.isBatchInvariant ? Index()
+                                   : product(fusion.sizes) * narrowest;
+  }
+  Index getBundles(const Schedule &schedule) const {
+    return fusion.isBatchInvariant ? Index() : tile(schedule).bundles;
+  }
   /// Blocks for nine in ten multiprocessors can take the memory's bandwidth.
   int64_t getEnoughBlocks() const {
     return divideCeilSigned(chip.multiprocessors * 9, int64_t{10});
@@ -322,7 +329,7 @@ bool Chooser::fitInShared(Schedule &schedule, int64_t threads,
 
 /// For shared, cluster and team.
 bool Chooser::fitInBlocks(Schedule &schedule) const {
-  Index bundles = tile(base).bundles;
+  Index bundles = getBundles(base);
   if (schedule.kind != ScheduleKind::Shared) {
     // Chunks start at whole lines, or sectors.
     schedule.taskRows = schedule.layout == Layout::Rows
@@ -335,7 +342,7 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
   if (schedule.kind == ScheduleKind::Cluster) {
     schedule.panelBlocks =
         floorPowerOf2(std::min(chip.clusterBlocks, chip.multiprocessors));
-    schedule.tasks = getEnoughBlocks();
+    schedule.tasks = fusion.isBatchInvariant ? 1 : getEnoughBlocks();
     if (schedule.panelBlocks == 1)
       return false;
   }
@@ -411,8 +418,8 @@ bool Chooser::wastesLastWave(const Schedule &schedule) const {
       !tiling.chunks.is(kMaxClusterBlocks) || !isLone)
     return false;
   int64_t wave = chip.multiprocessors * 10 / 11 / kMaxClusterBlocks;
-  Index places = roundUp(tiling.bundles, wave);
-  return ((wave < tiling.bundles) & (tiling.bundles * 5 < places * 4)).is(true);
+  Index bundles = getBundles(schedule), places = roundUp(bundles, wave);
+  return ((wave < bundles) & (bundles * 5 < places * 4)).is(true);
 }
 
 /// Whether its blocks have so little data that their results, each of which
@@ -446,10 +453,16 @@ SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
   if (best && fusion.dataOutputs.empty() && fusion.phases.size() == 1) {
     if (starves(*best))
       return list;
-    if (tile(*best).panels.isUnknown())
+    if (tile(*best).panels.isUnknown() && !fusion.isBatchInvariant)
       best->minPanels = getEnoughBlocks() / best->panelBlocks;
   }
   std::optional<Schedule> team;
+  // The size of a team depends on the number of panels.
+  if (fusion.isBatchInvariant)
+    allowTeam &=
+        best &&
+        best->maxRows * (best->layout == Layout::Rows ? best->vector : 1) >=
+            kernel::kMaxInvariantValues;
   if (allowTeam && !fusion.dataOutputs.empty())
     team = getOnChip(ScheduleKind::Team);
   bool isTeamBetter =
@@ -474,7 +487,8 @@ SmallVector<Schedule> Chooser::listAcross() const {
   // costs less than reading the data again.
   constexpr int64_t kThreadElements = 24, kMaxThreadElements = 32;
   SmallVector<Schedule> list;
-  if (!canReduceAcross(fusion) || base.layout != Layout::Rows)
+  if (!canReduceAcross(fusion) || fusion.isBatchInvariant ||
+      base.layout != Layout::Rows)
     return list;
   int64_t streams =
       std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
@@ -532,7 +546,7 @@ Schedule Chooser::getChunked() const {
     // The last block of a panel has few chunks to merge, in whole waves.
     constexpr int64_t kChunks = 32, kWaves = 4;
     int64_t panels =
-        std::max<int64_t>(tile(schedule).panels.getConstant().value_or(1), 1);
+        std::max<int64_t>(getBundles(schedule).getConstant().value_or(1), 1);
     int64_t blocks = std::clamp<int64_t>(
                          panels * kChunks / chip.multiprocessors, 1, kWaves) *
                      chip.multiprocessors;

@@ -68,7 +68,7 @@ static bool readsBeforeWriting(kernel::FusionOp op, Value argument,
       if (source != argument)
         return isa<BlockArgument>(source) ||
                source.getDefiningOp<memref::AllocOp>() || isGlobal(source);
-      return input.axes == output->axes &&
+      return input.axes == output->axes && !input.strides &&
              !elsewhere.leaves.contains(input.scalar);
     });
   }

@@ -156,14 +156,22 @@ static Layout getBatchLayout(const Index &input, const Digits &kept) {
 
 static std::optional<Layout> getLayerLayout(const Index &input,
                                             const Digits &kept) {
-  Index runs = separate(input, kept);
-  auto *first = llvm::find_if(
-      runs, [&](const Digits &axis) { return !subtract(axis, kept).empty(); });
-  Index leading(runs.begin(), first), trailing(first, runs.end());
-  if (trailing.empty() || flatten(leading) != kept)
-    return std::nullopt;
-  return Layout{
-      Layout::Kind::Layer, runs, leading, trailing, {first - runs.begin()}};
+  Layout layout = {Layout::Kind::Layer, separate(input, kept), {}, {}, {}};
+  for (auto [position, axis] : llvm::enumerate(layout.input)) {
+    // An axis of size 1 goes with the one before it.
+    bool followsNormalized = llvm::is_contained(layout.axes, position - 1);
+    if (axis.empty() ? followsNormalized : !overlaps(axis, kept)) {
+      layout.axes.push_back(static_cast<int64_t>(position));
+      layout.parameters.push_back(axis);
+    } else {
+      layout.statistics.push_back(axis);
+    }
+  }
+  return layout.axes.empty() ? std::nullopt : std::optional(layout);
+}
+
+bool Layout::hasTrailingAxes() const {
+  return axes.front() + axes.size() == input.size();
 }
 
 static std::optional<Layout>
@@ -201,6 +209,8 @@ static Layout guessLayout(const Index &input, const Digits &kept) {
     return batch;
 
   std::optional<Layout> layer = getLayerLayout(input, kept), group;
+  if (layer && !layer->hasTrailingAxes() && splitsAnAxis)
+    layer.reset();
   if (input.size() > 1 &&
       (splitsAnAxis || !layer || layer->parameters.size() > 1)) {
     const auto *channel =

@@ -44,8 +44,10 @@ struct Layout {
   Kind kind;
   /// The shapes of the op's tensors.
   Index input, statistics, parameters;
-  /// The feature axes, the channel axis, or the first axis.
+  /// The feature axes, the channel axis, or the normalized axes.
   SmallVector<int64_t> axes;
+
+  bool hasTrailingAxes() const;
 };
 
 /// `output` is where the program puts the result. Its shape may suit the op

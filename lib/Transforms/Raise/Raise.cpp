@@ -218,19 +218,24 @@ static Results buildOp(ImplicitLocOpBuilder &b, const Match &match, Type type) {
   }
   if (match.layout.kind == Layout::Kind::Group) {
     int64_t groups = getSize(match.layout.statistics[1]).factor;
-    auto op =
-        GroupNormOp::create(b, x, scale, bias, groups, axes[0], epsilon, mode);
+    auto op = GroupNormOp::create(b, x, scale, bias, /*communicator=*/Value(),
+                                  groups, axes[0], epsilon, mode);
     return {op.getOutput(), op.getMean(), op.getVariance(), {}};
   }
 
   IntegerAttr first;
-  if (match.layout.parameters.size() > 1)
+  DenseI64ArrayAttr listed;
+  if (!match.layout.hasTrailingAxes())
+    listed = b.getDenseI64ArrayAttr(axes);
+  else if (axes.size() > 1)
     first = b.getI64IntegerAttr(axes[0]);
   if (match.formula.statistics == Statistics::Uncentered) {
-    auto op = RMSNormOp::create(b, x, scale, bias, first, epsilon, mode);
+    auto op = RMSNormOp::create(b, x, scale, bias, /*communicator=*/Value(),
+                                first, listed, epsilon, mode);
     return {op.getOutput(), {}, op.getMeanSquare(), {}};
   }
-  auto op = LayerNormOp::create(b, x, scale, bias, first, epsilon, mode);
+  auto op = LayerNormOp::create(b, x, scale, bias, /*communicator=*/Value(),
+                                first, listed, epsilon, mode);
   return {op.getOutput(), op.getMean(), op.getVariance(), {}};
 }
 

@@ -171,3 +171,27 @@ func.func @an_index_that_nothing_uses(%x: tensor<8xf32>, %max: tensor<f32>, %at:
   } -> (tensor<f32>, tensor<i64>)
   return %0#0 : tensor<f32>
 }
+
+// The slice is no copy. Its heads are contiguous, and its rows are not.
+// CHECK-LABEL: @keys
+// CHECK-SAME: %[[QKV:[^:]*]]:
+// CHECK-NOT: tensor.extract_slice
+// CHECK: norm_kernel.fusion sizes [8, 2, 16] reduced [2] ins(%[[QKV]] :
+// CHECK-SAME: strided [0] by [32, 96, 16, 1] batch_invariant
+func.func @keys(%qkv: tensor<8x3x2x16xf32>) -> tensor<8x2xf32> {
+  %k = tensor.extract_slice %qkv[0, 1, 0, 0] [8, 1, 2, 16] [1, 1, 1, 1]
+      : tensor<8x3x2x16xf32> to tensor<8x2x16xf32>
+  %sum = norm.sum %k axes([2]) {norm.batch_invariant} : tensor<8x2x16xf32>
+  return %sum : tensor<8x2xf32>
+}
+
+// CHECK-LABEL: @a_view_that_is_returned
+// CHECK-SAME: %[[FLAT:[^:]*]]: tensor<?xf32>, %[[PITCH:[^:]*]]:
+// CHECK: %[[COPY:.*]] = norm_kernel.fusion {{.*}} ins(%[[FLAT]] :
+// CHECK-SAME: strided [0] by [0, %[[PITCH]], 1]
+// CHECK: return %[[COPY]]
+func.func @a_view_that_is_returned(%flat: tensor<?xf32>, %pitch: index) -> tensor<4x8xf32> {
+  %rows = norm_kernel.view %flat to offset: [0], sizes: [4, 8], strides: [%pitch, 1]
+      : tensor<?xf32> to tensor<4x8xf32>
+  return %rows : tensor<4x8xf32>
+}

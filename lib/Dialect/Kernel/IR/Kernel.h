@@ -20,6 +20,9 @@ namespace mlir::norm::kernel {
 /// The most rows, panels or tasks that a schedule can name.
 inline constexpr int64_t kMaxCount = int64_t{1} << 24;
 
+/// The most values of a statistic for which `batch_invariant` is promised.
+inline constexpr int64_t kMaxInvariantValues = 65536;
+
 /// The fields of a GPU's or a CPU's schedule, as the code that they share reads
 /// them. Those of the other target keep their defaults.
 struct Schedule {

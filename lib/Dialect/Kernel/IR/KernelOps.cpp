@@ -106,6 +106,16 @@ static std::optional<llvm::SmallBitVector> getAxisSet(ArrayRef<int64_t> axes,
   return set;
 }
 
+static LogicalResult verifyStrides(FusionOp op) {
+  if (!getAxisSet(op.getStrided(), std::ssize(op.getInputs())))
+    return op.emitOpError("needs distinct inputs in strided");
+  unsigned count = 0;
+  for (int64_t input : op.getStrided())
+    count += 1 + op.getOperandAxes(input).size();
+  return verifyListOfOperandsOrIntegers(
+      op, "stride", count, op.getStaticStrides(), op.getDynamicStrides());
+}
+
 LogicalResult FusionOp::verify() {
   int64_t rank = std::ssize(getStaticSizes());
   if (rank == 0 || llvm::any_of(getStaticSizes(), [](int64_t size) {
@@ -124,6 +134,8 @@ LogicalResult FusionOp::verify() {
         return !getAxisSet(getOperandAxes(index), rank);
       }))
     return emitOpError("needs lists of distinct axes below ") << rank;
+  if (failed(verifyStrides(*this)))
+    return failure();
   for (unsigned index : llvm::seq(operands)) {
     auto type = cast<ShapedType>(getOperand(index).getType());
     auto space = type.clone(
@@ -131,6 +143,7 @@ LogicalResult FusionOp::verify() {
           return getStaticSizes()[axis];
         }));
     if (type.hasStaticShape() && space.hasStaticShape() &&
+        !llvm::is_contained(getStrided(), index) &&
         type.getNumElements() != space.getNumElements())
       return emitOpError("operand ")
              << index << " has " << type.getNumElements()
@@ -240,6 +253,28 @@ LogicalResult FusionOp::verifyRegions() {
              << index << " has " << (isData ? "every axis" : "not every axis")
              << ", so it can use " << (isData ? "only" : "no") << " group sums";
   }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// ViewOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ViewOp::verify() {
+  if (getType().getShape() != getStaticSizes())
+    return emitOpError("has sizes that differ from those of ") << getType();
+  unsigned rank = getStaticSizes().size();
+  return success(succeeded(verifyListOfOperandsOrIntegers(
+                     *this, "offset", 1, getStaticOffsets(), getOffsets())) &&
+                 succeeded(verifyListOfOperandsOrIntegers(
+                     *this, "size", rank, getStaticSizes(), getSizes())) &&
+                 succeeded(verifyListOfOperandsOrIntegers(
+                     *this, "stride", rank, getStaticStrides(), getStrides())));
+}
+
+LogicalResult ViewOp::reifyResultShapes(OpBuilder &b,
+                                        ReifiedRankedShapedTypeDims &shapes) {
+  shapes.push_back(getMixedValues(getStaticSizes(), getSizes(), b));
   return success();
 }
 

@@ -7,6 +7,7 @@ include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "Dialect/Kernel/IR/KernelAttrs.td"
 include "norm/Dialect/Norm/IR/NormAttrs.td"
@@ -47,6 +48,9 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     input and then each output, the axes that its elements run over in row-major
     order. The operand's own shape does not matter, so reshapes vanish.
 
+    The inputs that `strided` names lie otherwise. For each in turn, the list
+    after `by` has the place of its first element and then a stride per axis.
+
     A `norm_kernel.reduce` in the body may use the results of earlier ones. An
     output that depends on those over the `reduced` axes has either every axis,
     or just the others, which are the *kept* axes.
@@ -54,14 +58,21 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     The first of the `schedules` whose conditions hold at run time is used. If
     it has no `across_tasks`, the reductions over the kept axes run first and
     alone, by one of the `across_schedules`.
+
+    In a `batch_invariant` fusion, the order in which a statistic takes its
+    values does not depend on the kept axes in front of the reduced ones.
   }];
   let arguments = (ins
     Variadic<Kernel_Buffer>:$inputs,
     Variadic<Kernel_Buffer>:$outputs,
     Variadic<Index>:$dynamic_sizes,
+    Variadic<Index>:$dynamic_strides,
     DenseI64ArrayAttr:$static_sizes,
     DenseI64ArrayAttr:$reduced,
     TypedArrayAttrBase<I64ArrayAttr, "a list of axes per operand">:$axes,
+    DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$strided,
+    DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$static_strides,
+    UnitAttr:$batch_invariant,
     OptionalAttr<Kernel_Schedules>:$schedules,
     OptionalAttr<Kernel_Schedules>:$across_schedules
   );
@@ -70,7 +81,10 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     `sizes` custom<DynamicIndexList>($dynamic_sizes, $static_sizes)
     `reduced` $reduced
   }] # buffersFormat # [{
-    `axes` $axes (`schedules` $schedules^)?
+    `axes` $axes
+    (`strided` $strided^ `by`
+        custom<DynamicIndexList>($dynamic_strides, $static_strides))?
+    (`batch_invariant` $batch_invariant^)? (`schedules` $schedules^)?
     (`across_schedules` $across_schedules^)? attr-dict-with-keyword $region
     (`->` type($results)^)?
   }];
@@ -79,6 +93,32 @@ def Kernel_FusionOp : Kernel_DestinationOp<"fusion", [SingleBlock]> {
     ::llvm::SmallVector<int64_t> getOperandAxes(unsigned index);
   }];
   let hasRegionVerifier = 1;
+}
+
+def Kernel_ViewOp : Kernel_Op<"view", [
+    Pure, AttrSizedOperandSegments,
+    AllElementTypesMatch<["source", "result"]>,
+    DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
+                              ["reifyResultShapes"]>]> {
+  let summary = "Elements of a flat tensor, a stride apart along each axis";
+  let description = [{
+    This is `memref.reinterpret_cast` for tensors. A slice cannot say as much,
+    since its source would have to go on to the end of the last row's stride.
+    Nothing checks that the elements exist. `--norm-fuse` removes the op.
+  }];
+  let arguments = (ins
+    1DTensorOf<[AnyInteger, AnyFloat]>:$source,
+    Variadic<Index>:$offsets, Variadic<Index>:$sizes, Variadic<Index>:$strides,
+    DenseI64ArrayAttr:$static_offsets, DenseI64ArrayAttr:$static_sizes,
+    DenseI64ArrayAttr:$static_strides);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $source `to` `offset` `` `:` custom<DynamicIndexList>($offsets, $static_offsets)
+    `` `,` `sizes` `` `:` custom<DynamicIndexList>($sizes, $static_sizes)
+    `` `,` `strides` `` `:` custom<DynamicIndexList>($strides, $static_strides)
+    attr-dict `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def Kernel_ReduceOp : Kernel_Op<"reduce", [

@@ -19,12 +19,11 @@ static int64_t getRank(Value tensor) {
 
 static Coupling getCoupling(Operation *op, const Normalization &n,
                             bool ofStatistics, bool ofParameters) {
-  if (isa<BatchNormFisherOp>(op))
+  if (isa<BatchNormFisherOp>(op) || n.communicator)
     return Coupling::Full;
   if (ofStatistics || isa<BatchNormInferenceOp, BatchNormInferenceGradOp>(op))
     return n.outputGrad && !ofParameters ? Coupling::Sum : Coupling::None;
-  return isa<BatchNormOp, BatchNormGradOp>(op) ? Coupling::Statistics
-                                               : Coupling::Full;
+  return Coupling::Statistics;
 }
 
 static void describe(LoopNest &nest, const Normalization &n,
@@ -85,7 +84,7 @@ LoopNest::LoopNest(Operation *op) : op(op) {
     operands.assign(4, data);
     results.assign(2, data);
   }
-  // Counts, factors and the Fisher block run along no loop.
+  // Counts, factors, communicators and the Fisher block run along no loop.
   operands.resize(op->getNumOperands());
   results.resize(op->getNumResults());
 }

@@ -12,7 +12,7 @@ void attach(MLIRContext *context) {
   (Ops::template attachInterface<Model<Ops>>(*context), ...);
 }
 
-/// Attaches `Model` to the ops on tensors that involve no other rank.
+/// Attaches `Model` to the ops on tensors that need no other rank.
 template <template <typename> class Model>
 void attachToLocalOps(MLIRContext *context) {
   attach<Model, BatchNormOp, BatchNormGradOp, BatchNormInferenceOp,

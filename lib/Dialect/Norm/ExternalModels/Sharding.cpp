@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Shard/Interfaces/ShardingInterface.h"
 #include "mlir/IR/IRMapping.h"
 #include "norm/Dialect/Norm/ExternalModels/ExternalModels.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -93,40 +94,42 @@ static Value buildGlobalCount(ImplicitLocOpBuilder &b, BatchNormGradOp whole,
   return buildCast(b, total, b.getI64Type());
 }
 
-/// Replaces `part`, which knows only its device, by ops that give each device
-/// its share of the results of `whole`.
+/// Replaces `part`, which knows only its device, by ops whose statistics are
+/// those of `whole`.
 static SmallVector<Value> synchronize(ImplicitLocOpBuilder &b, Operation *whole,
                                       Operation *part, Value communicator) {
-  SmallVector<Value> results = part->getResults();
-  if (isa<MomentsOp, SumOp>(part))
-    return AllReduceOp::create(b,
-                               isa<SumOp>(part) ? ReductionKind::Sum
-                                                : ReductionKind::Moments,
-                               results, communicator)
+  if (isa<MomentsOp>(part))
+    return AllReduceOp::create(b, ReductionKind::Moments, part->getResults(),
+                               communicator)
         .getResults();
 
   Normalization n = cast<NormalizationOpInterface>(part).getNormalization();
-  if (isa<BatchNormOp>(part)) {
-    IRRewriter(b).eraseOp(part);
-    return SyncBatchNormOp::create(b, n.input, communicator, n.scale, n.bias,
-                                   n.mask, n.axes.statistics, n.epsilon,
-                                   n.epsilonMode)
-        ->getResults();
-  }
-  if (auto gradient = dyn_cast<BatchNormGradOp>(whole)) {
-    IRRewriter(b).eraseOp(part);
-    results = SyncBatchNormGradOp::create(
-                  b, n.outputGrad, n.input, communicator, n.mean, n.variance,
-                  buildGlobalCount(b, gradient, n, communicator), n.scale,
-                  n.bias, n.mask, n.axes.statistics, n.epsilon, n.epsilonMode)
-                  ->getResults();
-  }
-  // Nothing would erase a collective whose sums are not used.
-  if (whole->getResult(1).use_empty() && whole->getResult(2).use_empty())
-    return results;
-  auto sums = AllReduceOp::create(b, ReductionKind::Sum,
-                                  ArrayRef(results).drop_front(), communicator);
-  return {results[0], sums.getResult(0), sums.getResult(1)};
+  IRRewriter rewriter(b);
+  return TypeSwitch<Operation *, Operation *>(part)
+      .Case([&](BatchNormOp) {
+        rewriter.eraseOp(part);
+        return SyncBatchNormOp::create(b, n.input, communicator, n.scale,
+                                       n.bias, n.mask, n.axes.statistics,
+                                       n.epsilon, n.epsilonMode);
+      })
+      .Case([&](BatchNormGradOp) {
+        rewriter.eraseOp(part);
+        Value count =
+            buildGlobalCount(b, cast<BatchNormGradOp>(whole), n, communicator);
+        return SyncBatchNormGradOp::create(
+            b, n.outputGrad, n.input, communicator, n.mean, n.variance, count,
+            n.scale, n.bias, n.mask, n.axes.statistics, n.epsilon,
+            n.epsilonMode);
+      })
+      .Case<GroupNormOp, GroupNormGradOp, LayerNormOp, LayerNormGradOp,
+            RMSNormOp, RMSNormGradOp>([&](auto op) {
+        rewriter.moveOpAfter(op, communicator.getDefiningOp());
+        rewriter.modifyOpInPlace(
+            op, [&] { op.getCommunicatorMutable().assign(communicator); });
+        return op;
+      })
+      .DefaultUnreachable("no other op has statistics of its own")
+      ->getResults();
 }
 
 static LogicalResult partitionOp(Operation *op, ArrayRef<Value> parts,
@@ -141,20 +144,39 @@ static LogicalResult partitionOp(Operation *op, ArrayRef<Value> parts,
     return failure();
 
   int64_t groups = nest.groups;
-  SmallVector<int64_t> coupled;
+  // The axes of the grid along which devices share statistics, and along which
+  // each has a term of a sum or of the parameters' gradients.
+  SmallVector<int64_t> merged, summed;
+  auto normalization = dyn_cast<NormalizationOpInterface>(op);
+  bool isGradient =
+      normalization && normalization.getNormalization().outputGrad;
   for (auto [loop, coupling] : llvm::enumerate(nest.couplings)) {
     ArrayRef<GridAxis> axes = getGridAxes(input, loop);
-    if (coupling != Coupling::None)
-      llvm::append_range(coupled, axes);
-    else if (!axes.empty() && nest.groupLoop == static_cast<int64_t>(loop))
+    if (coupling == Coupling::Statistics)
+      llvm::append_range(merged, axes);
+    if ((isGradient || isa<SumOp>(op)) &&
+        !llvm::is_contained(nest.results.back().loops, loop))
+      llvm::append_range(summed, axes);
+    if (!axes.empty() && nest.groupLoop == static_cast<int64_t>(loop))
       groups /= shard::collectiveProcessGroupSize(axes, grid);
   }
 
   ImplicitLocOpBuilder b(op->getLoc(), builder);
   Operation *part = nest.buildPart(b, parts, groups);
   SmallVector<Value> shares = part->getResults();
-  if (!coupled.empty())
-    shares = synchronize(b, op, part, buildCommunicator(b, grid, coupled));
+  Value ranks;
+  if (!merged.empty()) {
+    ranks = buildCommunicator(b, grid, merged);
+    shares = synchronize(b, op, part, ranks);
+  }
+  // Nothing would erase a collective whose sums are not used.
+  if (!summed.empty() && !op->getResults().drop_front(isGradient).use_empty()) {
+    if (summed != merged)
+      ranks = buildCommunicator(b, grid, summed);
+    auto sums = AllReduceOp::create(
+        b, ReductionKind::Sum, ArrayRef(shares).drop_front(isGradient), ranks);
+    llvm::copy(sums.getResults(), shares.begin() + isGradient);
+  }
   mapping.map(op->getResults(), shares);
   return success();
 }

@@ -111,7 +111,8 @@ struct TilingModel : TilingInterface::ExternalModel<TilingModel<OpT>, OpT> {
   getTiledImplementation(Operation *op, OpBuilder &b,
                          ArrayRef<OpFoldResult> offsets,
                          ArrayRef<OpFoldResult> sizes) const {
-    if (isa<BatchNormFisherOp>(op))
+    // Other ranks would not expect a message for each tile.
+    if (isa<BatchNormFisherOp>(op) || !isPure(op))
       return failure();
     return buildTile(b, LoopNest(op),
                      {llvm::to_vector(offsets), llvm::to_vector(sizes)});

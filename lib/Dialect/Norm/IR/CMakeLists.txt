@@ -20,4 +20,5 @@ norm_add_library(NormDialect
   NormOps.cpp
   Normalizations.cpp
   Shapes.cpp
+  StoredIR.cpp
 )

@@ -1,6 +1,6 @@
 //===- NormDialect.cpp - The dialect, its types and its attributes --------===//
 
-#include "mlir/Bytecode/BytecodeImplementation.h"
+#include "StoredIR.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -26,36 +26,6 @@ struct NormInliner : DialectInlinerInterface {
 
   bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
     return true;
-  }
-};
-
-struct NormVersion : DialectVersion {
-  /// docs/stored-ir.md says when this changes, and what else must then.
-  static constexpr uint64_t kCurrent = 1;
-
-  explicit NormVersion(uint64_t number) : number(number) {}
-  uint64_t number;
-};
-
-struct NormBytecode : BytecodeDialectInterface {
-  explicit NormBytecode(Dialect *dialect) : BytecodeDialectInterface(dialect) {}
-
-  void writeVersion(DialectBytecodeWriter &writer) const final {
-    writer.writeVarInt(NormVersion::kCurrent);
-  }
-
-  /// This runs before any op is read, so a newer op is never misread.
-  std::unique_ptr<DialectVersion>
-  readVersion(DialectBytecodeReader &reader) const final {
-    uint64_t number = 0;
-    if (failed(reader.readVarInt(number)))
-      return nullptr;
-    if (number <= NormVersion::kCurrent)
-      return std::make_unique<NormVersion>(number);
-    reader.emitError("cannot read version ")
-        << number << " of the norm dialect: this release reads up to version "
-        << NormVersion::kCurrent << "; use a newer release of norm";
-    return nullptr;
   }
 };
 } // namespace

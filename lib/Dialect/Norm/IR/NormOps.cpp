@@ -1,6 +1,7 @@
 //===- NormOps.cpp - The norm dialect's operations ------------------------===//
 
 #include "Normalizations.h"
+#include "StoredIR.h"
 
 #include "Support/Constants.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -29,6 +30,16 @@ static ParseResult parseKeyword(OpAsmParser &parser, EnumAttr &attr) {
 template <typename EnumAttr>
 static void printKeyword(OpAsmPrinter &printer, Operation *, EnumAttr attr) {
   printer << stringifyEnum(attr.getValue());
+}
+
+/// In an optional clause, ODS would read an optional list as an `ArrayAttr`.
+static ParseResult parseAxes(OpAsmParser &parser, DenseI64ArrayAttr &axes) {
+  return parser.parseCustomAttributeWithFallback(axes);
+}
+
+static void printAxes(OpAsmPrinter &printer, Operation *,
+                      DenseI64ArrayAttr axes) {
+  printer.printStrippedAttrOrType(axes);
 }
 
 /// One type that stands for those of all `operands`.

@@ -14,10 +14,14 @@ SmallVector<int64_t> Normalization::getReducedAxes() const {
   return getOtherAxes(getRank(input), axes.statistics);
 }
 
-AxisRoles TrailingAxes::getRoles() const {
+AxisRoles NormalizedAxes::getRoles() const {
   AxisRoles roles;
-  for (int64_t axis : llvm::seq(rank))
-    (axis < first ? roles.statistics : roles.parameters).push_back(axis);
+  int64_t rank = getRank(input);
+  for (int64_t axis : llvm::seq(rank)) {
+    bool isNormalized = axes ? llvm::is_contained(*axes, axis)
+                             : axis >= first.value_or(rank - 1);
+    (isNormalized ? roles.parameters : roles.statistics).push_back(axis);
+  }
   return roles;
 }
 
@@ -40,15 +44,23 @@ LogicalResult ChannelGroups::verify(Operation *op) const {
   return success();
 }
 
-LogicalResult TrailingAxes::verify(Operation *op) const {
+LogicalResult NormalizedAxes::verify(Operation *op) const {
+  int64_t rank = getRank(input);
   if (rank == 0)
     return op->emitOpError("the input has rank 0, but needs an axis to "
                            "normalize; use rank 1 or more");
-  if (first < 0 || first >= rank)
+  if (first && axes)
+    return op->emitOpError() << "has both first_axis(" << *first
+                             << ") and axes([" << *axes << "]); keep one";
+  if (first && (*first < 0 || *first >= rank))
     return op->emitOpError()
-           << "first_axis is " << first << ", but the input has rank " << rank
+           << "first_axis is " << *first << ", but the input has rank " << rank
            << "; use an axis from 0 to " << rank - 1;
-  return success();
+  if (axes && axes->empty())
+    return op->emitOpError()
+           << "axes is empty, but needs an axis to normalize; "
+           << "use axes from 0 to " << rank - 1;
+  return axes ? verifyAxes(op, "axes", *axes, input) : success();
 }
 
 static ShapeRule getStatisticsRule(const Normalization &n) {

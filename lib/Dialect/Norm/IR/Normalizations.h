@@ -48,18 +48,18 @@ struct ChannelGroups {
   int64_t rank, groups, axis;
 };
 
-/// Parameters run along the axes from `first` on, and statistics along the
-/// rest.
-struct TrailingAxes {
+/// Parameters run along the normalized axes, and statistics along the rest.
+struct NormalizedAxes {
   template <typename OpT>
-  explicit TrailingAxes(OpT op)
-      : rank(getRank(op.getInput())),
-        first(op.getFirstAxis().value_or(rank - 1)) {}
+  explicit NormalizedAxes(OpT op)
+      : input(op.getInput()), first(op.getFirstAxis()), axes(op.getAxes()) {}
 
   AxisRoles getRoles() const;
   LogicalResult verify(Operation *op) const;
 
-  int64_t rank, first;
+  Value input;
+  std::optional<int64_t> first;
+  std::optional<ArrayRef<int64_t>> axes;
 };
 
 //===----------------------------------------------------------------------===//

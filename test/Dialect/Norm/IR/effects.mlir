@@ -27,6 +27,7 @@ func.func @unused_local_ops_go(%x: !x, %c: !c, %f: tensor<f32>, %v: !v) {
 // CHECK-COUNT-2: norm.all_reduce {{.*}} over
 // CHECK-COUNT-2: norm.all_reduce {{.*}} within
 // CHECK-NEXT: norm.sync_batch_norm_grad
+// CHECK-COUNT-2: norm.group_norm {{.*}} over
 // CHECK-NEXT: }
 func.func @collectives_stay(%x: !x, %n: tensor<i64>, %c: !c, %v: !v, %comm: !norm.communicator, %i: index, %j: index) {
   scf.for %k = %i to %j step %j {
@@ -37,6 +38,8 @@ func.func @collectives_stay(%x: !x, %n: tensor<i64>, %c: !c, %v: !v, %comm: !nor
     %4:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<subgroup, rows = 32>) : !v, !v, !v
     %5:3 = norm.all_reduce moments(%v, %v, %v) within(#norm.scope<subgroup, rows = 32>) : !v, !v, !v
     %6:3 = norm.sync_batch_norm_grad %x, %x over %comm mean(%c : !c) variance(%c : !c) count(%n) : !x
+    %7:3 = norm.group_norm %x groups(2) over %comm : !x
+    %8:3 = norm.group_norm %x groups(2) over %comm : !x
   }
   return
 }

@@ -7,7 +7,7 @@ include "norm/Dialect/Norm/IR/NormOpBase.td"
 
 def Norm_FeatureAxes : Norm_Axes<"FeatureAxes",
     (ins DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$feature_axes), "",
-    "`feature_axes` `(` $feature_axes `)`">;
+    ["`feature_axes` `(` $feature_axes `)`"]>;
 def Norm_Masked : Norm_Clauses<(ins Optional<Norm_Mask>:$mask), "",
                                [Norm_TypedClause<"mask">.syntax]>;
 def Norm_Ranks : Norm_Clauses<(ins Norm_CommunicatorType:$communicator),
@@ -130,7 +130,7 @@ def Norm_BatchNormInferenceOp : Norm_StandardOp<"batch_norm_inference",
 }
 
 def Norm_BatchNormGradOp : Norm_GradientOp<"batch_norm_grad", Norm_FeatureAxes,
-    [Norm_GivenStatistics, Norm_Affine, Norm_Masked]> {
+    [Norm_GivenStatistics, Norm_Affine, Norm_Masked], Pure> {
   let summary = "The gradients of `norm.batch_norm`";
   let description = [{
     Takes the gradient of the forward op's output, and that op's input, mean,
@@ -208,7 +208,8 @@ def Norm_SyncBatchNormGradOp : Norm_GradientOp<"sync_batch_norm_grad",
 }
 
 def Norm_BatchNormInferenceGradOp
-    : Norm_GradientOp<"batch_norm_inference_grad", Norm_FeatureAxes> {
+    : Norm_GradientOp<"batch_norm_inference_grad", Norm_FeatureAxes,
+                      [Norm_GivenStatistics, Norm_Affine], Pure> {
   let summary = "The gradients of `norm.batch_norm_inference`";
   let description = [{
     The mean and the variance are constants here, so

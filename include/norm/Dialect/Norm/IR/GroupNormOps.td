@@ -8,7 +8,7 @@ include "norm/Dialect/Norm/IR/NormOpBase.td"
 def Norm_ChannelGroups : Norm_Axes<"ChannelGroups",
     (ins Norm_Int64Attr:$groups,
          DefaultValuedAttr<Norm_Int64Attr, "1">:$channel_axis),
-    "`groups` `(` $groups `)`", "`channel_axis` `(` $channel_axis `)`">;
+    "`groups` `(` $groups `)`", ["`channel_axis` `(` $channel_axis `)`"]>;
 
 def Norm_GroupNormOp : Norm_ForwardOp<"group_norm", Norm_ChannelGroups> {
   let summary = "Normalizes each group of channels of each sample";
@@ -19,6 +19,11 @@ def Norm_GroupNormOp : Norm_ForwardOp<"group_norm", Norm_ChannelGroups> {
     The formula is that of `norm.batch_norm`, with `scale` and `bias` given per
     channel. One group per channel is instance normalization.
 
+    With `over`, each rank of that communicator holds a piece of every group,
+    such as some rows of each image. Pieces may be uneven or empty. All ranks
+    get the statistics of the pieces joined. The others wait for such an op, so
+    it is never erased, merged with another or moved past another collective.
+
     Constraints:
 
     1. `input` has rank 2 or more.
@@ -26,6 +31,7 @@ def Norm_GroupNormOp : Norm_ForwardOp<"group_norm", Norm_ChannelGroups> {
     3. `groups` is positive and divides the number of channels.
     4. `scale` and `bias` have rank 1 and one element per channel.
     5. `epsilon` is finite and not negative.
+    6. With `over`, the statistics have the same shape on every rank.
 
     Example:
 
@@ -35,6 +41,13 @@ def Norm_GroupNormOp : Norm_ForwardOp<"group_norm", Norm_ChannelGroups> {
       %y, %mean, %var = norm.group_norm %x groups(32) channel_axis(3)
           scale(%g : tensor<320xf16>) : tensor<2x64x64x320xf16>
       return %y, %mean : tensor<2x64x64x320xf16>, tensor<2x32xf32>
+    }
+
+    func.func @some_rows(%x: tensor<1x128x?x1024xbf16>, %comm: !norm.communicator)
+        -> tensor<1x128x?x1024xbf16> {
+      %y, %mean, %var = norm.group_norm %x groups(32) over %comm
+          : tensor<1x128x?x1024xbf16>
+      return %y : tensor<1x128x?x1024xbf16>
     }
     ```
   }];
@@ -46,6 +59,9 @@ def Norm_GroupNormGradOp
   let description = [{
     The formula is that of `norm.batch_norm_grad`. Its averages run over one
     group of one sample, and its sums over one channel of all samples.
+
+    With `over`, the averages run over all ranks. `scale_grad` and `bias_grad`
+    remain sums over this rank's piece.
 
     Constraints:
 

@@ -28,6 +28,30 @@ struct CommunicatorResource
   StringRef getName() final { return "norm.communicator"; }
 };
 
+/// An op that is a collective if it has a communicator, and pure otherwise.
+template <typename OpT>
+struct PureAlone : OpTrait::TraitBase<OpT, PureAlone> {
+  void getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+    if (isAlone())
+      return;
+    auto *resource = CommunicatorResource::get();
+    effects.emplace_back(MemoryEffects::Read::get(), resource);
+    effects.emplace_back(MemoryEffects::Write::get(), resource);
+  }
+  Speculation::Speculatability getSpeculatability() {
+    return isAlone() ? Speculation::Speculatable : Speculation::NotSpeculatable;
+  }
+
+private:
+  bool isAlone() { return !static_cast<OpT *>(this)->getCommunicator(); }
+};
+
+namespace detail {
+/// Stored IR has no segments for the operands that an op has gained since. This
+/// fills a list of segment sizes up to `count`, and passes any other value on.
+Attribute padSegments(Attribute value, size_t count);
+} // namespace detail
+
 } // namespace mlir::norm
 
 #include "norm/Dialect/Norm/IR/NormDialect.h.inc"

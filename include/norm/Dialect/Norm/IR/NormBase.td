@@ -30,6 +30,10 @@ def Norm_Dialect : Dialect {
     - Result types are inferred. Optional clauses follow the required ones, in
       any order.
     - A statistic of no values has mean 0 and variance 0.
+
+    The decompositions of `layer_norm` and `rms_norm` mark their reduction as
+    `norm.batch_invariant`. The code generators then take up to 65,536 values
+    in an order that does not depend on the sizes of the axes before them.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
@@ -37,6 +41,7 @@ def Norm_Dialect : Dialect {
   ];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let discardableAttrs = (ins "::mlir::UnitAttr":$batch_invariant);
 }
 
 def Norm_CommunicatorType : TypeDef<Norm_Dialect, "Communicator"> {

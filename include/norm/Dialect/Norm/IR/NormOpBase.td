@@ -14,6 +14,13 @@ def Norm_CommunicatorResource : Resource<"::mlir::norm::CommunicatorResource">;
 def Norm_Collective : MemoryEffects<[MemRead<Norm_CommunicatorResource>,
                                      MemWrite<Norm_CommunicatorResource>]>;
 
+// A collective with a `communicator`, and pure without one.
+def Norm_PureAloneImpl : NativeOpTrait<"PureAlone"> {
+  let cppNamespace = "::mlir::norm";
+}
+def Norm_PureAlone : TraitList<[
+  ConditionallySpeculatable, MemoryEffectsOpInterface, Norm_PureAloneImpl]>;
+
 class Norm_Op<string mnemonic, list<Trait> traits = []>
     : Op<Norm_Dialect, mnemonic, traits>;
 
@@ -49,8 +56,9 @@ class Norm_Clauses<dag args, string requiredSyntax = "",
 
 // The clauses that choose a normalization's axes. `cppName` is the class of
 // Normalizations.h that interprets them.
-class Norm_Axes<string cppName, dag args, string required, string optional>
-    : Norm_Clauses<args, required, [optional]> {
+class Norm_Axes<string cppName, dag args, string required,
+                list<string> optional>
+    : Norm_Clauses<args, required, optional> {
   string cppClass = cppName;
 }
 
@@ -68,6 +76,10 @@ def Norm_GivenStatistics : Norm_Clauses<
 def Norm_Affine : Norm_Clauses<
     (ins Optional<Norm_Tensor>:$scale, Optional<Norm_Tensor>:$bias), "",
     [Norm_TypedClause<"scale">.syntax, Norm_TypedClause<"bias">.syntax]>;
+// Comes last among the operands, where stored IR may lack it.
+def Norm_OptionalRanks : Norm_Clauses<
+    (ins Optional<Norm_CommunicatorType>:$communicator), "",
+    ["`over` $communicator"]>;
 def Norm_Epsilon : Norm_Clauses<
     (ins DefaultValuedAttr<Norm_DoubleAttr, "1.0e-5">:$epsilon,
          DefaultValuedAttr<Norm_EpsilonModeAttr,
@@ -139,12 +151,23 @@ class Norm_StandardOp<string mnemonic, Norm_Axes axes,
     }
   }]);
   let hasCanonicalizeMethod = 1;
+
+  // A better match for `OperationName` than the generated method.
+  let extraClassDeclaration = !if(
+      !empty(!filter(c, operands, !eq(c, Norm_OptionalRanks))), "", [{
+    static void setInherentAttr(Properties &properties, ::mlir::StringAttr name,
+                                ::mlir::Attribute value) {
+      setInherentAttr(properties, name.getValue(), detail::padSegments(
+          value, properties.operandSegmentSizes.size()));
+    }
+  }]);
 }
 
 // Returns the normalized input, and the mean and variance that it took.
 class Norm_ForwardOp<string mnemonic, Norm_Axes axes>
-    : Norm_StandardOp<mnemonic, axes, [Norm_Input, Norm_Affine],
-        ["y", "mean", "var"], ["Data", "Statistic", "Statistic"], [Pure]> {
+    : Norm_StandardOp<mnemonic, axes,
+        [Norm_Input, Norm_Affine, Norm_OptionalRanks], ["y", "mean", "var"],
+        ["Data", "Statistic", "Statistic"], [Norm_PureAlone]> {
   let results = (outs
     Norm_Tensor:$output,
     Norm_Statistic:$mean,
@@ -154,8 +177,9 @@ class Norm_ForwardOp<string mnemonic, Norm_Axes axes>
 
 // Returns the gradients of the input, the scale and the bias.
 class Norm_GradientOp<string mnemonic, Norm_Axes axes,
-    list<Norm_Clauses> operands = [Norm_GivenStatistics, Norm_Affine],
-    Trait effects = Pure>
+    list<Norm_Clauses> operands =
+        [Norm_GivenStatistics, Norm_Affine, Norm_OptionalRanks],
+    Trait effects = Norm_PureAlone>
     : Norm_StandardOp<mnemonic, axes, [Norm_OutputGrad, Norm_Input] # operands,
         ["dx", "dscale", "dbias"], ["Data", "Parameter", "Parameter"],
         [effects, AllTypesMatch<["output_grad", "input"]>]> {
