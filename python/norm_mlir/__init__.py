@@ -13,6 +13,8 @@ from ._dispatch.kernels import CacheInfo, cache_clear, cache_info, configure
 from ._dispatch.modules import Function, Module, Stage, compile
 from ._gradients import (
     Gradients,
+    add_layer_norm_grad,
+    add_rms_norm_grad,
     batch_norm_fisher,
     batch_norm_grad,
     batch_norm_inference_grad,
@@ -23,11 +25,15 @@ from ._gradients import (
 )
 from ._layer.batch_norm import BatchNorm
 from ._ops import (
+    AddLayerNormResult,
+    AddRMSNormResult,
     BatchNormResult,
     GroupNormResult,
     LayerNormResult,
     RMSNormResult,
     RunningStatistics,
+    add_layer_norm,
+    add_rms_norm,
     batch_norm,
     batch_norm_inference,
     group_norm,
@@ -40,6 +46,8 @@ from ._ops import (
 __version__: str = _core.version
 
 __all__ = [
+    "AddLayerNormResult",
+    "AddRMSNormResult",
     "BatchNorm",
     "BatchNormResult",
     "CacheInfo",
@@ -51,6 +59,10 @@ __all__ = [
     "RMSNormResult",
     "RunningStatistics",
     "Stage",
+    "add_layer_norm",
+    "add_layer_norm_grad",
+    "add_rms_norm",
+    "add_rms_norm_grad",
     "batch_norm",
     "batch_norm_fisher",
     "batch_norm_grad",

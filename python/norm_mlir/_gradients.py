@@ -19,7 +19,7 @@ class Gradients(NamedTuple):
 
     dx: Array | None
     dscale: Array | None
-    """It has the statistics' dtype, as has `dbias`."""
+    """It has the scale's shape and the statistics' dtype. So it is with `dbias`."""
     dbias: Array | None
     dresidual: Array | None
     """None without a residual."""
@@ -159,6 +159,9 @@ def group_norm_grad(
     mean: Array,
     var: Array,
     channel_axis: int = 1,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -167,11 +170,12 @@ def group_norm_grad(
     out: Array | None = None,
     target: Target | None = None,
 ) -> Gradients:
-    """The gradient of `group_norm`. See `batch_norm_grad` for the arguments."""
+    """The gradient of `group_norm`. See `layer_norm_grad` for the arguments."""
     groups = groups if type(groups) is int else checks.integer("groups", groups)
     call = make_call(
         "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
         out, target, groups=groups, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+        peers=None if comm is None else Peers(comm, name, timeout),
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 
@@ -184,7 +188,11 @@ def layer_norm_grad(
     *,
     mean: Array,
     var: Array,
-    first_axis: int = -1,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -193,10 +201,15 @@ def layer_norm_grad(
     out: Array | None = None,
     target: Target | None = None,
 ) -> Gradients:
-    """The gradient of `layer_norm`. See `batch_norm_grad` for the arguments."""
+    """The gradient of `layer_norm`. See `batch_norm_grad` for the arguments.
+
+    With `comm`, all ranks must call, whatever their `wrt`. dx is that of all ranks'
+    losses, summed, and dscale and dbias cover only this rank's data.
+    """
     call = make_call(
-        "layer_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
-        out, target, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
+        "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
+        activation, eps, eps_mode, out, target, mean=mean, var=var, dy=dy,
+        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 
@@ -208,7 +221,11 @@ def rms_norm_grad(
     bias: Array | None = None,
     *,
     mean_square: Array,
-    first_axis: int = -1,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -217,10 +234,85 @@ def rms_norm_grad(
     out: Array | None = None,
     target: Target | None = None,
 ) -> Gradients:
-    """The gradient of `rms_norm`. See `batch_norm_grad` for the arguments."""
+    """The gradient of `rms_norm`. See `layer_norm_grad` for the arguments."""
     call = make_call(
-        "rms_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
-        out, target, mean_square=mean_square, dy=dy, wrt=_check_wrt(wrt),
+        "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
+        activation, eps, eps_mode, out, target, mean_square=mean_square, dy=dy,
+        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
+
+
+def add_layer_norm_grad(
+    dy: Array,
+    sum: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    dsum: Array | None = None,
+    mean: Array,
+    var: Array,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `add_layer_norm`, whose dx is that of both x and skip.
+
+    The other arguments are those of `layer_norm_grad`.
+
+    Args:
+        sum: What the forward call returned.
+        dsum: The gradient that reaches the sum from its other uses. It is added to dx
+            before that is rounded, and `out` may be it.
+
+    >>> y, sum, mean, var = add_layer_norm(np.array([1.0, 2.0]), np.array([0.0, 5.0]))
+    >>> dy, dsum = np.ones(2), np.array([3.0, 4.0])
+    >>> add_layer_norm_grad(dy, sum, dsum=dsum, mean=mean, var=var).dx.tolist()
+    [3.0, 4.0]
+    """
+    call = make_call(
+        "layer_norm", checks.row_axes(first_axis, axes), sum, scale, bias, None,
+        activation, eps, eps_mode, out, target, mean=mean, var=var, dy=dy,
+        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        dsum=dsum,
+    )  # fmt: skip
+    return tuple.__new__(Gradients, execute(call))
+
+
+def add_rms_norm_grad(
+    dy: Array,
+    sum: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    dsum: Array | None = None,
+    mean_square: Array,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    activation: Activation | None = None,
+    wrt: str | Iterable[str] = GRADIENTS,
+    out: Array | None = None,
+    target: Target | None = None,
+) -> Gradients:
+    """The gradient of `add_rms_norm`. See `add_layer_norm_grad` for the arguments."""
+    call = make_call(
+        "rms_norm", checks.row_axes(first_axis, axes), sum, scale, bias, None,
+        activation, eps, eps_mode, out, target, mean_square=mean_square, dy=dy,
+        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        dsum=dsum,
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 

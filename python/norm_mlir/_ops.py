@@ -14,6 +14,7 @@ from ._ir.programs import INFERENCE
 
 # Skips the Python frames of a named tuple's own constructors.
 _name_results = tuple.__new__
+_NO_SKIP = "skip must be a NumPy array or a PyTorch tensor, not NoneType"
 
 
 class BatchNormResult(NamedTuple):
@@ -37,7 +38,7 @@ class GroupNormResult(NamedTuple):
 
 
 class LayerNormResult(NamedTuple):
-    """The normalized data, and statistics with the shape of its leading axes."""
+    """The normalized data, and statistics with the shape of its other axes."""
 
     y: Array
     mean: Array
@@ -46,9 +47,27 @@ class LayerNormResult(NamedTuple):
 
 
 class RMSNormResult(NamedTuple):
-    """The normalized data, and a statistic with the shape of its leading axes."""
+    """The normalized data, and a statistic with the shape of its other axes."""
 
     y: Array
+    mean_square: Array
+
+
+class AddLayerNormResult(NamedTuple):
+    """The normalized sum, the sum itself, and its statistics."""
+
+    y: Array
+    sum: Array
+    mean: Array
+    var: Array
+    """The biased variance."""
+
+
+class AddRMSNormResult(NamedTuple):
+    """The normalized sum, the sum itself, and its statistic."""
+
+    y: Array
+    sum: Array
     mean_square: Array
 
 
@@ -89,7 +108,8 @@ def batch_norm(
         eps, eps_mode: r is 1 / sqrt(var + eps) in the mode "add", and
             1 / sqrt(max(var, eps)) in the mode "max".
         residual: An array with the shape of x.
-        activation: "relu" or "silu".
+        activation: "relu", "relu6", "leaky_relu" (with the slope 0.01), "hardswish",
+            "silu", "gelu" or "gelu_tanh".
         out: Receives y, and has the shape and dtype of x. It may be x.
         target: "cpu", "cuda" or "cuda-sim". The default is the device of x.
 
@@ -199,6 +219,9 @@ def group_norm(
     bias: Array | None = None,
     *,
     channel_axis: int = 1,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -208,9 +231,14 @@ def group_norm(
 ) -> GroupNormResult:
     """Normalizes each group of adjacent channels of each sample.
 
-    Axis 0 numbers the samples. `groups` divides the size of `channel_axis`, and
-    `scale` and `bias` have one value per channel. The other arguments are those of
-    `batch_norm`.
+    Axis 0 numbers the samples, and `groups` divides the size of `channel_axis`. The
+    other arguments are those of `batch_norm`.
+
+    Args:
+        scale, bias: Each has one value per channel, or else has as many axes as x and
+            broadcasts to its shape.
+        comm, name, timeout: As in `sync_batch_norm`. Each rank holds a piece of every
+            group of every sample, such as some rows of the images.
 
     >>> y, mean, var = group_norm(np.array([[1.0, 3.0, 10.0, 50.0]]), 2, eps=0)
     >>> y
@@ -222,6 +250,7 @@ def group_norm(
     call = make_call(
         "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
         out, target, groups=groups,
+        peers=None if comm is None else Peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(GroupNormResult, execute(call))
 
@@ -231,7 +260,11 @@ def layer_norm(
     scale: Array | None = None,
     bias: Array | None = None,
     *,
-    first_axis: int = -1,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -239,18 +272,31 @@ def layer_norm(
     out: Array | None = None,
     target: Target | None = None,
 ) -> LayerNormResult:
-    """Normalizes over the axes from `first_axis` on.
+    """Normalizes over some axes, by default the last.
 
-    `scale` and `bias` have the shape of those axes. The other arguments are those of
-    `batch_norm`.
+    The other arguments are those of `batch_norm`.
 
-    >>> y, mean, var = layer_norm(np.array([[1.0, 3.0], [10.0, 50.0]]), eps=0)
+    Args:
+        first_axis: Normalizes over the axes from this one on.
+        axes: Normalizes over these instead. The statistics have the shape of the rest.
+        scale, bias: Each has the shape of the normalized axes, or else broadcasts to
+            the shape of x. Unless those axes are the last, it then needs as many as x.
+        comm, name, timeout: As in `sync_batch_norm`. Each rank holds a piece of the
+            normalized axes, and the scale and bias of that piece.
+
+    >>> x = np.array([[1.0, 3.0], [11.0, 53.0]])
+    >>> y, mean, var = layer_norm(x, eps=0)
     >>> y.tolist(), mean.tolist()
-    ([[-1.0, 1.0], [-1.0, 1.0]], [2.0, 30.0])
+    ([[-1.0, 1.0], [-1.0, 1.0]], [2.0, 32.0])
+    >>> layer_norm(x, axes=0).mean.tolist()
+    [6.0, 28.0]
+    >>> layer_norm(x, np.array([[1.0], [5.0]]), eps=0).y.tolist()
+    [[-1.0, 1.0], [-5.0, 5.0]]
     """
     call = make_call(
-        "layer_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
-        out, target,
+        "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
+        activation, eps, eps_mode, out, target,
+        peers=None if comm is None else Peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(LayerNormResult, execute(call))
 
@@ -260,7 +306,11 @@ def rms_norm(
     scale: Array | None = None,
     bias: Array | None = None,
     *,
-    first_axis: int = -1,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
     eps: float = 1e-5,
     eps_mode: EpsMode = "add",
     residual: Array | None = None,
@@ -275,10 +325,86 @@ def rms_norm(
     ([[0.0, 0.0, 0.0, 2.0]], [16.0])
     """
     call = make_call(
-        "rms_norm", first_axis, x, scale, bias, residual, activation, eps, eps_mode,
-        out, target,
+        "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
+        activation, eps, eps_mode, out, target,
+        peers=None if comm is None else Peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(RMSNormResult, execute(call))
+
+
+def add_layer_norm(
+    x: Array,
+    skip: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    activation: Activation | None = None,
+    out: Array | None = None,
+    sum_out: Array | None = None,
+    target: Target | None = None,
+) -> AddLayerNormResult:
+    """Gives sum = x + skip and `layer_norm` of that, from one kernel.
+
+    The sum is rounded to the narrowest dtype that holds both of its terms' dtypes, and
+    then normalized. y has that dtype too. See `layer_norm` for the other arguments.
+
+    Args:
+        skip: An array with the shape of x.
+        sum_out: Receives the sum. Like `out`, it may be x or skip.
+
+    >>> x, stream = np.array([[1.0, 2.0]]), np.array([[0.0, 5.0]])
+    >>> add_layer_norm(x, stream, eps=0, sum_out=stream).y.tolist(), stream.tolist()
+    ([[-1.0, 1.0]], [[1.0, 7.0]])
+    """
+    if skip is None:
+        raise TypeError(_NO_SKIP)
+    call = make_call(
+        "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, None,
+        activation, eps, eps_mode, out, target, skip=skip, sum_out=sum_out,
+        peers=None if comm is None else Peers(comm, name, timeout),
+    )  # fmt: skip
+    return _name_results(AddLayerNormResult, execute(call))
+
+
+def add_rms_norm(
+    x: Array,
+    skip: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    first_axis: int | None = None,
+    axes: int | Sequence[int] | None = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+    eps: float = 1e-5,
+    eps_mode: EpsMode = "add",
+    activation: Activation | None = None,
+    out: Array | None = None,
+    sum_out: Array | None = None,
+    target: Target | None = None,
+) -> AddRMSNormResult:
+    """Is `add_layer_norm` with the mean taken as 0.
+
+    >>> y, sum, _ = add_rms_norm(np.array([1.0, -1.0]), np.array([2.0, -2.0]), eps=0)
+    >>> y.tolist(), sum.tolist()
+    ([1.0, -1.0], [3.0, -3.0])
+    """
+    if skip is None:
+        raise TypeError(_NO_SKIP)
+    call = make_call(
+        "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, None,
+        activation, eps, eps_mode, out, target, skip=skip, sum_out=sum_out,
+        peers=None if comm is None else Peers(comm, name, timeout),
+    )  # fmt: skip
+    return _name_results(AddRMSNormResult, execute(call))
 
 
 def update_running(

@@ -1,5 +1,6 @@
 """What each rank runs for test_ranks.py. The arguments name functions of this file."""
 
+import itertools
 import sys
 
 import disagreements
@@ -7,6 +8,7 @@ import norm_mlir
 import numpy as np
 import pytest
 from mpi4py import MPI
+from norm_cases import Case
 from norm_mlir.testing import contract
 from support import BF16, TARGETS, fuse, lay_out, normal, same_layout
 
@@ -100,6 +102,111 @@ def compiled_program():
     x = normal((2, 4))
     assert module.main(x, WORLD) == (2 * WORLD.size, 2)
     assert module.main(x, MPI.COMM_SELF, world=WORLD) == (2, 2 * WORLD.size)
+
+
+def check_pieces(op, shape, axis, ends, orders, dtype, target, scale_shape, **options):
+    """Cuts `axis` at the `ends`, and lays each rank's piece out in its own order."""
+    bounds = [0, *ends, shape[axis]][WORLD.rank :][:2]
+    order = orders[WORLD.rank]
+
+    def cut(array):
+        """Parameters that run along the axis are cut too."""
+        place = axis - len(shape)
+        if array.ndim < -place or array.shape[place] != shape[axis]:
+            return array
+        return array.take(range(*bounds), place)
+
+    x, dy, skip, dsum = (normal(shape, dtype, seed) for seed in range(4))
+    more = [skip, dsum] * op.startswith("add")
+    parameters = {"scale": normal(scale_shape), "bias": normal(scale_shape, seed=1)}
+    whole = Case(op, x, options | parameters, *more)
+    x, own_dy, *more = (lay_out(cut(each), order) for each in (x, dy, *more))
+    piece = Case(op, x, options | {n: cut(v) for n, v in parameters.items()}, *more)
+
+    results = getattr(norm_mlir, op)(
+        *piece.inputs, **piece.options, comm=WORLD, target=target
+    )
+    statistics = {n: v for n, v in results._asdict().items() if n not in ("y", "sum")}
+    expected = whole.expect()
+    count = len(piece.inputs)
+    contract.check([e.map(cut) for e in expected[:count]] + expected[count:], results)
+    assert (
+        len(set(WORLD.allgather(b"".join(a.tobytes() for a in statistics.values()))))
+        == 1
+    )
+
+    dx = whole.expect_gradients(dy, statistics)[0].map(cut)
+    expected = [dx, *piece.expect_gradients(own_dy, statistics)[1:3]]
+    # A rank that wants no dx must still send its sums.
+    for wrt in (["x", "scale", "bias"], ["x"] if WORLD.rank else ["scale"]):
+        results = piece.backward(own_dy, statistics, comm=WORLD, wrt=wrt, target=target)
+        for name, wanted, actual in zip(
+            ("x", "scale", "bias"), expected, results, strict=False
+        ):
+            if name in wrt:
+                wanted.check(actual)
+
+
+def pieces_of_images():
+    """Channels first, channels last, and with the samples inside the channels."""
+    orders = [(0, 1, 2, 3), (0, 2, 3, 1), (1, 0, 2, 3)]
+    for target, dtype, ends in zip(
+        TARGETS, ["f8", "f4", BF16], [(1, 4), (3, 3)] * 2, strict=False
+    ):
+        check_pieces(
+            "group_norm", (2, 6, 7, 3), 2, ends, orders, dtype, target, (6,), groups=2,
+            activation="silu",
+        )  # fmt: skip
+
+
+def pieces_of_rows():
+    orders = [(0, 1, 2), (1, 0, 2), (2, 1, 0)]
+    check_pieces("add_rms_norm", (2, 3, 9), 2, (0, 1), orders, BF16, "cpu", (9,))
+    check_pieces(
+        "layer_norm", (2, 3, 9), 2, (4, 5), orders, "f4", TARGETS[-1], (2, 1, 9)
+    )
+
+
+def pieces_in_any_layout():
+    orders = list(itertools.permutations(range(3)))
+    for target, first, sizes in itertools.product(TARGETS, (0, 3), ("auto", "dynamic")):
+        common = orders[first:], "f8" if first else "f2", target
+        with norm_mlir.configure(sizes=sizes):
+            check_pieces("rms_norm", (2, 9, 3), 1, (1, 1), *common, (1, 9, 1), axes=[1])
+            check_pieces("add_layer_norm", (2, 3, 9), 2, (2, 8), *common, (9,))
+            check_pieces(
+                "group_norm", (2, 4, 9), 2, (0, 8), *common, (2, 4, 1), groups=2
+            )
+
+
+def other_statistics():
+    """Rank 1 strays, and the communicator survives each time."""
+    x, ones = normal((6, 4)), np.ones(6, "f4")
+
+    def forward(op, shape):
+        return lambda: getattr(norm_mlir, op)(normal(shape), comm=WORLD, name="ln")
+
+    def backward():
+        return norm_mlir.rms_norm_grad(x, x, mean_square=ones, comm=WORLD, name="ln")
+
+    with norm_mlir.configure(sizes="dynamic"):
+        for most, stray, parts in [
+            (
+                forward("layer_norm", (2, 3, 4)),
+                forward("layer_norm", (3, 2, 4)),
+                ("2x3", "3x2"),
+            ),
+            (
+                forward("rms_norm", (6, 4)),
+                forward("rms_norm", (0, 4)),
+                (" 6 f32", " 0 f32"),
+            ),
+            (forward("rms_norm", (6, 4)), forward("layer_norm", (6, 4)), ("RMS",)),
+            (forward("rms_norm", (6, 4)), backward, ()),
+        ]:
+            with disagreements.refused("'ln'", "rank 0 has", "rank 1 has", *parts):
+                (stray if WORLD.rank == 1 else most)()
+            most()
 
 
 def other_channel_count():

@@ -57,7 +57,7 @@ VALUE_ERRORS = {
     "eps must be finite and at least 0, not -1.0": lambda: batch_norm(X, eps=-1),
     "eps must be finite and at least 0, not nan": lambda: batch_norm(X, eps=np.nan),
     "eps_mode must be 'add' or 'max', not 'min'": lambda: batch_norm(X, eps_mode="min"),
-    "activation must be None, 'relu' or 'silu', not ['relu']": (
+    "'silu', 'gelu' or 'gelu_tanh', not ['relu']": (
         lambda: batch_norm(X, activation=["relu"])
     ),
     "'cuda' or 'cuda-sim', not 'gpu'": lambda: batch_norm(X, target="gpu"),

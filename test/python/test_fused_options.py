@@ -4,7 +4,7 @@ import norm_mlir
 import numpy as np
 import pytest
 from norm_mlir.testing import contract
-from support import BF16, TARGETS, fuse, normal
+from support import ACTIVATIONS, BF16, TARGETS, fuse, normal
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 
@@ -34,3 +34,47 @@ def test_silu_of_large_values(target):
     y = norm_mlir.batch_norm_inference(x, **unit, activation="silu", target=target)
     wanted = [0, 0, -20 / (1 + np.exp(20)), 0, 20, 200, 1e30, np.inf]
     np.testing.assert_allclose(y[:, 0], wanted, rtol=1e-5, atol=1e-35)
+
+
+def activate(activation, z, target):
+    """Its values and slopes, behind a norm that changes nothing."""
+    unit = {"mean": np.zeros(1, z.dtype), "var": np.ones(1, z.dtype), "eps": 0}
+    options = {"activation": activation, "target": target, **unit}
+    x = z[:, None]
+    y = norm_mlir.batch_norm_inference(x, **options)
+    dx = norm_mlir.batch_norm_inference_grad(np.ones_like(x), x, **options, wrt="x").dx
+    return y[:, 0], dx[:, 0]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("f8", marks=pytest.mark.full)])
+def test_activations_against_pytorch(activation, dtype, target):
+    """At the kinks and beside them, at the infinities, on NaN, and in between."""
+    torch = pytest.importorskip("torch")
+    kinks = np.array([-3, 3, 6], dtype)
+    beside = [np.nextafter(kinks, side) for side in (-kinks, 2 * kinks)]
+    special = [0, -0.0, 1e-30, -1e-30, 1e30, -1e30, np.inf, -np.inf, np.nan]
+    z = np.concatenate(
+        [kinks, *beside, special, np.linspace(-20, 20, 401)], dtype=dtype
+    )
+    name, _, approximate = activation.partition("_t")
+    options = {"approximate": "tanh"} if approximate else {}
+    leaf = torch.tensor(z, dtype=torch.float64, requires_grad=True)
+    values = getattr(torch.nn.functional, name)(leaf, **options)
+    (slopes,) = torch.autograd.grad(values.sum(), leaf)
+
+    y, dx = activate(activation, z, target)
+    unit = np.finfo(dtype).eps
+    size = np.where(np.isfinite(z) & (z != 0), abs(z), 1)
+    np.testing.assert_allclose(
+        y / size, values.detach().numpy() / size, rtol=0, atol=8 * unit
+    )
+    np.testing.assert_allclose(dx, slopes, rtol=0, atol=8 * unit + 64 * 2.0**-52)
+
+    # PyTorch's GELUs cancel below 0. Here, only the rounding of the exponent shows.
+    tail = (z > -9) & (z < -2)
+    exact = z[tail].astype(np.longdouble)
+    function, slope, *_ = ACTIVATIONS[activation]
+    for actual, wanted in ((y, function(exact)), (dx, slope(exact))):
+        units = 16 + 2 * exact**2
+        assert (abs(actual[tail] - wanted) <= units * unit * abs(wanted)).all()

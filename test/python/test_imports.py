@@ -95,7 +95,7 @@ def test_each_argument_of_a_call_is_the_field_of_that_name():
     call = calls.make_call(**given)
     assert {name: getattr(call, name) for name in given} == given
     assert call.arrays == tuple(given.pop(name) for name in calls.ARRAYS)
-    assert {*call.options, call.peers} == set(given.values())
+    assert {*call.options, call.peers} == {*given.values(), call.is_synchronized}
 
 
 def test_a_warm_call_does_not_come_back_to_a_file():

@@ -1,4 +1,4 @@
-"""sync_batch_norm under mpirun."""
+"""The synchronized norms under mpirun."""
 
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from support import run_python
         (2, "uneven_and_empty changing_sizes compiled_program other_channel_count"),
         (3, "uneven_and_empty layouts_and_options subgroups"),
         (2, "other_layers"),
+        (3, "pieces_of_images pieces_of_rows other_statistics"),
+        pytest.param(3, "pieces_in_any_layout", marks=pytest.mark.full),
         (2, "names_share_a_kernel missing_rank missing_rank_in_backward"),
     ],
 )

@@ -29,7 +29,7 @@ DTYPES = {dtype.name: dtype for dtype in ELEMENTS}
 # `dtype.name` takes microseconds.
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _DLPACK_CPU = 1
-_GPU_ACCESS_BYTES = 16
+GPU_ACCESS_BYTES = 16
 
 
 class Form(NamedTuple):
@@ -177,9 +177,7 @@ class TorchView(View):
         self.gpu = tensor.device.index if tensor.is_cuda else None
         # On a GPU, narrower accesses would sum in another order, and so the bits of a
         # result would depend on where its inputs lie.
-        unit = (
-            math.gcd(tensor.nbytes, _GPU_ACCESS_BYTES) if tensor.is_cuda else itemsize
-        )
+        unit = math.gcd(tensor.nbytes, GPU_ACCESS_BYTES) if tensor.is_cuda else itemsize
         self.is_plain = self.address % unit == 0 and not tensor.is_neg()
 
     def allocate(self, form: Form) -> View:

@@ -17,17 +17,20 @@ from .devices import TARGETS
 from .layouts import Shape
 
 EpsMode = Literal["add", "max"]
-Activation = Literal["relu", "silu"]
+Activation = Literal[
+    "relu", "relu6", "leaky_relu", "hardswish", "silu", "gelu", "gelu_tanh"
+]
 
 UPDATE = "update_running"
 # The order of `Call.arrays`. Results are of the kind of the first that is not None.
 ARRAYS = (
     "x", "scale", "bias", "residual", "mask", "dy", "out", "running_mean",
     "running_var", "mean", "var", "mean_square", "count", "factor", "loss_scale",
+    "skip", "sum_out", "dsum", "y",
 )  # fmt: skip
 _OPTIONS = (
     "op", "axis", "groups", "activation", "eps", "eps_mode", "target", "wrt", "flags",
-    "caller",
+    "caller", "is_synchronized",
 )  # fmt: skip
 
 
@@ -67,7 +70,7 @@ class Call:
 
     __slots__ = (
         "activation", "arrays", "axis", "bias", "eps", "groups", "mask", "op",
-        "options", "peers", "residual", "scale", "x",
+        "options", "peers", "residual", "scale", "skip", "x",
     )  # fmt: skip
 
     arrays: tuple[Array, ...]
@@ -80,7 +83,7 @@ class Call:
     """For a gradient, the name of the forward op."""
     axis: Any
     """The feature axis, the channel axis or the first normalized axis. Several feature
-    axes are a tuple."""
+    axes are a tuple, and so are the normalized axes if each is named."""
     groups: int
     activation: str | None
     eps: float
@@ -91,23 +94,27 @@ class Call:
     flags: tuple[str, ...] = _field("flags")
     """Which of "diagonal", "unbiased" and "in_place" are set."""
     caller: Caller = _field("caller")
+    is_synchronized: bool = _field("is_synchronized")
 
     x: Array
     scale: Array
     bias: Array
     residual: Array
     mask: Array
-    dy, out = _field("dy"), _field("out")
+    skip: Array
+    """Is added to x first. That sum follows y among the results."""
+    dy, dsum = _field("dy"), _field("dsum")
+    """The gradients of y and of that sum, which is then the call's x."""
+    y = _field("y")
+    """The result of a ReLU, with which its gradient needs no residual. The residual's
+    gradient then has this dtype."""
+    out, sum_out = _field("out"), _field("sum_out")
     running_mean, running_var = _field("running_mean"), _field("running_var")
     """A batch norm that is given these updates them in place."""
     mean, var = _field("mean"), _field("var")
     mean_square, count = _field("mean_square"), _field("count")
     factor, loss_scale = _field("factor"), _field("loss_scale")
     """These may be floats."""
-
-    @property
-    def feature_axes(self) -> Shape:
-        return checks.integers("feature_axes", self.axis)
 
     def replace_x(self, x: Array) -> None:
         _, *others = self.arrays
@@ -142,9 +149,11 @@ class Call:
 def _read_axis(op: str, value: object) -> int | Shape:
     if op == "group_norm":
         return checks.integer("channel_axis", value)
-    if op in ROW_NORMS:
-        return checks.integer("first_axis", value)
-    return checks.integers("feature_axes", value)
+    if op not in ROW_NORMS:
+        return checks.integers("feature_axes", value)
+    if isinstance(value, tuple):
+        return checks.integers("axes", value)
+    return checks.integer("first_axis", value)
 
 
 def make_call(
@@ -155,21 +164,26 @@ def make_call(
     var: Array = None, running_mean: Array = None, running_var: Array = None,
     factor: Array = None, dy: Array = None, wrt: tuple[str, ...] = (),
     peers: Peers | None = None, count: Array = None, mean_square: Array = None,
-    loss_scale: Array = None, flags: tuple[str, ...] = (),
+    loss_scale: Array = None, flags: tuple[str, ...] = (), skip: Array = None,
+    sum_out: Array = None, dsum: Array = None, y: Array = None,
 ) -> Call:  # fmt: skip
     # Numbers of other types may be wrong, and yet equal to those of a replay.
     axis = axis if type(axis) is int else _read_axis(op, axis)
     eps = eps if type(eps) is float else checks.epsilon(eps)
+    if (is_synchronized := peers is not None) and op == "batch_norm":
+        op = "sync_batch_norm"
     call = Call()
     call.op, call.axis, call.groups = op, axis, groups
     call.activation, call.eps, call.peers = activation, eps, peers
     call.x, call.scale, call.bias = x, scale, bias
-    call.residual, call.mask = residual, mask
+    call.residual, call.mask, call.skip = residual, mask, skip
     call.arrays = (
         x, scale, bias, residual, mask, dy, out, running_mean,
         running_var, mean, var, mean_square, count, factor, loss_scale,
+        skip, sum_out, dsum, y,
     )  # fmt: skip
     call.options = (
-        op, axis, groups, activation, eps, eps_mode, target, wrt, flags, caller
+        op, axis, groups, activation, eps, eps_mode, target, wrt, flags, caller,
+        is_synchronized,
     )  # fmt: skip
     return call

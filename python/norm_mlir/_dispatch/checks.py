@@ -5,11 +5,12 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from .._ir import activations
 from .arrays import Form
 from .layouts import Shape
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
-ACTIVATIONS = (None, "relu", "silu")
+ACTIVATIONS = (None, *activations.ACTIVATIONS)
 
 
 def choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
@@ -52,6 +53,17 @@ def integers(name: str, value: Any) -> Shape:
     if isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0:
         return tuple([integer(f"each of {name}", each) for each in value])
     return (integer(name, value),)
+
+
+def row_axes(first_axis: Any, axes: Any) -> int | Shape:
+    """What a `Call` holds for those arguments of layer and RMS norm."""
+    if axes is None:
+        return -1 if first_axis is None else integer("first_axis", first_axis)
+    if first_axis is not None:
+        raise TypeError(
+            f"first_axis is {first_axis!r} and axes is {axes!r}; pass only one of them"
+        )
+    return axes if type(axes) is tuple else integers("axes", axes)
 
 
 def real(name: str, value: Any) -> float:
@@ -117,9 +129,9 @@ def shape(name: str, form: Form, expected: Shape, reason: str) -> None:
         )
 
 
-def same_dtype(name: str, form: Form, other_name: str, other: Form) -> None:
-    if form.dtype != other.dtype:
+def same_dtype(name: str, form: Form, other_name: str, other: str) -> None:
+    if form.dtype != other:
         raise TypeError(
             f"{name} has dtype {form.dtype}, but must have that of {other_name}, "
-            f"{other.dtype}"
+            f"{other}"
         )

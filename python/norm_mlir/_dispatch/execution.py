@@ -28,7 +28,7 @@ def execute(call: Call) -> tuple[Array, ...]:
         replay = None
     if call.peers is None:
         return (replay and replay(arrays, None)) or _plan_and_run(call, None)
-    world, results = World(call.peers), None
+    world, results = World(call.peers, call.op), None
     if replay:
         with world.borrow(call, call.x) as communicator:
             results = replay(arrays, communicator)
@@ -42,9 +42,9 @@ def _plan_and_run(call: Call, world: World | None) -> tuple[Array, ...]:
         name: view(labels.get(name, name), np.array(a) if name in scalars else a)
         for name, a in given.items()
     }
-    plan = find_plan(call, {name: each.form for name, each in views.items()}, scalars)
     tensors = {name: each for name, each in views.items() if name not in scalars}
     target, first = choose_target(call.target, tensors), next(iter(tensors.values()))
+    plan = find_plan(call, views, scalars, target)
     wanted = [each for each in plan.results if each]
     check_destinations({name: views[name] for _, name, _ in wanted if name})
     settings = get_settings()
@@ -118,6 +118,7 @@ def _launch(
         for argument, input in enumerate(inputs)
         for result, output in enumerate(outputs)
         if input.address == output.address
+        and plan.arguments[argument].is_dense
         and input.array.nbytes == output.array.nbytes != 0
     }
     shapes = [each.kernel_shape for each in plan.arguments]

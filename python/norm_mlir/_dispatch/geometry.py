@@ -1,157 +1,143 @@
-"""From the axes of x and their order in memory to the axes of a kernel."""
+"""From the axes of x and their order in memory to the axes of a kernel.
 
-import itertools
+A kernel's axis is a run of x's axes that every operand treats as one.
+"""
+
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
-from .._ir.programs import CHANNEL, FEATURE, GROUP, REDUCED, SAMPLE
-from . import checks
-from .layouts import Shape, restrict
+from .._ir.programs import FISHER, ROW_NORMS
+from .axes import GROUP, Side, Sides
+from .layouts import Shape
+
+# Axes of size 1 that x lacks, but an op or a family of kernels needs.
+_OUTER, _INNER = GROUP - 1, GROUP - 2
 
 
-class Side(NamedTuple):
-    """What an operand or result that is smaller than x looks like."""
+def find_order(side: Side, sides: Sides, order: Shape, *, is_shared: bool) -> Shape:
+    """The order in memory of an operand's axes, which follows x's `order`.
 
-    shape: Shape
+    Statistics that are shared, with ranks or in a matrix, are row-major instead.
+    """
+    if is_shared and side is sides.statistics:
+        return tuple(range(len(side.axes)))
+    axes = [sides.parameters.axes[0] if a == GROUP else a for a in side.axes]
+    return tuple(axes.index(axis) for axis in order if axis in axes)
+
+
+class Geometry:
+    sizes: Shape
+    """Of the kernel's axes, which are in the order of x in memory."""
     order: Shape
-    """Its axes, from outermost in memory to innermost."""
-    reason: str
-    """For messages: where the shape comes from."""
+    """The order in which the op must see them."""
 
+    def __init__(
+        self,
+        op: str,
+        sides: Sides,
+        order: Shape,
+        operands: Iterable[tuple[Side, Shape | None]],
+        *,
+        is_shared: bool,
+    ) -> None:
+        """Each operand comes with its strides in elements, unless it is dense."""
+        self._sides = sides
+        self._channel: int | None = None
+        self._sizes = {**dict(enumerate(sides.data.shape)), _OUTER: 1, _INNER: 1}
+        self._kept, self._usual = {*sides.statistics.axes}, {*sides.parameters.axes}
+        self._axes = [axis for axis in order if self._sizes[axis] != 1]
+        self._add_needed_axes(op)
 
-class Geometry(NamedTuple):
-    """An op's view of x, with neighbouring axes merged where they act alike."""
+        seen = self._axes
+        if is_shared:
+            kept = (a for a in (_OUTER, *sides.statistics.axes) if a in self._axes)
+            canonical = (axis for axis in kept if axis in self._kept)
+            seen = [next(canonical) if a in self._kept else a for a in seen]
+        spans = [self._kept, self._usual]
+        if op == FISHER:
+            seen = sorted(seen, key=lambda axis: axis != 0)
+            spans.append({0})
+        steps = []
+        for side, strides in operands:
+            spans.append(self._find_span(side))
+            steps += [self._find_steps(side, strides)] if strides else []
 
-    runs: list[tuple[str, int]]
-    """The role and the size of each axis of the kernel."""
-    parameters: Side
-    statistics: Side
-    mask: Side | None = None
-    permutation: Shape | None = None
+        def is_run(a: int, b: int) -> bool:
+            return (
+                seen.index(b) == seen.index(a) + 1
+                and all((a in span) == (b in span) for span in spans)
+                and all(s[a] == s[b] * self._sizes[b] for s in steps if a in s)
+            )
 
+        self._runs: list[list[int]] = []
+        for axis in self._axes:
+            if not (self._runs and is_run(self._runs[-1][-1], axis)):
+                self._runs.append([])
+            self._runs[-1].append(axis)
+        self.sizes = tuple(math.prod(self._sizes[a] for a in run) for run in self._runs)
+        places = range(len(self._runs))
+        self.order = tuple(sorted(places, key=lambda n: seen.index(self._runs[n][0])))
 
-def _merge(
-    shape: Shape, order: Shape, roles: Mapping[int, str]
-) -> list[tuple[str, int]]:
-    """Axes without a role are reduced. Those of size 1 have no place in memory."""
-    axes = [axis for axis in order if shape[axis] != 1]
-    return [
-        (role, math.prod(shape[axis] for axis in run))
-        for role, run in itertools.groupby(axes, lambda a: roles.get(a, REDUCED))
-    ]
+    def _add_needed_axes(self, op: str) -> None:
+        """Those of size 1 have no place in memory. With them, a batch of one shares
+        its dynamic kernel with the larger batches."""
+        axes = self._axes
+        if op in ROW_NORMS:
+            if self._kept.isdisjoint(axes):
+                axes.insert(0, _OUTER)
+                self._kept.add(_OUTER)
+            if self._usual.isdisjoint(axes):
+                axes.append(_INNER)
+                self._usual.add(_INNER)
+        elif op in ("group_norm", FISHER):
+            if 0 not in axes:
+                axes.insert(0, 0)
+        elif not axes or axes[0] in self._kept:
+            axes.insert(0, _OUTER)
+        if op == "group_norm":
+            (channel,) = self._usual
+            if channel not in axes:
+                axes.insert(axes.index(0) + 1, channel)
+            axes.insert(axes.index(channel), GROUP)
+            self._channel, self._sizes[GROUP] = channel, self._sides.statistics.shape[1]
+            self._sizes[channel] //= self._sizes[GROUP]
+            self._usual.add(GROUP)
 
+    def _find_span(self, side: Side) -> set[int]:
+        """The axes that an operand runs along."""
+        sides = self._sides
+        if side is sides.data:
+            return set(self._axes)
+        if side is sides.statistics:
+            return self._kept
+        if side is sides.parameters:
+            return self._usual
+        if side is sides.mask:
+            return set(self._axes) - self._kept
+        pairs = zip(side.axes, side.shape, strict=True)
+        span = {axis for axis, size in pairs if size == sides.data.shape[axis]}
+        return span | {GROUP} if self._channel in span else span
 
-def _along(shape: Shape, order: Shape, axes: list[int], what: str) -> Side:
-    reason = f"from the {what} {axes} of x's shape {shape}"
-    return Side(tuple(shape[axis] for axis in axes), restrict(order, axes), reason)
+    def _find_steps(self, side: Side, strides: Shape) -> Mapping[int, int]:
+        """An operand's stride along each axis that it runs along."""
+        given = dict(zip(side.axes, strides, strict=True))
+        if self._channel is not None and self._channel in given:
+            given[GROUP] = given[self._channel] * self._sizes[self._channel]
+        span, steps, dense = self._find_span(side), {}, 1
+        for axis in [each for each in reversed(self._axes) if each in span]:
+            steps[axis] = dense if self._sizes[axis] == 1 else given[axis]
+            dense = steps[axis] * self._sizes[axis]
+        return steps
 
-
-def _put_samples_first(
-    runs: list[tuple[str, int]], order: Shape | None = None
-) -> Shape | None:
-    """The permutation of the runs, or None if they can stay as they are."""
-    places = order or range(len(runs))
-    permutation = sorted(places, key=lambda place: runs[place][0] != SAMPLE)
-    return None if permutation == sorted(permutation) else tuple(permutation)
-
-
-def batch_geometry(
-    shape: Shape, order: Shape, axes: Shape, *, is_shared: bool, has_samples: bool
-) -> Geometry:
-    """Features that are shared, with ranks or in a matrix, must be row-major."""
-    features = sorted(checks.axis("feature_axes", axis, shape) for axis in axes)
-    if len(set(features)) != len(features):
-        raise ValueError(
-            f"feature_axes {axes} names an axis twice; x has shape {shape}"
+    def find_axes(self, side: Side) -> Shape:
+        """The kernel's axes that an operand runs along, in its order in memory."""
+        span = self._find_span(side)
+        places = (
+            self.order if side is self._sides.statistics else range(len(self.sizes))
         )
-    if has_samples and (not shape or 0 in features):
-        raise ValueError(
-            f"x has shape {shape} and feature_axes is {axes}, but axis 0 must number "
-            "the samples; choose features among the other axes"
-        )
-    in_memory = [axis for axis in order if axis in features and shape[axis] != 1]
-    reorder = is_shared and in_memory != sorted(in_memory)
+        return tuple(place for place in places if self._runs[place][0] in span)
 
-    labels = {axis: f"{FEATURE}{axis}" if reorder else FEATURE for axis in features}
-    if has_samples:
-        labels[0] = SAMPLE
-    runs = [(label[0], size) for label, size in _merge(shape, order, labels)]
-    # A batch of one then shares its dynamic kernel with the larger batches.
-    if has_samples and shape[0] == 1:
-        runs.insert(0, (SAMPLE, 1))
-    elif not has_samples and (not runs or runs[0][0] != REDUCED):
-        runs.insert(0, (REDUCED, 1))
-
-    permutation = list(range(len(runs)))
-    if reorder:
-        places = [place for place, (role, _) in enumerate(runs) if role == FEATURE]
-        for place, axis in zip(places, sorted(in_memory), strict=True):
-            permutation[place] = places[in_memory.index(axis)]
-    row_major = tuple(range(len(shape)))
-    side = _along(shape, row_major if reorder else order, features, "feature axes")
-    others = [axis for axis in row_major if axis not in features]
-    mask = _along(shape, order, others, "reduced axes")
-    return Geometry(runs, side, side, mask, _put_samples_first(runs, (*permutation,)))
-
-
-def group_geometry(
-    shape: Shape, order: Shape, channel_axis: int, groups: int, *, is_gradient: bool
-) -> Geometry:
-    if len(shape) < 2:
-        raise ValueError(
-            f"x has shape {shape}, but group_norm needs at least 2 axes, "
-            "the samples and the channels"
-        )
-    axis = checks.axis("channel_axis", channel_axis, shape)
-    if axis == 0:
-        raise ValueError(
-            f"channel_axis {channel_axis} is axis 0, which numbers the samples; "
-            f"choose another axis of x, whose shape is {shape}"
-        )
-    channels = shape[axis]
-    if groups < 1 or channels % groups:
-        raise ValueError(
-            f"groups is {groups}, but must be a positive divisor of the {channels} "
-            f"channels of x (axis {axis} of shape {shape})"
-        )
-    # Every number divides 0.
-    if channels == 0 and groups >= 2**31:
-        raise ValueError(
-            f"groups is {groups}, but must be below 2**31 where x has no channels "
-            f"(axis {axis} of shape {shape})"
-        )
-
-    runs = _merge(shape, order, {0: SAMPLE, axis: CHANNEL})
-    if shape[0] == 1:
-        runs.insert(0, (SAMPLE, 1))
-    if channels == 1:
-        runs.insert(1, (CHANNEL, 1))
-    roles = [role for role, _ in runs]
-    place = roles.index(CHANNEL)
-    if is_gradient or roles[0] != SAMPLE:
-        runs[place : place + 1] = [(GROUP, groups), (CHANNEL, channels // groups)]
-    kept = (0, 1) if is_gradient or roles.index(SAMPLE) < place else (1, 0)
-    return Geometry(
-        runs,
-        _along(shape, order, [axis], "channel axis"),
-        Side((shape[0], groups), kept, "for the samples and the groups"),
-        permutation=_put_samples_first(runs) if is_gradient else None,
-    )
-
-
-def row_geometry(shape: Shape, order: Shape, first_axis: int) -> Geometry:
-    first = checks.axis("first_axis", first_axis, shape)
-    leading, trailing = list(range(first)), list(range(first, len(shape)))
-    roles = dict.fromkeys(leading, SAMPLE) | dict.fromkeys(trailing, CHANNEL)
-    runs = _merge(shape, order, roles)
-    if all(role != SAMPLE for role, _ in runs):
-        runs.insert(0, (SAMPLE, 1))
-    if all(role != CHANNEL for role, _ in runs):
-        runs.append((CHANNEL, 1))
-    return Geometry(
-        runs,
-        _along(shape, order, trailing, "normalized axes"),
-        _along(shape, order, leading, "leading axes"),
-        permutation=_put_samples_first(runs),
-    )
+    def find_strides(self, side: Side, strides: Shape) -> Shape:
+        """An operand's `strides` along those axes."""
+        steps = self._find_steps(side, strides)
+        return tuple(steps[self._runs[place][-1]] for place in self.find_axes(side))

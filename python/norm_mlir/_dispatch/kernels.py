@@ -13,7 +13,7 @@ from . import forks
 from .calls import Call
 from .devices import choose_gpu, open_device
 from .settings import Settings, Sizes
-from .specialization import History
+from .specialization import History, Programs
 
 MAX_KERNELS = 512
 MAX_REPLAYS = 4096
@@ -92,7 +92,7 @@ def get_settings() -> Settings:
 
 
 def choose_kernel(
-    programs: tuple[Program, Program, Program],
+    programs: Programs,
     target: str,
     gpu: int | None,
     settings: Settings,
@@ -102,9 +102,9 @@ def choose_kernel(
     with _lock:
         cache = _cache
         if settings.sizes == "auto":
-            program = _histories[target].choose(*programs)
+            program = _histories[target].choose(programs)
         else:
-            program = programs[0 if settings.sizes == "static" else -1]
+            program = programs.exact if settings.sizes == "static" else programs.general
         entry = cache.find(_Key(program, target, gpu, is_on_host, chip, schedule))
     if entry.kernel is not None:
         return entry.kernel

@@ -1,6 +1,7 @@
 """How an array's axes lie in memory."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 
 Shape = tuple[int, ...]
 
@@ -32,9 +33,22 @@ def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
     return False
 
 
-def restrict(order: Shape, axes: Sequence[int]) -> Shape:
-    """The memory order of an array that has only these `axes` of another."""
-    return tuple(axes.index(axis) for axis in order if axis in axes)
+def has_whole_rows(
+    shape: Shape, strides: Shape, dense: Shape, itemsize: int, alignment: int
+) -> bool:
+    """Whether `strides` differ from the `dense` ones only in where the innermost runs
+    start, and keep as much of `alignment` as those do."""
+    pairs = [(a, b) for n, a, b in zip(shape, strides, dense, strict=True) if n != 1]
+    return (
+        0 not in shape
+        and any(own != usual for own, usual in pairs)
+        and all(
+            own == usual
+            if usual == itemsize
+            else own > 0 and own % max(itemsize, math.gcd(usual, alignment)) == 0
+            for own, usual in pairs
+        )
+    )
 
 
 def dense_strides(

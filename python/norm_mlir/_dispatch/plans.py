@@ -4,30 +4,26 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from .._ir.builder import working_type
+from .._ir.builder import promote, working_type
 from .._ir.programs import (
-    CHANNEL,
     DATA,
-    FEATURE,
     FISHER,
     GRADIENTS,
     PARAMETERS,
-    REDUCED,
     RETURNED,
     ROW_NORMS,
-    SAMPLE,
     STATISTICS,
     Normalization,
-    Program,
     RunningUpdate,
 )
+from .._ir.space import Operand, find_extent, list_carried
 from . import checks
-from .arrays import Form, dense
+from .arrays import DTYPES, GPU_ACCESS_BYTES, Form, View, dense
+from .axes import Side, find_sides
 from .calls import UPDATE, Call
-from .geometry import Geometry, batch_geometry, group_geometry, row_geometry
-from .layouts import Shape, memory_order
+from .geometry import Geometry, find_order
+from .layouts import Shape, has_whole_rows, memory_order
+from .specialization import Programs, Row
 
 
 class Argument(NamedTuple):
@@ -35,6 +31,8 @@ class Argument(NamedTuple):
     strides: Shape
     """The layout that the kernel reads."""
     kernel_shape: Shape
+    is_dense: bool = True
+    """If not, no result may take its place."""
 
 
 class Result(NamedTuple):
@@ -46,42 +44,49 @@ class Result(NamedTuple):
 
 
 class Plan(NamedTuple):
-    programs: tuple[Program, Program, Program]
-    """With all sizes static, with only the channels static, and with none."""
+    programs: Programs
     arguments: tuple[Argument, ...]
     results: tuple[Result | None, ...]
     """None for one that the caller skips, and the program lacks."""
 
 
+_NUMBER = Side((), (), "since it is one number")
+_DESTINATIONS = ("out", "sum_out")
 _MAX_PLANS = 1024
 _plans: dict[Hashable, Plan] = {}
 
 
-def find_plan(call: Call, forms: Mapping[str, Form], scalars: frozenset[str]) -> Plan:
+def find_plan(
+    call: Call, views: Mapping[str, View], scalars: frozenset[str], target: str
+) -> Plan:
     """Checks the arrays, unless a call with these options and forms has passed."""
-    key = call.options, tuple(forms.items()), scalars
+    forms = {name: each.form for name, each in views.items()}
+    plain = frozenset([name for name, each in views.items() if each.is_plain])
+    key = call.options, tuple(forms.items()), scalars, plain, target
     if (plan := _plans.get(key)) is None:
         if call.op == UPDATE:
             plan = _plan_update(call, forms, scalars)
         else:
-            plan = _Planner(call, forms).plan(scalars)
+            plan = _Planner(call, forms).plan(scalars, plain, target)
         if len(_plans) >= _MAX_PLANS:
             _plans.clear()
         _plans[key] = plan
     return plan
 
 
-def _find_geometry(call: Call, shape: Shape, order: Shape) -> Geometry:
-    if call.op == "group_norm":
-        axis, is_gradient = call.axis, bool(call.wrt)
-        return group_geometry(shape, order, axis, call.groups, is_gradient=is_gradient)
-    if call.op in ROW_NORMS:
-        return row_geometry(shape, order, call.axis)
-    axes, is_fisher = call.feature_axes, call.op == FISHER
-    is_shared = is_fisher or call.op == "sync_batch_norm"
-    return batch_geometry(
-        shape, order, axes, is_shared=is_shared, has_samples=is_fisher
-    )
+def _select_gradients(call: Call, forms: Mapping[str, Form]) -> tuple[str, ...]:
+    has_residual = "residual" in forms or "y" in forms
+    wrt = tuple(name for name in call.wrt if name != "residual" or has_residual)
+    if call.wrt and not wrt:
+        raise ValueError("wrt names only 'residual', but there is none; pass residual=")
+    if wrt and "out" in forms and "x" not in wrt:
+        raise ValueError(f"out receives dx, but wrt is {wrt}; add 'x', or pass no out")
+    if "y" in forms and call.activation != "relu":
+        raise ValueError(
+            f"y is given and activation is {call.activation!r}, but only the gradient "
+            "of 'relu' follows from y; pass no y"
+        )
+    return wrt
 
 
 class _Planner:
@@ -89,103 +94,146 @@ class _Planner:
 
     def __init__(self, call: Call, forms: Mapping[str, Form]) -> None:
         self.call, self.forms = call, forms
-        self.wrt = wrt = tuple(n for n in call.wrt if n != "residual" or n in forms)
-        if call.wrt and not wrt:
-            raise ValueError(
-                "wrt names only 'residual', but there is none; pass residual="
-            )
-        if wrt and "out" in forms and "x" not in wrt:
-            raise ValueError(
-                f"out receives dx, but wrt is {wrt}; add 'x', or pass no out"
-            )
-        self.x = x = forms["x"]
-        self.order = memory_order(x.shape, x.strides)
+        self.wrt = _select_gradients(call, forms)
         for name, form in forms.items():
             if name in ("mask", "count"):
                 checks.dtype(name, form, "bool" if name == "mask" else "int64")
             else:
                 checks.floats(name, form)
-        self.wide = working_type(np.dtype(x.dtype)).name
-        self.geometry = _find_geometry(call, x.shape, self.order)
+        x, terms = forms["x"], [name for name in ("x", "skip") if name in forms]
+        dtype = promote(*(DTYPES[forms[name].dtype] for name in terms))
+        self.dtype, self.wide = dtype.name, working_type(dtype).name
+        self.order = memory_order(x.shape, x.strides)
+        self.is_shared = call.is_synchronized or call.op == FISHER
+        self.sides = find_sides(call.op, call.axis, call.groups, x.shape)
+        self.broadcasts = {}
         for name, form in forms.items():
-            shape, _, reason = self.expect(name)
-            checks.shape(name, form, shape, reason)
-        if "out" in forms:
-            checks.same_dtype("out", forms["out"], "x", x)
+            if name in ("scale", "bias"):
+                side = self.sides.find_parameter(name, form.shape)
+                if side is not self.sides.parameters:
+                    self.broadcasts[name] = side
+            checks.shape(name, form, self.side(name).shape, self.side(name).reason)
+            if name in _DESTINATIONS:
+                checks.same_dtype(name, form, " + ".join(terms), self.dtype)
 
-    def expect(self, name: str) -> tuple[Shape, Shape, str]:
-        """The shape of such an operand, its order in memory, and the reason."""
+    def side(self, name: str) -> Side:
+        """That of such an operand, given or not."""
         if name in DATA:
-            return self.x.shape, self.order, "like x"
+            return self.sides.data
         if name in PARAMETERS:
-            return self.geometry.parameters
+            return self.broadcasts.get(name, self.sides.parameters)
         if name in STATISTICS:
-            return self.geometry.statistics
-        if name == "mask" and self.geometry.mask:
-            return self.geometry.mask
-        return (), (), "since it is one number"
+            return self.sides.statistics
+        return (name == "mask" and self.sides.mask) or _NUMBER
 
     def form(self, name: str, dtype: str | None = None) -> Form:
-        shape, order, _ = self.expect(name)
-        return dense(dtype or self.forms[name].dtype, shape, order)
+        """The dense layout of such an operand."""
+        side = self.side(name)
+        order = find_order(side, self.sides, self.order, is_shared=self.is_shared)
+        return dense(dtype or self.forms[name].dtype, side.shape, order)
 
-    def result(self, name: str) -> Result:
-        """One that is like this operand, as y is like x, or as a gradient is."""
+    def data_result(self, destination: str) -> Result:
+        form = self.form("x", self.dtype)
+        return Result(form, destination if destination in self.forms else None)
+
+    def gradient(self, name: str) -> Result:
         if name == "x":
-            return Result(self.form(name), "out" if "out" in self.forms else None)
-        return Result(self.form(name, self.wide if name in PARAMETERS else None))
+            return self.data_result("out")
+        if name == "residual":
+            return Result(self.form(name if name in self.forms else "y"))
+        return Result(self.form(name, self.wide))
 
     def list_results(self) -> list[Result | None]:
         call = self.call
         if call.op == FISHER:
-            side = len(self.wrt) * math.prod(self.geometry.parameters.shape)
-            return [
-                Result(
-                    dense(
-                        self.wide, (side,) if "diagonal" in call.flags else (side, side)
-                    )
-                )
-            ]
+            side = len(self.wrt) * math.prod(self.sides.parameters.shape)
+            shape = (side,) if "diagonal" in call.flags else (side, side)
+            return [Result(dense(self.wide, shape))]
         if self.wrt:
-            return [self.result(n) if n in self.wrt else None for n in GRADIENTS]
-        results: list[Result | None] = [self.result("x")]
+            return [self.gradient(n) if n in self.wrt else None for n in GRADIENTS]
+        results: list[Result | None] = [self.data_result("out")]
+        if "skip" in self.forms:
+            results.append(self.data_result("sum_out"))
         for name in RETURNED[call.op]:
             form = self.form(name, "int64" if name == "count" else self.wide)
             results.append(Result(form, is_private=not call.caller.shows_statistics))
         running = [n for n in ("running_mean", "running_var") if n in self.forms]
         return results + [Result(self.form(name), name) for name in running]
 
-    def plan(self, scalars: frozenset[str]) -> Plan:
-        call, geometry = self.call, self.geometry
-        names = [name for name in self.forms if name != "out"]
-        sizes = tuple(size for _, size in geometry.runs)
-        program = Normalization(
+    def find_strides(self, name: str, target: str) -> Shape | None:
+        """In elements, if the operand is not dense and yet is read where it lies."""
+        dtype, shape, strides = self.forms[name]
+        itemsize = DTYPES[dtype].itemsize
+        # On a GPU, narrower accesses would sum in another order than for a copy.
+        alignment = 1 if target == "cpu" else GPU_ACCESS_BYTES
+        if (name in DATA or name in self.broadcasts) and has_whole_rows(
+            shape, strides, self.form(name).strides, itemsize, alignment
+        ):
+            return tuple(stride // itemsize for stride in strides)
+        return None
+
+    def plan(self, scalars: frozenset[str], plain: frozenset[str], target: str) -> Plan:
+        """The memory of the `plain` operands holds their values as they are."""
+        call, forms = self.call, self.forms
+        given = {
+            name: (
+                self.side(name),
+                self.find_strides(name, target) if name in plain else None,
+            )
+            for name in forms
+            if name not in _DESTINATIONS
+        }
+        geometry = Geometry(
+            call.op, self.sides, self.order, given.values(), is_shared=self.is_shared
+        )
+        operands, arguments, views = [], [], []
+        for name, (side, strides) in given.items():
+            axes = geometry.find_axes(side)
+            shape = tuple(geometry.sizes[axis] for axis in axes)
+            if strides:
+                views.append(strides := geometry.find_strides(side, strides))
+                extent = find_extent(shape, strides)
+                flat = Argument(name, forms[name].strides, (extent,), is_dense=False)
+            arguments.append(
+                flat if strides else Argument(name, self.form(name).strides, shape)
+            )
+            operands.append(
+                Operand(name, forms[name].dtype, axes, strides, name in scalars)
+            )
+        # Nothing is read from an empty argument, so it can be any of these arrays.
+        for number in list_carried(geometry.sizes, views):
+            arguments.append(flat._replace(kernel_shape=(0, number)))
+        programs = self.list_programs(geometry, tuple(operands))
+        return Plan(programs, tuple(arguments), tuple(self.list_results()))
+
+    def list_programs(
+        self, geometry: Geometry, operands: tuple[Operand, ...]
+    ) -> Programs:
+        call, channels = self.call, self.sides.parameters
+        exact = Normalization(
             op=call.op,
-            roles="".join(role for role, _ in geometry.runs),
-            sizes=sizes,
-            operands=tuple((name, self.forms[name].dtype) for name in names),
-            scalars=scalars,
+            sizes=geometry.sizes,
+            order=geometry.order,
+            statistics=geometry.find_axes(self.sides.statistics),
+            parameters=geometry.find_axes(channels),
+            operands=operands,
+            broadcasts=frozenset(self.broadcasts),
             eps=abs(call.eps),
             eps_mode=call.eps_mode,
             activation=call.activation,
-            groups=call.groups,
-            permutation=geometry.permutation,
+            is_synchronized=call.is_synchronized,
             wrt=self.wrt,
             diagonal="diagonal" in call.flags,
         )
-        general = program.with_dynamic(REDUCED, SAMPLE, FEATURE, CHANNEL)
+        resizable, general = exact.with_static(exact.parameters), exact.with_static(())
+        if call.op in ROW_NORMS:
+            dtypes = tuple((each.name, each.dtype) for each in operands)
+            kind = call.op, dtypes, call.eps, call.eps_mode, call.activation, self.wrt
+            return Programs(exact, resizable, general, Row(kind, channels.shape))
         # Several feature axes are an image's axes, whose sizes vary as the others do.
-        has_channels = len(geometry.parameters.shape) == 1
-        resizable = program.with_dynamic(REDUCED, SAMPLE) if has_channels else general
-        arguments = tuple(
-            Argument(
-                name,
-                self.form(name).strides,
-                tuple(sizes[axis] for axis in program.operand_axes(name)),
-            )
-            for name in names
+        return Programs(
+            exact, resizable if len(channels.shape) == 1 else general, general
         )
-        return Plan((program, resizable, general), arguments, (*self.list_results(),))
 
 
 def _plan_update(
@@ -202,12 +250,15 @@ def _plan_update(
         arguments.append(Argument(name, form.strides, (math.prod(first.shape),)))
         if name.startswith("running"):
             results.append(Result(form, name if "in_place" in call.flags else None))
-    checks.same_dtype("var", forms["var"], "mean", forms["mean"])
+    checks.same_dtype("var", forms["var"], "mean", forms["mean"].dtype)
     checks.floats("factor", factor)
     checks.dtype("count", count, "int64")
     for name in ("count", "factor"):
         dtype, shape, _ = forms[name]
         arguments.append(Argument(name, dense(dtype, shape).strides, ()))
-    operands = tuple((each.name, forms[each.name].dtype) for each in arguments)
-    program = RunningUpdate(operands, scalars, "unbiased" in call.flags)
-    return Plan((program, program, program), tuple(arguments), tuple(results))
+    operands = tuple(
+        Operand(name, forms[name].dtype, (0,) * len(shape), is_number=name in scalars)
+        for name, _, shape, _ in arguments
+    )
+    program = RunningUpdate(operands, "unbiased" in call.flags)
+    return Plan(Programs(program, program, program), tuple(arguments), tuple(results))

@@ -5,9 +5,11 @@ differently, so a shape keeps its first choice for as long as the process lives,
 whatever becomes of the kernels in the caches.
 """
 
-from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from .._ir.programs import Program
+from .layouts import Shape
 
 # A family is the calls that differ only in their batch and image sizes. A network
 # uses one channel count at a few resolutions.
@@ -16,20 +18,46 @@ FREE_SHAPES = 3
 MAX_CHANNEL_COUNTS = 32
 
 
+class Row(NamedTuple):
+    """All about a layer or RMS norm that does not depend on its number of rows."""
+
+    kind: Hashable
+    shape: Shape
+    """That of the normalized axes."""
+
+
+class Programs(NamedTuple):
+    """Those that can run a call."""
+
+    exact: Program
+    resizable: Program
+    """With only the channels static."""
+    general: Program
+    row: Row | None = None
+
+
 class History:
     """Its places only fill up, so a shape that found none will never find one."""
 
     def __init__(self) -> None:
-        self._static: dict[Program, set[Program]] = {}
-        self._channel_counts: Counter[Program] = Counter()
+        self._places: dict[Hashable, set[Hashable]] = {}
 
-    def choose(self, exact: Program, resizable: Program, general: Program) -> Program:
-        if resizable not in self._static:
-            if self._channel_counts[general] < MAX_CHANNEL_COUNTS:
-                self._channel_counts[general] += 1
-            else:
-                resizable = general
-        static = self._static.setdefault(resizable, set())
-        if len(static) < FREE_SHAPES:
-            static.add(exact)
-        return exact if exact in static else resizable
+    def _admit(self, kind: Hashable, member: Hashable, limit: int) -> bool:
+        members = self._places.setdefault(kind, set())
+        if len(members) < limit:
+            members.add(member)
+        return member in members
+
+    def choose(self, programs: Programs) -> Program:
+        exact, family, general, row = programs
+        if row is None:
+            if not self._admit(("channels", general), family, MAX_CHANNEL_COUNTS):
+                family = general
+        else:
+            # A row's bits may depend on whether its width is static, so that is
+            # settled once for any number of rows. Several axes are an image's.
+            is_image = len(row.shape) > 1
+            limit = FREE_SHAPES if is_image else MAX_CHANNEL_COUNTS
+            if not self._admit(("widths", row.kind, is_image), row.shape, limit):
+                return general
+        return exact if self._admit(("shapes", family), exact, FREE_SHAPES) else family

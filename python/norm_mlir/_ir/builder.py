@@ -55,6 +55,11 @@ def working_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return F64 if F64 in dtypes else F32
 
 
+def promote(first: np.dtype[Any], *others: np.dtype[Any]) -> np.dtype[Any]:
+    """The narrowest float type that holds the values of all these."""
+    return first if set(others) <= {first} else working_type(first, *others)
+
+
 def list_typed(tensors: Sequence[Tensor]) -> str:
     names = ", ".join(each.name for each in tensors)
     return f"{names} : {', '.join(map(syntax.tensor, tensors))}"
@@ -231,11 +236,21 @@ class Builder:
         type = Type(tensor.dtype, group_sizes(tensor.shape, groups))
         return self._convert(op, "into", type)
 
+    def _list(self, numbers: Shape) -> str:
+        parts = (str(n) if isinstance(n, int) else self.index(n) for n in numbers)
+        return f"[{', '.join(parts)}]"
+
+    def view(self, flat: Tensor, shape: Shape, strides: Shape) -> Tensor:
+        op = (
+            f"norm_kernel.view {flat.name} to offset: [0], sizes: {self._list(shape)}, "
+            f"strides: {self._list(strides)} : {syntax.tensor(flat)}"
+        )
+        return self._convert(op, "to", Type(flat.dtype, shape))
+
     def expand(self, tensor: Tensor, groups: Groups, shape: Shape) -> Tensor:
-        parts = (str(n) if isinstance(n, int) else self.index(n) for n in shape)
         op = (
             f"tensor.expand_shape {tensor.name} {groups} "
-            f"output_shape [{', '.join(parts)}] : {syntax.tensor(tensor)}"
+            f"output_shape {self._list(shape)} : {syntax.tensor(tensor)}"
         )
         return self._convert(op, "into", Type(tensor.dtype, shape))
 

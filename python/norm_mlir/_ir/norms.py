@@ -19,19 +19,23 @@ def write_op(
     operands: Mapping[str, Tensor] | None = None,
     *,
     groups: int | None = None,
+    over: bool = False,
     **attributes: object,
 ) -> list[Tensor]:
-    """A normalization, its gradient or a reduction. A synchronized op gets all ranks.
+    """A normalization, its gradient or a reduction. With `over`, it spans all ranks.
 
     `operands` and `attributes` go by the names of their clauses, with any statistics
     first. An attribute that is a bool is a keyword, or is left out.
     """
     words = [f"norm.{op}", ", ".join(each.name for each in data)]
+    ranks = [f"over {b.emit('norm.world')}"] if over else []
+    # Only a synchronized batch norm requires that clause, and so has it first.
     if op.startswith("sync"):
-        words.append(f"over {b.emit('norm.world')}")
+        words, ranks = words + ranks, []
     if groups is not None:
         words.append(f"groups({groups})")
     words += [f"{name}({each.typed})" for name, each in (operands or {}).items()]
+    words += ranks
     for name, value in attributes.items():
         if name == "epsilon":
             words.append(f"{name}({syntax.number(value, syntax.F64)})")

@@ -1,23 +1,21 @@
 """The MLIR behind the ops. A program is a hashable value, and so its own cache key."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import operator
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .builder import Builder, Tensor, working_type
+from . import scalars
+from .activations import ACTIVATIONS
+from .builder import Builder, Tensor, promote, working_type
 from .norms import COUNT, write_op, write_update
-from .scalars import Scalar, constant, maximum, times_sigmoid
+from .scalars import Scalar
 from .sizes import Groups, Type, group_sizes, symbol
-
-# What an axis of a kernel's x stands for. GROUP appears only where the channels are
-# split in two axes, the second of which is CHANNEL. To layer and RMS norm, the leading
-# axes are samples and the normalized ones channels.
-REDUCED, FEATURE, SAMPLE, GROUP, CHANNEL = "rfngc"
+from .space import Axes, Numbers, Operand, Placed, Space, place
 
 # The kinds of operand.
-DATA = ("x", "dy", "residual", "out")
+DATA = ("x", "skip", "residual", "y", "dy", "dsum", "out", "sum_out")
 PARAMETERS = ("scale", "bias", "running_mean", "running_var")
 STATISTICS = ("mean", "var", "mean_square")
 
@@ -25,7 +23,7 @@ GRADIENTS = ("x", "scale", "bias", "residual")
 ROW_NORMS = ("layer_norm", "rms_norm")
 INFERENCE, FISHER = "batch_norm_inference", "batch_norm_fisher"
 
-# For each forward op, the results that follow y.
+# For each forward op, the results that follow y and any sum.
 RETURNED = {
     "batch_norm": ("mean", "var", "count"),
     "sync_batch_norm": ("mean", "var", "count"),
@@ -39,45 +37,43 @@ SAVED = RETURNED | dict.fromkeys(("batch_norm", INFERENCE), ("mean", "var"))
 
 
 class Normalization(NamedTuple):
-    """y = activation(op(x) + residual), on an x whose axes are in memory order.
+    """y = activation(op(x + skip) + residual), with x's axes in memory order.
 
     With the operand dy, it is the gradient of that, or else K-FAC's block.
     """
 
     op: str
     """The name of the forward op, or `FISHER`."""
-    roles: str
-    sizes: tuple[int | None, ...]
-    """None where dynamic."""
-    operands: tuple[tuple[str, str], ...]
-    """The name and dtype of each argument, from x on."""
-    scalars: frozenset[str]
-    """The names of those that are numbers, and not tensors."""
+    sizes: Numbers
+    order: Axes
+    """The order in which the op must see the axes."""
+    statistics: Axes
+    parameters: Axes
+    """The axes of the op's own scale and bias. Group norm's channels are two axes: the
+    groups, and the channels of each."""
+    operands: tuple[Operand, ...]
+    broadcasts: frozenset[str]
+    """Which of scale and bias have shapes of their own."""
     eps: float
     eps_mode: str
     activation: str | None
-    groups: int
-    permutation: tuple[int, ...] | None
-    """The order in which the op must see x's axes, if it is not theirs in memory."""
+    is_synchronized: bool
     wrt: tuple[str, ...]
     diagonal: bool
 
-    def axes(self, *roles: str) -> list[int]:
-        order = self.permutation or range(len(self.roles))
-        return [axis for axis in order if self.roles[axis] in roles]
-
-    def operand_axes(self, name: str) -> list[int]:
-        if name in DATA:
-            return list(range(len(self.roles)))
-        if name in PARAMETERS:
-            return self.axes(FEATURE, GROUP, CHANNEL)
-        if name in STATISTICS:
-            return self.axes(FEATURE, SAMPLE, GROUP)
-        return self.axes(REDUCED) if name == "mask" else []
-
-    def with_dynamic(self, *roles: str) -> "Normalization":
-        pairs = zip(self.roles, self.sizes, strict=True)
-        return self._replace(sizes=tuple(None if r in roles else n for r, n in pairs))
+    def with_static(self, axes: Collection[int]) -> "Normalization":
+        """All other sizes become dynamic, and so do all strides but the innermost."""
+        # The number of groups is an attribute.
+        kept = [*axes, *self.parameters[: self.op == "group_norm"]]
+        return self._replace(
+            sizes=tuple(n if a in kept else None for a, n in enumerate(self.sizes)),
+            operands=tuple(
+                each._replace(strides=(*[None] * (len(each.axes) - 1), 1))
+                if each.strides
+                else each
+                for each in self.operands
+            ),
+        )
 
     def source(self) -> str:
         writer = _Writer(self)
@@ -89,18 +85,17 @@ class Normalization(NamedTuple):
 class RunningUpdate(NamedTuple):
     """update_running on flat arrays of any length."""
 
-    operands: tuple[tuple[str, str], ...]
-    scalars: frozenset[str]
+    operands: tuple[Operand, ...]
     unbiased: bool
 
     def source(self) -> str:
         b, given = Builder(), {}
-        for name, dtype in self.operands:
-            if name in self.scalars:
-                given[name] = b.scalar_argument(np.dtype(dtype))
+        for each in self.operands:
+            type = Type(np.dtype(each.dtype), tuple(map(symbol, each.axes)))
+            if each.is_number:
+                given[each.name] = b.scalar_argument(type.dtype)
             else:
-                shape = () if name in ("count", "factor") else (symbol(0),)
-                given[name] = b.argument(Type(np.dtype(dtype), shape), is_checked=False)
+                given[each.name] = b.argument(type, is_checked=False)
         running = [given["running_mean"], given["running_var"]]
         batch = [given["mean"], given["var"], given["count"]]
         results = write_update(
@@ -112,20 +107,6 @@ class RunningUpdate(NamedTuple):
 Program = Normalization | RunningUpdate
 
 
-def _activate(activation: str | None, z: Scalar) -> Scalar:
-    if activation == "relu":
-        return maximum(z, 0)
-    return times_sigmoid(z, z) if activation == "silu" else z
-
-
-def _differentiate(activation: str | None, z: Scalar, dy: Scalar) -> Scalar:
-    """dy times the activation's slope at z."""
-    if activation == "relu":
-        return dy.apply("arith.select", z.apply("arith.cmpf ole,", z, 0), 0, dy)
-    sigmoid = times_sigmoid(1, z)
-    return dy * (sigmoid * (z * (1 - sigmoid) + 1))
-
-
 def _finish_sum(value: Scalar, operands: dict[str, Scalar]) -> Scalar:
     """Takes the steps after x̂ that `operands` has, rounding as the ops do."""
     if "scale" in operands:
@@ -133,85 +114,36 @@ def _finish_sum(value: Scalar, operands: dict[str, Scalar]) -> Scalar:
     if "bias" in operands:
         value = value.apply("arith.addf", value, operands["bias"], flags="contract")
     if "mask" in operands:
-        value = value.where(operands["mask"], 0)
+        value = scalars.where(operands["mask"], value, 0)
     return value + operands["residual"] if "residual" in operands else value
 
 
-def _pair(rank: int, place: int) -> Groups:
-    """Joins the axes `place` and `place + 1`."""
-    return [[a, a + 1] if a == place else [a] for a in range(rank) if a != place + 1]
+def _pair(rank: int, first: int) -> Groups:
+    """Joins the axes `first` and `first + 1`."""
+    return [[a, a + 1] if a == first else [a] for a in range(rank) if a != first + 1]
 
 
-@dataclass(frozen=True)
-class _Operand(Tensor):
-    axes: Sequence[int] = ()
-    """The axes of the kernel's x that this one's run along."""
-
-
-def _along(axes: Sequence[int], tensor: Tensor) -> _Operand:
-    return _Operand(tensor.dtype, tensor.shape, tensor.name, axes=axes)
-
-
-class _Writer:
+class _Writer(Space):
     """Writes an op, and around it the casts and the elementwise work."""
 
     def __init__(self, program: Normalization) -> None:
-        self.program, self.b = program, Builder()
-        self.sizes = [
-            symbol(a) if n is None else n for a, n in enumerate(program.sizes)
-        ]
-        self.all_axes = program.operand_axes("x")
-        self.op_axes = list(program.permutation or self.all_axes)
-        self.wide = working_type(np.dtype(dict(program.operands)["x"]))
-        self.operands = {
-            n: self.add_argument(n, np.dtype(t)) for n, t in program.operands
-        }
+        terms = [o.dtype for o in program.operands if o.name in ("x", "skip")]
+        self.dtype = promote(*map(np.dtype, terms))
+        super().__init__(program.sizes, program.operands, working_type(self.dtype))
+        self.program, self.order = program, program.order
         self.x = self.operands["x"]
 
-    def add_argument(self, name: str, dtype: np.dtype[Any]) -> _Operand:
-        axes = self.program.operand_axes(name)
-        if name in self.program.scalars:
-            return _along(axes, self.b.scalar_argument(dtype))
-        # Bytes load as vectors, which i1 elements do not.
-        type = self.type(axes, np.dtype(np.int8) if name == "mask" else dtype)
-        # The plan has checked the shapes.
-        argument = _along(axes, self.b.argument(type, is_checked=False))
-        if name == "mask":
-            return self.map(lambda byte: byte, [argument], axes, dtype)
-        return argument
-
-    def type(self, axes: Iterable[int], dtype: np.dtype[Any]) -> Type:
-        return Type(dtype, tuple(self.sizes[axis] for axis in axes))
-
-    def map(
-        self,
-        formula: Callable[..., Scalar],
-        inputs: Sequence[_Operand],
-        axes: Sequence[int],
-        dtype: np.dtype[Any],
-    ) -> _Operand:
-        """Computes in the statistics' type, and rounds once, to `dtype`."""
-
-        def body(*elements: Scalar) -> Scalar:
-            wide = (e if e.dtype.kind in "bi" else e.to(self.wide) for e in elements)
-            return formula(*wide).to(dtype)
-
-        order = sorted(axes)
-        loops = [
-            [order.index(a) for a in each] for each in (*(i.axes for i in inputs), axes)
-        ]
-        return _along(axes, self.b.generic(body, inputs, self.type(axes, dtype), loops))
-
-    def cast(self, x: _Operand, axes: Sequence[int], dtype: np.dtype[Any]) -> _Operand:
-        """The same values, with the axes in another order or in another type."""
-        is_same = (x.axes, x.dtype) == (axes, dtype)
-        return x if is_same else self.map(lambda a: a, [x], axes, dtype)
-
-    def given(self, *names: str) -> dict[str, _Operand]:
-        return {name: self.operands[name] for name in names if name in self.operands}
-
-    def places(self, *roles: str) -> list[int]:
-        return [self.op_axes.index(axis) for axis in self.program.axes(*roles)]
+        # The parameters that the op takes as clauses. The others are its neighbours.
+        self.op, self.own = program.op, ["scale", "bias"]
+        has_samples_first = 0 in program.statistics and 0 not in program.parameters
+        if self.op == "group_norm" and not has_samples_first:
+            # norm.group_norm needs the samples outermost.
+            self.op, self.own = "layer_norm", []
+        elif "scale" in program.broadcasts:
+            self.own = []
+        elif "bias" in program.broadcasts:
+            self.own = ["scale"]
+        self.neighbours = [name for name in ("scale", "bias") if name not in self.own]
 
     def write_norm(
         self,
@@ -221,111 +153,147 @@ class _Writer:
         operands: Mapping[str, Tensor],
         **attributes: Any,
     ) -> list[Tensor]:
-        """`data` has the axes `op_axes`, with groups and channels perhaps joined."""
-        program, channels = self.program, self.places(GROUP, CHANNEL)
-        if op.startswith("group_norm"):
-            attributes.update(groups=program.groups, channel_axis=channels[0])
-        elif op.startswith(ROW_NORMS):
-            attributes.update(first_axis=channels[0])
-        else:
-            roles = [FEATURE] if op == FISHER else [FEATURE, SAMPLE, GROUP]
-            attributes.update(feature_axes=self.places(*roles))
-        attributes.update(epsilon=program.eps, epsilon_mode=program.eps_mode)
+        """`data` has the axes `order`. Group norm's groups are split off in all that
+        this takes and gives."""
+        program, b = self.program, self.b
+        kept = [self.order.index(axis) for axis in program.statistics]
         clauses = {"variance" if n == "var" else n: v for n, v in operands.items()}
-        return write_op(self.b, op, data, results, clauses, **attributes)
+        attributes.update(epsilon=program.eps, epsilon_mode=program.eps_mode)
+        attributes.update(over=program.is_synchronized and op != INFERENCE)
+        if op.startswith(ROW_NORMS):
+            others = [axis for axis in self.axes if axis not in kept]
+            return write_op(b, op, data, results, clauses, axes=others, **attributes)
+        if not op.startswith("group_norm"):
+            attributes.update(feature_axes=kept)
+            return write_op(b, op, data, results, clauses, **attributes)
+
+        axis, shape = program.parameters[0], data[0].shape
+        pair = _pair(len(shape), axis)
+        data = [b.collapse(each, pair) for each in data]
+        for name in [each for each in clauses if each in PARAMETERS]:
+            clauses[name] = b.collapse(clauses[name], [[0, 1]])
+        small = results[1:]
+        if op.endswith("grad"):
+            small = [Type(self.wide, (data[0].shape[axis],))] * len(small)
+        attributes.update(groups=program.sizes[axis], channel_axis=axis)
+        first, *rest = write_op(b, op, data, [data[0], *small], clauses, **attributes)
+        return [b.expand(first, pair, shape), *rest]
 
     def write_forward(self) -> str:
-        program = self.program
-        op, clauses = program.op, self.given("mean", "var", "scale", "bias", "mask")
-        late = self.given("residual")
-        # norm.group_norm needs the samples outermost. Elsewhere, samples and groups
-        # are the features of a batch norm, and the epilogue scales each channel.
-        if GROUP in program.roles:
-            op, clauses, late = "batch_norm", {}, clauses | late
-        has_epilogue = bool(late or program.activation or program.permutation)
+        program, x, sums = self.program, self.x, []
+        if skip := self.operands.get("skip"):
+            x = self.map(operator.add, [x, skip], self.axes, self.dtype)
+            sums = [x]
+        clauses = self.given("mean", "var", *self.own, "mask")
+        late = self.given(*self.neighbours, "residual")
+        has_epilogue = bool(late or program.activation or self.order != self.axes)
         # With x widened, the epilogue's cast is the only rounding.
-        x = self.cast(self.x, self.op_axes, self.wide if has_epilogue else self.x.dtype)
+        x = self.cast(x, self.order, self.wide if has_epilogue else self.dtype)
 
-        statistic = self.type(program.operand_axes("mean"), self.wide)
-        if op == "group_norm":
-            statistic = replace(statistic, shape=(*statistic.shape, program.groups))
-        types = [COUNT if name == "count" else statistic for name in RETURNED[op]]
-        y, *statistics = self.write_norm(op, [x], [x, *types], clauses)
+        statistic = self.type(program.statistics, self.wide)
+        types = [COUNT if name == "count" else statistic for name in RETURNED[self.op]]
+        y, *statistics = self.write_norm(self.op, [x], [x, *types], clauses)
 
         def epilogue(value: Scalar, *others: Scalar) -> Scalar:
             z = _finish_sum(value, dict(zip(late, others, strict=True)))
-            return _activate(program.activation, z)
+            name = program.activation
+            return ACTIVATIONS[name].apply(scalars, z) if name else z
 
         if has_epilogue:
-            inputs = [_along(self.op_axes, y), *late.values()]
-            y = self.map(epilogue, inputs, self.all_axes, self.x.dtype)
-        results = [y, *statistics[: len(RETURNED[program.op])]]
+            inputs = [place(y, self.order), *late.values()]
+            y = self.map(epilogue, inputs, self.axes, self.dtype)
+        results = [y, *sums, *statistics]
         if running := list(self.given("running_mean", "running_var").values()):
             factor = self.operands["factor"]
             results += write_update(self.b, running, statistics, factor, unbiased=True)
         return self.b.finish("main", results)
 
     def write_gradient(self) -> str:
-        program, b, dz = self.program, self.b, self.operands["dy"]
-        is_plain = dz.dtype == self.x.dtype and not program.activation
-        dtype = self.x.dtype if is_plain and not program.permutation else self.wide
-        x = self.cast(self.x, self.op_axes, dtype)
-        if program.activation:
-            dz = self.write_activation_gradient(x)
-        clauses: dict[str, Tensor] = {
-            **self.given(*STATISTICS, "count", "scale", "mask")
-        }
-        data: list[Tensor] = [self.cast(dz, self.op_axes, dtype), x]
-        parameter = self.type(program.operand_axes("scale"), self.wide)
-
-        pair = None
-        if groups := self.places(GROUP):
-            pair = _pair(len(x.shape), groups[0])
-            data = [b.collapse(each, pair) for each in data]
-            parameter = Type(self.wide, group_sizes(parameter.shape, [[0, 1]]))
-            if "scale" in clauses:
-                clauses["scale"] = b.collapse(clauses["scale"], [[0, 1]])
-        op, types = f"{program.op}_grad", [data[0], parameter, parameter]
-        dx, dscale, dbias = self.write_norm(op, data, types, clauses)
-        if pair:
-            dx = b.expand(dx, pair, x.shape)
+        program, given = self.program, self.operands
+        g = dz = self.write_activation_gradient()
+        if "scale" in given and "scale" in self.neighbours:
+            g = self.map(operator.mul, [dz, given["scale"]], self.axes, self.wide)
+        # With the data widened, the cast of dx is the only rounding.
+        is_plain = g.dtype == self.dtype and "dsum" not in given
+        dtype = self.dtype if is_plain and self.order == self.axes else self.wide
+        data = [self.cast(each, self.order, dtype) for each in (g, self.x)]
+        clauses = self.given(*STATISTICS, "count", *self.own[:1], "mask")
+        parameter = self.type(program.parameters, self.wide)
+        types = [data[0], parameter, parameter]
+        dx, dscale, dbias = self.write_norm(f"{self.op}_grad", data, types, clauses)
 
         results = {"scale": dscale, "bias": dbias}
-        results["x"] = self.cast(_along(self.op_axes, dx), self.all_axes, self.x.dtype)
-        for name, residual in self.given("residual").items():
-            results[name] = self.map(lambda a: a, [dz], self.all_axes, residual.dtype)
-        return b.finish("main", [results[name] for name in program.wrt])
+        dx = place(dx, self.order)
+        if dsum := given.get("dsum"):
+            results["x"] = self.map(operator.add, [dx, dsum], self.axes, self.dtype)
+        else:
+            results["x"] = self.cast(dx, self.axes, self.dtype)
+        if "residual" in program.wrt:
+            like = given.get("residual") or given["y"]
+            results["residual"] = self.map(lambda a: a, [dz], self.axes, like.dtype)
+        # A fusion grows forward, so these must follow the op's sums to join them.
+        results |= self.write_parameter_sums(dz)
+        return self.b.finish("main", [results[name] for name in program.wrt])
 
-    def write_activation_gradient(self, x: _Operand) -> _Operand:
-        """The gradient of the activation's input, which this computes again."""
+    def write_parameter_sums(self, dz: Placed) -> dict[str, Tensor]:
+        """The gradients of the op's neighbours, where they are wanted."""
+        terms: dict[Axes, dict[str, Placed]] = {}
+        for name in [each for each in self.neighbours if each in self.program.wrt]:
+            if name == "scale":
+                inputs = [dz, self.write_normalized({})]
+                term = self.map(operator.mul, inputs, self.axes, self.wide)
+            else:
+                term = self.map(lambda a: a, [dz], self.axes, self.wide)
+            given = self.operands.get(name)
+            axes = given.axes if given else self.program.parameters
+            terms.setdefault(axes, {})[name] = term
+        sums: dict[str, Tensor] = {}
+        for axes, alike in terms.items():
+            sums.update(zip(alike, self.sum([*alike.values()], axes), strict=True))
+        return sums
+
+    def write_normalized(self, affine: Mapping[str, Tensor]) -> Placed:
+        """x̂, from the statistics that a gradient is given."""
         statistics = self.given("mean", "var")
         if square := self.operands.get("mean_square"):
             zero = self.map(
-                lambda a: constant(a.emit, 0, a.dtype),
+                lambda a: scalars.constant(a.emit, 0, a.dtype),
                 [square],
                 square.axes,
                 square.dtype,
             )
             statistics = {"mean": zero, "var": square}
-        # With the forward op's roundings, ReLU opens at the same places.
-        has_features = CHANNEL not in self.program.roles
-        affine = self.given("scale", "bias")
-        clauses = statistics | affine if has_features else statistics
-        (normalized,) = self.write_norm(INFERENCE, [x], [x], clauses)
-        late = ({} if has_features else affine) | self.given("mask", "residual")
+        x = self.cast(self.x, self.order, self.wide)
+        (normalized,) = self.write_norm(INFERENCE, [x], [x], {**statistics, **affine})
+        return place(normalized, self.order)
+
+    def write_activation_gradient(self) -> Placed:
+        """The gradient of the activation's input, which this computes again. ReLU's
+        result serves as well as its input."""
+        program, dy = self.program, self.operands["dy"]
+        if program.activation is None:
+            return dy
+        differentiate = ACTIVATIONS[program.activation].differentiate
+        late: dict[str, Placed] = {}
+        if (value := self.operands.get("y")) is None:
+            # With the forward op's roundings, ReLU opens at the same places.
+            has_features = program.parameters == program.statistics
+            affine = self.given("scale", "bias")
+            value = self.write_normalized(affine if has_features else {})
+            late = ({} if has_features else affine) | self.given("mask", "residual")
 
         def compute(dy: Scalar, value: Scalar, *others: Scalar) -> Scalar:
             z = _finish_sum(value, dict(zip(late, others, strict=True)))
-            return _differentiate(self.program.activation, z, dy)
+            dz: Scalar = differentiate(scalars, z, dy)
+            return dz
 
-        inputs = [self.operands["dy"], _along(x.axes, normalized), *late.values()]
-        return self.map(compute, inputs, self.all_axes, self.wide)
+        return self.map(compute, [dy, value, *late.values()], self.axes, self.wide)
 
     def write_fisher(self) -> str:
         program, dy = self.program, self.operands["dy"]
-        dtype = dy.dtype if dy.dtype == self.x.dtype else self.wide
-        data = [self.cast(each, self.op_axes, dtype) for each in (dy, self.x)]
-        factors = (len(program.wrt), *self.type(program.axes(FEATURE), dtype).shape)
+        dtype = dy.dtype if dy.dtype == self.dtype else self.wide
+        data = [self.cast(each, self.order, dtype) for each in (dy, self.x)]
+        factors = (len(program.wrt), *self.type(program.statistics, dtype).shape)
         (side,) = group_sizes(factors, [list(range(len(factors)))])
         block = Type(self.wide, (side,) if program.diagonal else (side, side))
         wrt, clauses = ", ".join(program.wrt), self.given("loss_scale")

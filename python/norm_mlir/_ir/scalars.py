@@ -1,4 +1,7 @@
-"""Arithmetic on one element, as in the body of a `linalg.generic`."""
+"""Arithmetic on one element, as in the body of a `linalg.generic`.
+
+This module is the `Math` of the activations for such elements.
+"""
 
 import math
 from collections.abc import Callable
@@ -37,15 +40,11 @@ class Scalar:
         type = syntax.element(self.dtype)
         return self._write(f"{op} {names}{flags} : {type}", self.dtype)
 
-    def where(self, condition: "Scalar", other: "Scalar | float") -> "Scalar":
-        return self.apply("arith.select", condition, self, other)
-
     def unless_negative(self, other: "Scalar") -> "Scalar":
-        return other.where(self.apply("arith.cmpf olt,", self, 0), self)
+        return where(less(self, 0), other, self)
 
     def if_finite(self, other: "Scalar | float") -> "Scalar":
-        is_finite = self.apply("arith.cmpf olt,", self.apply("math.absf"), math.inf)
-        return self.where(is_finite, other)
+        return where(less(self.apply("math.absf"), math.inf), self, other)
 
     def to(self, dtype: np.dtype[Any]) -> "Scalar":
         """To a float from an integer or a float of another width, or to bool from an
@@ -74,6 +73,8 @@ class Scalar:
     def __add__(self, other: "Scalar | float") -> "Scalar":
         return self.apply("arith.addf", self, other)
 
+    __radd__ = __add__
+
     def __sub__(self, other: "Scalar | float") -> "Scalar":
         return self.apply("arith.subf", self, other)
 
@@ -82,6 +83,8 @@ class Scalar:
 
     def __mul__(self, other: "Scalar | float") -> "Scalar":
         return self.apply("arith.mulf", self, other)
+
+    __rmul__ = __mul__
 
     def __truediv__(self, other: "Scalar | float") -> "Scalar":
         return self.apply("arith.divf", self, other)
@@ -93,6 +96,35 @@ class Scalar:
 def constant(emit: Emit, value: Any, dtype: np.dtype[Any]) -> Scalar:
     literal = f"{syntax.number(value, dtype)} : {syntax.element(dtype)}"
     return Scalar(emit, emit(f"arith.constant {literal}"), dtype)
+
+
+def less(x: Scalar, y: Scalar | float) -> Scalar:
+    return x.apply("arith.cmpf olt,", x, y)
+
+
+def greater(x: Scalar, y: Scalar | float) -> Scalar:
+    return x.apply("arith.cmpf ogt,", x, y)
+
+
+def at_most(x: Scalar, y: Scalar | float) -> Scalar:
+    return x.apply("arith.cmpf ole,", x, y)
+
+
+def at_least(x: Scalar, y: Scalar | float) -> Scalar:
+    return x.apply("arith.cmpf oge,", x, y)
+
+
+def where(condition: Scalar, x: Scalar | float, y: Scalar | float) -> Scalar:
+    typed = next(each for each in (x, y) if isinstance(each, Scalar))
+    return typed.apply("arith.select", condition, x, y)
+
+
+def exp(x: Scalar) -> Scalar:
+    return x.apply("math.exp")
+
+
+def erfc(x: Scalar) -> Scalar:
+    return x.apply("math.erfc")
 
 
 def sqrt(x: Scalar) -> Scalar:
@@ -109,4 +141,4 @@ def minimum(x: Scalar, y: Scalar | float) -> Scalar:
 
 
 def times_sigmoid(numerator: Scalar | float, x: Scalar) -> Scalar:
-    return numerator / ((-x).apply("math.exp") + 1)
+    return numerator / (exp(-x) + 1)

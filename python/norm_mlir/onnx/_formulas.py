@@ -1,11 +1,12 @@
 """The arithmetic and the activations, each as a formula on one element."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+from .._ir import scalars
+from .._ir.activations import ACTIVATIONS, leaky_relu, swish
 from .._ir.scalars import Scalar, maximum, minimum, sqrt, times_sigmoid
 
 Attributes = dict[str, Any]
@@ -25,16 +26,15 @@ def _elu(x: Scalar, alpha: float) -> Scalar:
     return x.unless_negative(x.apply("math.expm1") * alpha)
 
 
+def _activation(name: str) -> Callable[..., Scalar]:
+    return lambda a, x: ACTIVATIONS[name].apply(scalars, x)
+
+
 def _gelu(attributes: Attributes, x: Scalar) -> Scalar:
-    match attributes["approximate"]:
-        case b"none":
-            odd = (x * math.sqrt(0.5)).apply("math.erf")
-        case b"tanh":
-            inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
-            odd = inner.apply("math.tanh")
-        case other:
-            raise ValueError(f"has approximate={other!r}, but takes none or tanh")
-    return x * 0.5 * (odd + 1)
+    kind = attributes["approximate"]
+    if kind not in (b"none", b"tanh"):
+        raise ValueError(f"has approximate={kind!r}, but takes none or tanh")
+    return _activation("gelu" if kind == b"none" else "gelu_tanh")(attributes, x)
 
 
 def _unary(op: str) -> Callable[..., Scalar]:
@@ -59,8 +59,8 @@ FORMULAS: dict[str, Callable[..., Scalar]] = {
     "Exp": _unary("math.exp"),
     "Gelu": _gelu,
     "HardSigmoid": lambda a, x: _clip(x * a["alpha"] + a["beta"], 0, 1),
-    "HardSwish": lambda a, x: x * _clip(x / 6 + 0.5, 0, 1),
-    "LeakyRelu": lambda a, x: x.unless_negative(x * a["alpha"]),
+    "HardSwish": _activation("hardswish"),
+    "LeakyRelu": lambda a, x: leaky_relu(scalars, x, a["alpha"]),
     "Log": _unary("math.log"),
     "Max": _variadic(maximum),
     "Min": _variadic(minimum),
@@ -70,7 +70,7 @@ FORMULAS: dict[str, Callable[..., Scalar]] = {
     "Pow": lambda a, x, y: x**y,
     "PRelu": lambda a, x, slope: x.unless_negative(x * slope),
     "Reciprocal": lambda a, x: 1 / x,
-    "Relu": lambda a, x: maximum(x, 0),
+    "Relu": _activation("relu"),
     "Selu": lambda a, x: _elu(x, a["alpha"]) * a["gamma"],
     "Sigmoid": lambda a, x: times_sigmoid(1, x),
     "Softplus": lambda a, x: _softplus(x),
@@ -78,6 +78,6 @@ FORMULAS: dict[str, Callable[..., Scalar]] = {
     "Sqrt": lambda a, x: sqrt(x),
     "Sub": _variadic(operator.sub),
     "Sum": _variadic(operator.add),
-    "Swish": lambda a, x: times_sigmoid(x, x * a["alpha"]),
+    "Swish": lambda a, x: swish(scalars, x, a["alpha"]),
     "Tanh": _unary("math.tanh"),
 }

@@ -17,11 +17,14 @@ A gradient takes its mean and variance as exact. With g = scale * dy:
 - dx is within 64u * r * (|g| + mean|g| + |xhat| * mean|g * xhat|);
 - dscale is within 64u * sum|dy * xhat|, and dbias within 64u * sum|dy|.
 
+The scale and bias of group, layer and RMS norm may broadcast, as in those ops.
+
 Each result may also be off by half a unit in its type's last place, and a subnormal
 may be 0.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -162,9 +165,9 @@ def group_norm(
 ) -> list[Expected]:
     """y, mean and variance."""
     c = channel_axis
-    grouped = _group(x, groups, c)
+    data, scale, bias = (_group(each, x, groups, c) for each in (x, scale, bias))
     y, *statistics = _train(
-        grouped, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode
+        data, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode
     )
     return [y.map(lambda a: a.reshape(x.shape)), *statistics]
 
@@ -193,11 +196,14 @@ def layer_norm(
     bias: Array | None = None,
     *,
     first_axis: int = -1,
+    axes: Sequence[int] | None = None,
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """y, mean and variance."""
-    return _train(x, scale, bias, *_trailing(x, first_axis), epsilon, epsilon_mode)
+    outer, inner = _rows(x, first_axis, axes)
+    scale, bias = (_pad(each, x, inner) for each in (scale, bias))
+    return _train(x, scale, bias, outer, inner, epsilon, epsilon_mode)
 
 
 def rms_norm(
@@ -206,18 +212,38 @@ def rms_norm(
     bias: Array | None = None,
     *,
     first_axis: int = -1,
+    axes: Sequence[int] | None = None,
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """y and the mean square."""
-    outer, inner = _trailing(x, first_axis)
+    outer, inner = _rows(x, first_axis, axes)
+    scale, bias = (_pad(each, x, inner) for each in (scale, bias))
     with np.errstate(all="ignore"):
         square = _average(_widen(x, x.dtype) ** 2, outer)
         r = _inverse_std(square, epsilon, epsilon_mode)
         allowance = 64 * _unit(x.dtype) / r**2
     y = _normalize(x, np.zeros_like(square), r, square == 0, scale, bias, inner)
     statistic = Expected("variance", statistics_type(x.dtype), square, allowance)
-    return [y, statistic.map(lambda a: a.reshape(x.shape[: len(outer)]))]
+    return [y, statistic.map(lambda a: a.reshape([x.shape[n] for n in outer]))]
+
+
+def add_layer_norm(
+    x: Array, skip: Array, *parameters: Array | None, **clauses: Any
+) -> list[Expected]:
+    """y, the sum, mean and variance. What is normalized is the rounded sum."""
+    total = _add(x, skip)
+    y, *statistics = layer_norm(total.value.astype(total.dtype), *parameters, **clauses)
+    return [y, total, *statistics]
+
+
+def add_rms_norm(
+    x: Array, skip: Array, *parameters: Array | None, **clauses: Any
+) -> list[Expected]:
+    """y, the sum and the mean square."""
+    total = _add(x, skip)
+    y, square = rms_norm(total.value.astype(total.dtype), *parameters, **clauses)
+    return [y, total, square]
 
 
 def batch_norm_grad(
@@ -308,28 +334,36 @@ def group_norm_grad(
 ) -> list[Expected]:
     """dx, dscale and dbias."""
     c = channel_axis
-    data = _group(dy, groups, c), _group(x, groups, c)
-    dx, *sums = _backward(
-        *data, mean, variance, scale, (0, c), (c, c + 1), epsilon, epsilon_mode
+    dy, data, gamma, beta = (
+        _group(each, x, groups, c) for each in (dy, x, scale, bias)
     )
-    return [dx.map(lambda a: a.reshape(x.shape)), *(s.map(np.ravel) for s in sums)]
+    axes = (0, c), (c, c + 1)
+    results = _backward(
+        dy, data, mean, variance, gamma, *axes, epsilon, epsilon_mode, bias=beta
+    )
+    return _shape_like(results, [x, scale, bias], [x.shape[c]])
 
 
 def layer_norm_grad(
     dy: Array,
     x: Array,
-    mean: Array,
+    mean: Array | None,
     variance: Array,
     scale: Array | None = None,
     bias: Array | None = None,
     *,
     first_axis: int = -1,
+    axes: Sequence[int] | None = None,
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """dx, dscale and dbias."""
-    axes = _trailing(x, first_axis)
-    return _backward(dy, x, mean, variance, scale, *axes, epsilon, epsilon_mode)
+    outer, inner = _rows(x, first_axis, axes)
+    gamma, beta = (_pad(each, x, inner) for each in (scale, bias))
+    results = _backward(
+        dy, x, mean, variance, gamma, outer, inner, epsilon, epsilon_mode, bias=beta
+    )
+    return _shape_like(results, [x, scale, bias], [x.shape[n] for n in inner])
 
 
 def rms_norm_grad(
@@ -340,12 +374,29 @@ def rms_norm_grad(
     bias: Array | None = None,
     *,
     first_axis: int = -1,
+    axes: Sequence[int] | None = None,
     epsilon: float = 1e-5,
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """dx, dscale and dbias."""
-    axes = _trailing(x, first_axis)
-    return _backward(dy, x, None, mean_square, scale, *axes, epsilon, epsilon_mode)
+    return layer_norm_grad(
+        dy, x, None, mean_square, scale, bias, first_axis=first_axis, axes=axes,
+        epsilon=epsilon, epsilon_mode=epsilon_mode,
+    )  # fmt: skip
+
+
+def add_layer_norm_grad(
+    *operands: Any, dsum: Array | None = None, **clauses: Any
+) -> list[Expected]:
+    """Is `layer_norm_grad` at the sum, with `dsum` added to dx."""
+    return _add_to_dx(layer_norm_grad(*operands, **clauses), dsum)
+
+
+def add_rms_norm_grad(
+    *operands: Any, dsum: Array | None = None, **clauses: Any
+) -> list[Expected]:
+    """Is `rms_norm_grad` at the sum, with `dsum` added to dx."""
+    return _add_to_dx(rms_norm_grad(*operands, **clauses), dsum)
 
 
 def batch_norm_fisher(
@@ -457,16 +508,65 @@ def _spread(a: Array, x: Array, axes: Sequence[int]) -> Array:
     return _widen(a, x.dtype).reshape(shape)
 
 
-def _group(x: Array, groups: int, axis: int) -> Array:
-    """`x` with `axis` split into groups by channels per group."""
-    split = groups, x.shape[axis] // groups
-    return x.reshape(*x.shape[:axis], *split, *x.shape[axis + 1 :])
+def _span(parameter: Array | None, x: Array, usual: Sequence[int]) -> Sequence[int]:
+    """The axes of `x` that a parameter runs along. One that broadcasts has x's rank."""
+    if parameter is None or np.ndim(parameter) != x.ndim:
+        return usual
+    return [axis for axis, n in enumerate(parameter.shape) if n == x.shape[axis]]
 
 
-def _trailing(x: Array, first_axis: int) -> tuple[Sequence[int], Sequence[int]]:
-    """The axes before `first_axis`, and the rest."""
-    axes = tuple(range(x.ndim))
-    return axes[:first_axis], axes[first_axis:]
+def _pad(parameter: Array | None, x: Array, usual: Sequence[int]) -> Array | None:
+    """Gives x's rank to a parameter that lacks the shape of its `usual` axes."""
+    if parameter is None or np.shape(parameter) == tuple(x.shape[n] for n in usual):
+        return parameter
+    return np.expand_dims(parameter, tuple(range(x.ndim - np.ndim(parameter))))
+
+
+def _group(a: Array | None, x: Array, groups: int, axis: int) -> Any:
+    """`a` with `axis` split into groups by channels per group, if it has x's rank."""
+    if a is None or np.ndim(a) != x.ndim:
+        return a
+    split = (
+        (groups, x.shape[axis] // groups) if a.shape[axis] == x.shape[axis] else (1, 1)
+    )
+    return a.reshape(*a.shape[:axis], *split, *a.shape[axis + 1 :])
+
+
+def _rows(
+    x: Array, first_axis: int, axes: Sequence[int] | None
+) -> tuple[Sequence[int], Sequence[int]]:
+    """The axes of the statistics, and the normalized ones."""
+    everything = range(x.ndim)
+    inner = (
+        everything[first_axis:] if axes is None else sorted(everything[n] for n in axes)
+    )
+    return [axis for axis in everything if axis not in inner], inner
+
+
+def _shape_like(
+    gradients: Sequence[Expected], inputs: Sequence[Array | None], usual: Sequence[int]
+) -> list[Expected]:
+    shapes = (usual if each is None else np.shape(each) for each in inputs)
+    pairs = zip(gradients, shapes, strict=True)
+    return [each.map(operator.methodcaller("reshape", shape)) for each, shape in pairs]
+
+
+def _add(x: Array, skip: Array) -> Expected:
+    """The sum as it is stored, in the narrowest type that holds both terms' types."""
+    wide = np.promote_types(statistics_type(x.dtype), statistics_type(skip.dtype))
+    dtype = x.dtype if x.dtype == skip.dtype else wide
+    with np.errstate(all="ignore"):
+        value = _widen((x.astype(wide) + skip.astype(wide)).astype(dtype), dtype)
+    return Expected("sum", dtype, value, np.zeros_like(value))
+
+
+def _add_to_dx(gradients: list[Expected], dsum: Array | None) -> list[Expected]:
+    if dsum is None:
+        return gradients
+    dx, *others = gradients
+    added = _widen(dsum, dx.dtype)
+    allowance = dx.allowance + _unit(dx.dtype) * (np.abs(dx.value) + np.abs(added))
+    return [replace(dx, value=dx.value + added, allowance=allowance), *others]
 
 
 def _split(whole: Expected, shards: Sequence[Array], axis: int) -> list[Expected]:
@@ -545,8 +645,10 @@ def _normalize(
     parameter_axes: Sequence[int],
 ) -> Expected:
     """y, which must be the bias itself where `exact`."""
-    gamma = np.array(1.0) if scale is None else _spread(scale, x, parameter_axes)
-    beta = np.array(0.0) if bias is None else _spread(bias, x, parameter_axes)
+    gamma, beta = (
+        np.array(default) if a is None else _spread(a, x, _span(a, x, parameter_axes))
+        for a, default in ((scale, 1.0), (bias, 0.0))
+    )
     u = _unit(x.dtype)
     with np.errstate(all="ignore"):
         xhat = (_widen(x, x.dtype) - mean) * r
@@ -598,14 +700,16 @@ def _backward(
     epsilon: float,
     epsilon_mode: EpsilonMode,
     frozen: bool = False,
+    bias: Array | None = None,
 ) -> list[Expected]:
     """dx, dscale and dbias. The statistics depend on x, unless they are `frozen`."""
+    scale_axes, bias_axes = (_span(each, x, parameter_axes) for each in (scale, bias))
     variance, dy = _spread(variance, x, statistic_axes), _widen(dy, x.dtype)
     r = _inverse_std(variance, epsilon, epsilon_mode)
     with np.errstate(all="ignore"):
         centre = 0 if mean is None else _spread(mean, x, statistic_axes)
         xhat = (_widen(x, x.dtype) - centre) * r
-        g = dy if scale is None else dy * _spread(scale, x, parameter_axes)
+        g = dy if scale is None else dy * _spread(scale, x, scale_axes)
         rest, bound = g, np.abs(g)
         if not frozen and mean is not None:
             rest = rest - _average(g, statistic_axes)
@@ -617,6 +721,6 @@ def _backward(
         allowance = np.asarray(64 * _unit(x.dtype) * r * bound)
         return [
             Expected("dx", x.dtype, np.asarray(r * rest), allowance),
-            _sum("dscale", dy * xhat, parameter_axes, x.dtype, 64),
-            _sum("dbias", dy, parameter_axes, x.dtype, 64),
+            _sum("dscale", dy * xhat, scale_axes, x.dtype, 64),
+            _sum("dbias", dy, bias_axes, x.dtype, 64),
         ]
