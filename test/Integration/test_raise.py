@@ -248,45 +248,40 @@ HITS = {
 }
 
 
-@pytest.mark.parametrize("name", HITS)
-def test_other_spellings(name):
-    op, changes = HITS[name]
-    program = written_out(*changes)
+def check_raised(program, op):
     raised = opt(program, "--norm-raise")
     assert norm_ops(raised) == (op,)
-    assert '"reduction"' not in raised
     inputs = [
         abs(normal([4] * len(axes), seed=seed))
         for seed, axes in enumerate(ARGUMENTS.values())
     ]
     assert_close(run_stock(raised, inputs), run_stock(program, inputs), units=16)
+    return raised
+
+
+@pytest.mark.parametrize("name", HITS)
+def test_other_spellings(name):
+    op, changes = HITS[name]
+    assert '"reduction"' not in check_raised(written_out(*changes), op)
 
 
 MISSES = {
     "unbiased variance": ["v[j] = q[j] 15 /"],
-    "sum for a mean": ["m[j] = s[j]"],
     "epsilon outside the root": ["r[j] = 1 v[j] sqrt 0.125 + /"],
     "negative epsilon": ["r[j] = v[j] 0.125 - rsqrt"],
     "epsilon that varies": ["r[j] = v[j] g[j] + rsqrt"],
     "floor that drops a NaN": ["r[j] = v[j] 0.125 maxnum rsqrt"],
     "no root": ["r[j] = 1 v[j] 0.125 + /"],
     "root as a factor": ["r[j] = v[j] 0.125 + sqrt"],
-    "mean over other axes": ["s[k] = s[k] x[ijk] +"],
     "variance over other axes": ["q[k] = q[k] d[ijk] d[ijk] * +"],
     "statistics applied along another axis": ["y[ijk] = x[ijk] m[k] - r[k] *"],
-    "mean of another input": ["s[j] = s[j] z[ijk] +"],
     "variance of another input": ["q[j] = q[j] z[ijk] m[j] - 2 pow +"],
     "applied to another input": ["y[ijk] = z[ijk] m[j] - r[j] *"],
     "covariance with the transpose": ["q[j] = q[j] d[ijk] d[kji] * +"],
-    "mean of a diagonal": ["s[j] = s[j] x[iji] 4 * +"],
     "uncentered variance": ["q[j] = q[j] x[ijk] x[ijk] * +"],
     "uncentered output": ["y[ijk] = x[ijk] r[j] *"],
     "mean added": ["y[ijk] = x[ijk] m[j] + r[j] *"],
-    "sum that starts at 1": ["s[j]:1.0 = s[j] x[ijk] +"],
-    "maximum for a sum": ["s[j] = s[j] x[ijk] max"],
-    "decaying sum": ["s[j] = s[j] 0.5 * x[ijk] +"],
     "given variance": ["v[j] = g[j]"],
-    "given mean": ["m[j] = b[j]"],
 }
 
 
@@ -294,6 +289,24 @@ MISSES = {
 def test_near_misses_are_left_alone(name):
     program = written_out(*MISSES[name])
     assert opt(program, "--norm-raise") == program
+
+
+# Whatever is subtracted, the rest is an RMS norm of the difference.
+WRONG_MEANS = {
+    "sum for a mean": ["m[j] = s[j]"],
+    "mean over other axes": ["s[k] = s[k] x[ijk] +"],
+    "mean of another input": ["s[j] = s[j] z[ijk] +"],
+    "mean of a diagonal": ["s[j] = s[j] x[iji] 4 * +"],
+    "sum that starts at 1": ["s[j]:1.0 = s[j] x[ijk] +"],
+    "maximum for a sum": ["s[j] = s[j] x[ijk] max"],
+    "decaying sum": ["s[j] = s[j] 0.5 * x[ijk] +"],
+    "given mean": ["m[j] = b[j]"],
+}
+
+
+@pytest.mark.parametrize("name", WRONG_MEANS)
+def test_a_wrong_mean_stays_in_front_of_an_rms_norm(name):
+    check_raised(written_out(*WRONG_MEANS[name]), "rms_norm")
 
 
 # Each of these is n to an algebraist, and something else in floating point.

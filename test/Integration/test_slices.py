@@ -17,7 +17,7 @@ def write_slice(name, source, array, index, dynamic):
     text, lists = "", []
     for field in ("start", "size", "step"):
         numbers = [len(r) if field == "size" else getattr(r, field) for r in ranges]
-        for axis in dynamic:
+        for axis in dynamic[:1] if field == "step" else dynamic:
             # Through an argument's size, so that it does not fold.
             value = f"%{name}_{field}{axis}"
             text += f"""

@@ -67,9 +67,16 @@ public:
   /// Split, or stream if there is no reduction.
   Schedule getChunked() const;
   /// Whether `schedule` runs at every size that the fusion can have.
-  bool covers(const Schedule &schedule) const {
+  bool alwaysRuns(const Schedule &schedule) const {
     return schedule.kind != ScheduleKind::Team &&
            tile(schedule).isWithinLimits().is(true);
+  }
+  /// The same, except that a batch that may not decide anything is taken to be
+  /// within the limit of 32-bit divisions.
+  bool covers(Schedule schedule) const {
+    if (fusion.isBatchInvariant)
+      schedule.indexBits = 64;
+    return alwaysRuns(schedule);
   }
   bool mayNotFit(const Schedule &schedule) const {
     return tile(schedule).mayNotFit();
@@ -625,7 +632,7 @@ static SmallVector<Schedule> choose(const Fusion &fusion, const Chip &chip,
   if (!isCovered())
     list.push_back(wide.getChunked());
   auto isComplete = [&] {
-    return isCovered() && list.back().vector == 1 &&
+    return wide.alwaysRuns(list.back()) && list.back().vector == 1 &&
            !wide.mayNotFit(list.back());
   };
   if (isComplete())
@@ -644,7 +651,7 @@ static SmallVector<Schedule> choose(const Fusion &fusion, const Chip &chip,
     return list;
   // This also serves where the GPU turns out to have no room for a cluster.
   Schedule last = scalar.getChunked();
-  if (!scalar.covers(last))
+  if (!scalar.alwaysRuns(last))
     last.indexBits = 64;
   list.push_back(last);
   return list;
