@@ -4,7 +4,7 @@
 function(norm_report_missing what)
   message(FATAL_ERROR "norm needs ${what}. On Debian, this installs all that building needs:\n"
     "  apt-get install clang-22 g++ lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools"
-    " libboost-context-dev libopenmpi-dev libzstd-dev zlib1g-dev python3-dev\n")
+    " libboost-context-dev libzstd-dev zlib1g-dev python3-dev\n")
 endfunction()
 
 # The presets name LLVM 22's compiler and linker. Without them project() fails

@@ -89,13 +89,20 @@ NormStatus normSimulatorGetCount(const NormDevice *device,
 // thread may use a communicator at a time.
 //===----------------------------------------------------------------------===//
 
-/// Makes a communicator with the ranks of `comm`, an MPI_Comm of the Open MPI
-/// that this process has initialized. Fails under any other MPI. All its ranks
-/// must call this together. The result does not depend on `comm`, which may
-/// then be freed. This call, and each collective after it, waits at most
-/// `timeoutSeconds` for the other ranks.
+/// Makes a communicator with the ranks of `comm`, an MPI_Comm of the MPI that
+/// this process has initialized. That must have Open MPI's, MPICH's or the
+/// standard ABI. All its ranks must call this together. The result does not
+/// depend on `comm`, which may then be freed. This call, and each collective
+/// after it, waits at most `timeoutSeconds` for the other ranks.
 NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
                                      NormCommunicator **communicator);
+
+/// MPICH's MPI_Comm is an int, which this passes as the pointer's value.
+// NOLINTBEGIN(performance-no-int-to-ptr)
+#define normCommunicatorCreateMPI(comm, timeoutSeconds, communicator)          \
+  normCommunicatorCreateMPI((void *)(intptr_t)(comm), timeoutSeconds,          \
+                            communicator)
+// NOLINTEND(performance-no-int-to-ptr)
 
 /// Makes a communicator over `comm`, an ncclComm_t of the NCCL that this
 /// process has loaded, for calls on its GPU. Sends nothing. `comm` is only

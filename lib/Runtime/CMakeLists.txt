@@ -10,6 +10,8 @@ add_library(NormRuntime ${kind}
   Collectives/Label.cpp
   Collectives/LentMemory.cpp
   Collectives/MPI.cpp
+  Collectives/MPILauncher.cpp
+  Collectives/MPILibrary.cpp
   Collectives/NCCL.cpp
   Collectives/StreamChannel.cpp
   Collectives/Transport.cpp
@@ -26,7 +28,7 @@ norm_configure_target(NormRuntime)
 
 # The driver, MPI, NCCL and OpenMP are loaded on demand.
 target_link_libraries(NormRuntime PRIVATE
-  NormCUDAHeaders NormMPIHeaders NormNCCLHeaders ${CMAKE_DL_LIBS})
+  NormCUDAHeaders NormNCCLHeaders ${CMAKE_DL_LIBS})
 
 if(NORM_BUILD_COMPILER)
   add_subdirectory(Sim)

@@ -74,6 +74,7 @@ static NormStatus checkTimeout(double seconds) {
               " s for the other ranks; use a positive timeout");
 }
 
+#undef normCommunicatorCreateMPI
 NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
                                      NormCommunicator **communicator) {
   *communicator = nullptr;

@@ -72,13 +72,11 @@ int main(int argc, char **argv) {
 def runtime(tmp_path_factory):
     """An installation of the runtime alone."""
     folder = tmp_path_factory.mktemp("runtime")
-    mpi = subprocess.check_output(["mpicc", "--showme:incdirs"], text=True).split()
     settings = [
         "-DNORM_BUILD_COMPILER=OFF",
         "-DCMAKE_SYSTEM_NAME=Linux",
         f"-DCMAKE_C_COMPILER={TRIPLE}-gcc",
         f"-DCMAKE_CXX_COMPILER={TRIPLE}-g++",
-        f"-DMPI_C_INCLUDE_DIRS={';'.join(mpi)}",
         f"-DCMAKE_INSTALL_PREFIX={folder}",
         *harness.get_header_settings(),
     ]

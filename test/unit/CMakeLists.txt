@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED CONFIG)
+find_package(MPI REQUIRED COMPONENTS C)
 include(GoogleTest)
 
 add_custom_target(NormUnitTests)

@@ -31,6 +31,9 @@ static Expected<std::string> gather(NormCommunicator *communicator,
 Error Ranks::join() {
   if (!runtime::isLaunchedByMPI())
     return Error::success();
+  // LLVM may have loaded another libxml2 than the one for which MPI's hwloc was
+  // built, and hwloc would then call that. It has a parser of its own.
+  setenv("HWLOC_LIBXML", "0", /*replace=*/0);
   world = runtime::openMPIWorld();
   if (world)
     control = runtime::openMPIWorld();
@@ -52,7 +55,8 @@ int Ranks::chooseGPU() const {
   if (getSize() == 1)
     return 0;
   int place = getRank();
-  for (const char *name : {"SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"})
+  for (const char *name :
+       {"SLURM_LOCALID", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"})
     if (const char *text = std::getenv(name))
       StringRef(text).getAsInteger(/*Radix=*/10, place);
   return place % std::max(runtime::countCUDADevices(), 1);

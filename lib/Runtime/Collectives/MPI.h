@@ -16,9 +16,9 @@ namespace mlir::norm::runtime {
 /// Whether `mpirun` or a like launcher started this process.
 bool isLaunchedByMPI();
 
-/// Initializes MPI, unless the program already has, and returns a communicator
-/// of all its ranks. Every rank must call it. Returns null and sets the last
-/// error on failure.
+/// Initializes the launcher's MPI, unless the program already has, and returns
+/// a communicator of all its ranks. Every rank must call it. Returns null and
+/// sets the last error on failure.
 std::unique_ptr<NormCommunicator> openMPIWorld();
 
 /// Returns a communicator with the ranks of `comm`, an MPI_Comm of the library
@@ -32,8 +32,8 @@ std::unique_ptr<NormCommunicator> openMPICommunicator(void *comm,
 NormStatus finalizeMPI();
 
 /// Ends a failed run: every rank exits, this one with `exitCode`, so that none
-/// waits for it. Flush any message first. Returns only if openMPIWorld has not
-/// opened a world, or that world is finalized.
+/// waits for it. Flush any message first. Returns if the world is finalized,
+/// and may if openMPIWorld has opened none: the caller must then exit.
 void abortMPI(int exitCode);
 
 } // namespace mlir::norm::runtime

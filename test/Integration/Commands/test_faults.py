@@ -107,8 +107,8 @@ def test_without_a_usable_driver_only_cuda_fails(environment, message):
 
 def test_without_mpi_only_a_launched_rank_fails():
     Path("libmpi.so.40").touch()
-    environment = {"LD_LIBRARY_PATH": "."}
+    environment = {"NORM_MPI_LIBRARY": "./libmpi.so.40"}
     options = ("sync.mlir", "--random-inputs", "--check", "--target=cpu")
     succeed(*options, environment=environment)
     message = fail(*options, environment={**environment, "OMPI_COMM_WORLD_SIZE": "2"})
-    assert "cannot load Open MPI" in message
+    assert "cannot load MPI (./libmpi.so.40: " in message

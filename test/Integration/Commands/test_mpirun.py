@@ -1,5 +1,8 @@
 """norm-run on several ranks."""
 
+import os
+import socket
+import subprocess
 from pathlib import Path
 
 import harness
@@ -17,6 +20,7 @@ from commands import (
     report,
     succeed,
 )
+from norm_mlir import testing
 
 SHARDS = (np.float32([[1]]), np.float32([[2], [3], [6]]), np.zeros((0, 1), "f4"))
 SHARD_FILES = ("--input=x{rank}.npy", "--input=g{rank}.npy")
@@ -126,3 +130,24 @@ def test_one_fails_while_the_other_waits_in_a_collective():
     )
     assert "rank 1: " in message
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in message
+
+
+def test_a_rank_that_mpi_takes_for_the_whole_world_aborts_the_job():
+    testing.require_mpi()
+    launcher, rank = socket.socketpair()
+    pmi = {"PMI_SIZE": "2", "PMI_RANK": "0", "PMI_FD": str(rank.fileno())}
+    with launcher, rank:
+        done = subprocess.run(
+            [harness.BIN / "norm-run", "sync.mlir", *SHARD_FILES],
+            env=os.environ
+            | harness.MPI_ENVIRONMENT
+            | pmi
+            | {"NORM_MPI_LIBRARY": "libmpi.so.40"},
+            pass_fds=[rank.fileno()],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert launcher.recv(100, socket.MSG_DONTWAIT) == b"cmd=abort exitcode=1\n"
+    assert done.returncode == 1
+    assert "started 2 ranks and libmpi.so.40 sees 1; set NORM_MPI_LIB" in done.stderr

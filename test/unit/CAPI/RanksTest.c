@@ -60,6 +60,10 @@ int main(void) {
 
   CHECK_FAILS(normCommunicatorCreateMPI(MPI_COMM_NULL, 60, &refused),
               "MPI_COMM_NULL");
+#if defined(MPICH) && !defined(MPI_ABI_VERSION)
+  CHECK_FAILS(normCommunicatorCreateMPI(&half, 60, &refused),
+              "pass the MPI_Comm itself");
+#endif
   CHECK_FAILS(normCommunicatorCreateMPI(MPI_COMM_WORLD, 0, &refused),
               "positive timeout");
   CHECK_FAILS(normCommunicatorSetTimeout(world, -1), "positive timeout");

@@ -25,6 +25,15 @@ norm_add_mpi_test(MissingRank 2 Fatal.MissingRank
   PASS_REGULAR_EXPRESSION "aborting after the timeout"
   FAIL_REGULAR_EXPRESSION "FAILED")
 
+# test_mpich.py compiles this against the other ABIs' headers.
+add_executable(NormMPIABITest MPIABITest.cpp)
+norm_configure_target(NormMPIABITest)
+set_target_properties(NormMPIABITest PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(NormMPIABITest PRIVATE MPI::MPI_C ${CMAKE_DL_LIBS})
+add_dependencies(NormUnitTests NormMPIABITest)
+add_test(NAME MPI.ABI COMMAND NormMPIABITest)
+
 # Beside the recording driver, so that the real NCCL never meets that.
 add_library(NormRecordingNCCL SHARED RecordingNCCL.cpp)
 norm_configure_target(NormRecordingNCCL)

@@ -3,6 +3,7 @@
 #include "Runtime/Collectives/MPI.h"
 
 #include "Layer.h"
+#include "Runtime/Collectives/MPILibrary.h"
 #include "Runtime/Trace.h"
 
 #include <gmock/gmock.h>
@@ -10,6 +11,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -257,7 +259,9 @@ TEST_F(Ranks, GatherBytes) {
 TEST_F(Fatal, RankThatNeverOpens) {
   if (rank != 0)
     waitForTheAbort();
-  void *comm = dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
+  std::string path;
+  ASSERT_EQ(findInitializedMPI(path), NORM_SUCCESS);
+  auto *comm = std::bit_cast<void *>(MPILibrary(path).world);
   ASSERT_EQ(openMPICommunicator(comm, Seconds(0.25)), nullptr);
   ASSERT_THAT(normGetLastError(),
               HasSubstr("waited 0.25 s for the others; make every rank use"));
@@ -291,10 +295,13 @@ TEST_F(Fatal, UseAfterFinalize) {
 }
 
 TEST(Alone, RefusesAnotherMPIsLauncher) {
-  setenv("PMI_SIZE", "4", /*replace=*/1);
+  ASSERT_NE(openMPIWorld(), nullptr);
+  setenv("OMPI_COMM_WORLD_SIZE", "4", /*replace=*/1);
   EXPECT_EQ(openMPIWorld(), nullptr);
-  EXPECT_THAT(normGetLastError(),
-              HasSubstr("the launcher started 4 ranks and Open MPI sees 1"));
+  EXPECT_THAT(
+      normGetLastError(),
+      ContainsRegex(
+          "started 4 ranks and .*libmpi.* sees 1; set NORM_MPI_LIBRARY"));
 }
 
 TEST(Alone, RefusesAnotherMPIsCommunicator) {
@@ -302,7 +309,8 @@ TEST(Alone, RefusesAnotherMPIsCommunicator) {
   ASSERT_NE(library, nullptr);
   EXPECT_EQ(openMPICommunicator(library, kDefaultTimeout), nullptr);
   EXPECT_THAT(normGetLastError(),
-              HasSubstr("libmpi_other.so': norm works with Open MPI only"));
+              HasSubstr("libmpi_other.so': norm needs Open MPI's, MPICH's or "
+                        "the standard ABI"));
 }
 
 int main(int argc, char **argv) {

@@ -1,7 +1,15 @@
-//===- OtherMPI.c - An initialized MPI that is not Open MPI ---------------===//
+//===- OtherMPI.c - An initialized MPI whose ABI norm does not know -------===//
 
-// NOLINTNEXTLINE(readability-identifier-naming): the name is MPI's.
+#include <stdio.h>
+
+// NOLINTBEGIN(readability-identifier-naming): the names are MPI's.
 int MPI_Initialized(int *flag) {
   *flag = 1;
   return 0;
 }
+
+int MPI_Get_library_version(char *text, int *length) {
+  *length = sprintf(text, "A layer with its own ABI\nMPICH Version: 4.2");
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)
