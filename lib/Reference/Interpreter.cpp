@@ -36,6 +36,7 @@ private:
   Expected<Tensors> evaluateDense(arith::ConstantOp op);
   Expected<Tensors> evaluateElementwise(Operation *op);
   Expected<Tensors> reshape(Operation *op, const Shape &shape);
+  Expected<Tensors> slice(tensor::ExtractSliceOp op);
 
   Tensors lookUp(ValueRange operands) const {
     return llvm::map_to_vector<4>(
@@ -69,6 +70,32 @@ Expected<Tensors> Frame::reshape(Operation *op, const Shape &shape) {
   if (computeByteSize(shape, 1) != source.getNumElements())
     return refuse(op, "it changes the number of elements");
   return Tensors{{shape, source.at}};
+}
+
+Expected<Tensors> Frame::slice(tensor::ExtractSliceOp op) {
+  const Tensor &source = values.at(op.getSource());
+  Shape starts = getSizes(op.getMixedOffsets()),
+        sizes = getSizes(op.getMixedSizes()),
+        steps = getSizes(op.getMixedStrides()), shape;
+  for (auto [axis, start, size, step, whole] :
+       llvm::enumerate(starts, sizes, steps, source.shape)) {
+    long double last = start + (size - 1.0L) * step;
+    if (size < 0 || (size > 0 && (start < 0 || start >= whole || last < 0 ||
+                                  last >= whole)))
+      return refuse(op, "it reaches outside its source");
+    if (!op.getDroppedDims().test(axis))
+      shape.push_back(size);
+  }
+  return Tensors{
+      {shape, [=](int64_t index) {
+         int64_t place = 0, stride = 1;
+         for (size_t axis : llvm::reverse(llvm::seq(sizes.size()))) {
+           place += (starts[axis] + index % sizes[axis] * steps[axis]) * stride;
+           index /= sizes[axis];
+           stride *= source.shape[axis];
+         }
+         return source.at(place);
+       }}};
 }
 
 Expected<Tensors> Frame::evaluateCall(func::CallOp op) {
@@ -226,6 +253,7 @@ Expected<Tensors> Frame::evaluate(Operation *op) {
         return scalar(
             extract(values.at(op.getTensor()), getScalars(op.getIndices())));
       })
+      .Case([&](tensor::ExtractSliceOp op) { return slice(op); })
       .Case([&](tensor::FromElementsOp op) {
         return Tensors{{Shape(op.getType().getShape()),
                         [elements = getScalars(op.getElements())](

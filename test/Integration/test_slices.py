@@ -47,7 +47,7 @@ def run_norm(op, whole, indices, target, dynamic=()):
       return %r#0 : {type}
     }}"""
     inputs = [whole, np.ones(1, "f4")]
-    return harness.run(program, inputs, target, check=False), x
+    return harness.run(program, inputs, target), x
 
 
 s = np.s_
