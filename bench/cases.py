@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-GROUPS = 32
+GROUPS, EPSILON = 32, 1e-5
 # ResNet-50's batch.
 CPU_BATCH, GPU_BATCH = 32, 128
 ELEMENT_BYTES = {"f32": 4, "bf16": 2}
 SECTOR_BYTES = 32
+# A core's L2 cache. No added case lies between 1 and 2 MiB, so it may be either.
+CPU_L2_BYTES = 2 << 20
 
 # Channels first, without the batch.
 RESNET_50 = [(64, 112, 112), (256, 56, 56), (128, 28, 28), (1024, 14, 14), (512, 7, 7)]
@@ -20,11 +22,15 @@ STABLE_DIFFUSION = [
     (1, 512, 96, 96),
 ]
 FCOS = [(2, 256, 100, 168), (2, 256, 7, 11)]
-
+MOBILENET = [(32, 96, 112, 112), (32, 144, 56, 56), (32, 960, 7, 7)]
+LANGUAGE_MODELS = [
+    *itertools.product((1, 32, 8192), (768, 2048, 3072, 4096, 7168)),
+    (65536, 128),
+]
 
 FORWARD, BACKWARD = "forward", "backward"
 ROW_NORMS = ("layer_norm", "rms_norm")
-_STATISTICS = {
+_RETURNED = {
     "batch_norm": ["mean", "var", "count"],
     "sync_batch_norm": ["mean", "var", "count"],
     "batch_norm_inference": [],
@@ -32,24 +38,18 @@ _STATISTICS = {
     "layer_norm": ["mean", "var"],
     "rms_norm": ["mean_square"],
 }
-_ACTIVATIONS = {
-    "relu": """\
-  %zero = arith.constant dense<0.0> : {type}
-  %activated = arith.maximumf {value}, %zero : {type}""",
-    "silu": """\
-  %one = arith.constant dense<1.0> : {type}
-  %negated = arith.negf {value} : {type}
-  %power = math.exp %negated : {type}
-  %divisor = arith.addf %one, %power : {type}
-  %activated = arith.divf {value}, %divisor : {type}""",
-}
+# Those with the shape of x. The last three are results.
+DATA = ("x", "dy", "residual", "skip", "sum", "dsum", "y", "sum_out", "dx")
+STATISTICS = ("mean", "var", "mean_square")
+F8, F8_MAX = "f8E4M3FN", 448.0
+_BYTES = ELEMENT_BYTES | {F8: 1}
 
 
 @dataclass(frozen=True)
 class Case:
     op: str
     shape: tuple[int, ...]
-    """Channels first, whatever the layout."""
+    """As PyTorch shows it, whatever the layout."""
     element: str
     channels_last: bool
     groups: int = GROUPS
@@ -57,24 +57,52 @@ class Case:
     activation: str | None = None
     dynamic: bool = False
     """Whether the programs leave the batch and image sizes open."""
+    forward_only: bool = False
+    channel_axis: int = 1
+    """In `shape`. Layer and RMS norm reduce it."""
+    skip: bool = False
+    """Whether a residual is added before the norm, and the sum returned."""
+    per_sample: bool = False
+    """Whether each sample has a scale and a bias of its own."""
+    pitch: int = 0
+    """If x is a slice, the elements from one sample's start to the next one's."""
+    f8: Literal["given", "rows"] | None = None
+    """If the result is in f8, where its scale comes from."""
 
     def __str__(self) -> str:
-        op = "+".join(
-            filter(None, [self.op, "residual" * self.residual, self.activation])
-        )
+        steps = ["slice" * bool(self.pitch), "add" * self.skip, self.op]
+        steps += ["adaptive" * self.per_sample, "residual" * self.residual]
+        steps += [self.activation or "", f"f8_{self.f8}" * bool(self.f8)]
         space = "DHW"[5 - len(self.shape) :]
-        layout = f"N{space}C" if self.channels_last else f"NC{space}"
-        return f"{op} {'x'.join(map(str, self.shape))} {self.element} {layout}"
+        is_last = self.channels_last or self.channel_axis > 1
+        layout = f"N{space}C" if is_last else f"NC{space}"
+        sizes = "x".join(map(str, self.shape))
+        return f"{'+'.join(filter(None, steps))} {sizes} {self.element} {layout}"
 
     @property
     def directions(self) -> tuple[str, ...]:
-        if self.residual or self.activation or self.op == "batch_norm_inference":
+        if self.forward_only or self.op == "batch_norm_inference":
             return (FORWARD,)
         return (FORWARD, BACKWARD)
 
+    @property
+    def is_classic(self) -> bool:
+        """Whether it is a plain norm, but for a residual or an activation after it."""
+        has_odd_rows = self.op in ROW_NORMS and len(self.shape) > 2
+        return not (
+            self.skip or self.per_sample or self.pitch or self.f8 or has_odd_rows
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one op on dense data, as every library has it."""
+        return self.is_classic and not (self.residual or self.activation)
+
     def copies(self, direction: str) -> float:
-        """The least traffic, in copies of the tensor."""
-        return 1 + (self.residual + (direction == BACKWARD)) / 2
+        """The least traffic, in copies of the tensor: all data is moved once."""
+        names = self.arguments(direction) + self.results(direction)
+        moved = sum(_BYTES[self.get_element(name)] for name in names if name in DATA)
+        return moved / (2 * ELEMENT_BYTES[self.element])
 
     @property
     def bytes(self) -> int:
@@ -102,114 +130,80 @@ class Case:
         return self.bytes // self.panel_bytes
 
     @property
+    def channels(self) -> int:
+        return self.shape[self.channel_axis]
+
+    @property
+    def statistics(self) -> list[str]:
+        """Names the op's results after y. Only the norms have any."""
+        return _RETURNED.get(self.op, [])
+
+    @property
     def statistics_shape(self) -> tuple[int, ...]:
-        batch, channels = self.shape[:2]
         if self.op == "group_norm":
-            return (batch, self.groups)
-        return (batch,) if self.op in ROW_NORMS else (channels,)
+            return (self.shape[0], self.groups)
+        if self.op in ROW_NORMS:
+            return self.shape[: self.channel_axis] + self.shape[self.channel_axis + 1 :]
+        return (self.channels,)
 
     @property
     def parameters(self) -> list[str]:
         return ["scale"] if self.op == "rms_norm" else ["scale", "bias"]
 
     def arguments(self, direction: str) -> list[str]:
-        """Names the program's arguments."""
+        """Names the arguments, as the package's functions do."""
         if direction == BACKWARD:
+            data = ["sum", "dsum"] if self.skip else ["x"]
             count = ["count"] * (self.op == "sync_batch_norm")
-            return ["dy", "x", *_STATISTICS[self.op][:2], *count, "scale"]
+            needed = (
+                self.parameters if self.activation or self.per_sample else ["scale"]
+            )
+            return ["dy", *data, *self.statistics[:2], *count, *needed]
         given = ["mean", "var"] * (self.op == "batch_norm_inference")
-        return ["x", *given, *self.parameters, *["residual"] * self.residual]
+        last = ["residual"] * self.residual + ["f8_scale"] * (self.f8 == "given")
+        return ["x", *["skip"] * self.skip, *given, *self.parameters, *last]
 
     def results(self, direction: str) -> list[str]:
-        """Names the program's results."""
         if direction == BACKWARD:
             return [f"d{name}" for name in ["x", *self.parameters]]
-        return ["y", *_STATISTICS[self.op][:2]]
+        if self.f8:
+            return ["y", *["f8_scale"] * (self.f8 == "rows")]
+        return ["y", *["sum_out"] * self.skip, *self.statistics[:2]]
 
-    @property
-    def program(self) -> str:
-        return self.function(FORWARD)
+    def get_shape(self, name: str) -> tuple[int, ...]:
+        """That of an argument or a result."""
+        if name in DATA:
+            return self.shape
+        if name.removeprefix("d") in self.parameters:
+            between = [1] * (len(self.shape) - 2)
+            return (*[self.shape[0], *between] * self.per_sample, self.channels)
+        is_number = name == "count" or (name, self.f8) == ("f8_scale", "given")
+        return () if is_number else self.statistics_shape
 
-    def function(self, direction: str, name: str = "main") -> str:
-        """The case in MLIR."""
-        arguments, results = self.arguments(direction), self.results(direction)
-        body = self._backward() if direction == BACKWARD else self._forward()
-        if self.op == "sync_batch_norm":
-            body.insert(0, "  %comm = norm.world")
-        signature = ", ".join(f"%{each}: {self._type(each)}" for each in arguments)
-        types = ", ".join(map(self._type, results))
-        values = ", ".join(f"%{each}" for each in results)
-        lines = [f"func.func @{name}({signature}) -> ({types}) {{", *body]
-        return "\n".join([*lines, f"  return {values} : {types}", "}\n"])
+    def get_strides(self, name: str) -> list[int]:
+        """Those of one among `DATA`, in elements."""
+        axes, strides, step = list(range(len(self.shape))), [0] * len(self.shape), 1
+        if self.channels_last:
+            axes.append(axes.pop(1))
+        for axis in reversed(axes):
+            strides[axis], step = step, step * self.shape[axis]
+        return [self.pitch, *strides[1:]] if self.pitch and name == "x" else strides
 
-    def _type(self, name: str, element: str | None = None) -> str:
-        batch, channels, *space = map(str, self.shape)
-        statistics = list(map(str, self.statistics_shape))
-        if self.dynamic:
-            batch, space = "?", ["?"] * len(space)
-            if self.op in ("group_norm", *ROW_NORMS):
-                statistics[0] = "?"
-        if name == "count":
-            return "tensor<i64>"
-        if name in _STATISTICS[self.op] or name in ("mean", "var"):
-            return f"tensor<{'x'.join(statistics)}xf32>"
-        if name.removeprefix("d") in ("scale", "bias"):
-            return f"tensor<{channels}xf32>"
-        sizes = [*space, channels] if self.channels_last else [channels, *space]
-        return f"tensor<{'x'.join([batch, *sizes, element or self.element])}>"
+    def get_element(self, name: str) -> str:
+        if name == "y" and self.f8:
+            return F8
+        return self.element if name in DATA else "i64" if name == "count" else "f32"
 
-    def _clauses(self, direction: str) -> str:
-        axis = len(self.shape) - 1 if self.channels_last else 1
-        words = ["over %comm"] * (self.op == "sync_batch_norm")
-        if self.op == "group_norm":
-            words.append(f"groups({self.groups})")
-        for name in self.arguments(direction):
-            if name not in ("dy", "x", "residual"):
-                clause = "variance" if name == "var" else name
-                words.append(f"{clause}(%{name} : {self._type(name)})")
-        if self.op == "group_norm":
-            words.append(f"channel_axis({axis})")
-        elif self.op not in ROW_NORMS:
-            words.append(f"feature_axes([{axis}])")
-        return " ".join(words)
-
-    def _forward(self) -> list[str]:
-        data, wide = self._type("x"), self._type("x", "f32")
-        statistics = "".join(f", %{name}" for name in _STATISTICS[self.op])
-        op, clauses = f"norm.{self.op}", self._clauses(FORWARD)
-        if not (self.residual or self.activation):
-            return [f"  %y{statistics} = {op} %x {clauses} : {data}"]
-
-        # The steps are in f32, so that the result is rounded once.
-        lines: list[str] = []
-
-        def widen(name: str) -> str:
-            if data == wide:
-                return f"%{name}"
-            lines.append(f"  %wide_{name} = arith.extf %{name} : {data} to {wide}")
-            return f"%wide_{name}"
-
-        value = "%normalized"
-        lines.append(f"  {value}{statistics} = {op} {widen('x')} {clauses} : {wide}")
-        if self.residual:
-            lines.append(f"  %sum = arith.addf {value}, {widen('residual')} : {wide}")
-            value = "%sum"
-        if self.activation:
-            lines.append(_ACTIVATIONS[self.activation].format(value=value, type=wide))
-            value = "%activated"
-        if data == wide:
-            return [line.replace(value, "%y") for line in lines]
-        return [*lines, f"  %y = arith.truncf {value} : {wide} to {data}"]
-
-    def _backward(self) -> list[str]:
-        op, clauses = f"norm.{self.op}_grad", self._clauses(BACKWARD)
-        return [f"  %dx, %dscale, %dbias = {op} %dy, %x {clauses} : {self._type('x')}"]
+    def shrink(self) -> "Case":
+        """The same form on a few elements."""
+        return replace(self, shape=(3, 64, 5, 3, 2)[: len(self.shape)])
 
 
 def _variants(op: str, shape: tuple[int, ...], **options: Any) -> list[Case]:
+    is_image = options.get("channel_axis", 1) < len(shape) - 1
     return [
         Case(op, shape, element, channels_last, **options)
-        for channels_last in ((False, True) if len(shape) > 2 else (False,))
+        for channels_last in ((False, True) if is_image else (False,))
         for element in ELEMENT_BYTES
     ]
 
@@ -230,8 +224,12 @@ def extra_cases(batch: int) -> list[Case]:
         *_variants("group_norm", (2, 32, 128, 128, 128)),  # 3-D U-Net
         *_variants("sync_batch_norm", (2, 256, 200, 336)),  # Mask R-CNN, on each rank
         *_variants("batch_norm_inference", block),
-        *_variants("batch_norm", block, residual=True, activation="relu"),
-        *_variants("group_norm", STABLE_DIFFUSION[0], activation="silu"),
+        *_variants(
+            "batch_norm", block, residual=True, activation="relu", forward_only=True
+        ),
+        *_variants(
+            "group_norm", STABLE_DIFFUSION[0], activation="silu", forward_only=True
+        ),
         *(
             case
             for op in ROW_NORMS
@@ -239,6 +237,39 @@ def extra_cases(batch: int) -> list[Case]:
             for case in _variants(op, shape)
         ),
     ]
+
+
+def added_cases() -> dict[str, list[Case]]:
+    """The norms of today's transformers, VAEs and mobile networks, by their form."""
+
+    def of(op: str, *shapes: tuple[int, ...], **options: Any) -> list[Case]:
+        return [case for shape in shapes for case in _variants(op, shape, **options)]
+
+    def rows(**options: Any) -> list[Case]:
+        return [c for op in ROW_NORMS for c in of(op, *LANGUAGE_MODELS, **options)]
+
+    vae = of("group_norm", (1, 128, 1024, 1024), (1, 512, 128, 128), activation="silu")
+    return {
+        "rows": rows(),
+        "add": rows(skip=True),
+        # FLUX
+        "adaptive": of("layer_norm", (2, 4096, 3072), channel_axis=2, per_sample=True),
+        "groups": [case for case in vae if case.channels_last],
+        # Wan's VAE
+        "channels": of("rms_norm", (1, 96, 4, 480, 832), activation="silu"),
+        "relu6": of("batch_norm", *MOBILENET, activation="relu6"),
+        "hardswish": of("batch_norm", *MOBILENET, activation="hardswish"),
+        "leaky_relu": of("batch_norm", MOBILENET[1], activation="leaky_relu"),
+        "gelu": of("layer_norm", (8192, 3072), activation="gelu"),
+        "gelu_tanh": of("layer_norm", (8192, 3072), activation="gelu_tanh"),
+        # The queries of a fused projection, whole and head by head.
+        "slice": [
+            *of("rms_norm", (8192, 4096), pitch=6144),
+            *of("rms_norm", (8192, 32, 128), channel_axis=2, pitch=6144),
+        ],
+        "f8_given": of("rms_norm", (8192, 4096), f8="given", forward_only=True),
+        "f8_rows": of("rms_norm", (8192, 4096), f8="rows", forward_only=True),
+    }
 
 
 # So little of a GPU that small tensors need several blocks, and a team several rounds.

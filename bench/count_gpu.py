@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import harness
+import programs
 import sass
-from cases import BACKWARD, FORWARD, GPU_BATCH, Case, extra_cases, main_cases
+from benchmark import command, jobs
+from cases import BACKWARD, FORWARD, ROW_NORMS, Case
 
 MULTIPROCESSORS = 132
 RESIDENT_THREADS, REGISTERS, SHARED_BYTES = 2048, 65536, 228 * 1024
@@ -22,10 +24,9 @@ L2_KILOBYTES = 50 * 1024
 # Larger cases are simulated on fewer panels.
 SIMULATED_BYTES = 8 << 20
 
-CASES = main_cases(GPU_BATCH) + extra_cases(GPU_BATCH)
 HEADER = (
-    "| Case | Schedule | Launches | Traffic | Simulated | Blocks | Registers "
-    "| Occupancy | In flight, KB | Conflicts |\n|---|---|" + "--:|" * 8
+    "| Case | Schedule | Launches | Traffic | Over the least | Simulated | Blocks "
+    "| Registers | Occupancy | In flight, KB | Conflicts |\n|---|---|" + "--:|" * 9
 )
 
 
@@ -64,6 +65,8 @@ class Counts:
     launches: int
     traffic: float
     """In multiples of the tensor's size."""
+    over_least: float
+    """The same, over that of moving each argument's and result's data once."""
     panel_bank_conflicts: int
     fraction: int
     """The case is this many times what was simulated."""
@@ -104,7 +107,12 @@ def plan(program: str, chip: str = "sm_90", kind: str = "") -> list[Launch]:
 
 def _halve(case: Case, keep_panels: bool) -> Case | None:
     batch = case.shape[0]
-    if keep_panels:
+    if case.op in ROW_NORMS and len(case.shape) > 2:
+        others = set(range(len(case.shape))) - {case.channel_axis}
+        axis = max(
+            others, key=lambda axis: (case.shape[axis] % 2 == 0, case.shape[axis])
+        )
+    elif keep_panels:
         axis = 2 if case.op == "group_norm" or batch == 2 else 0
     else:
         # With one sample, group norm's gradient would skip its last launch.
@@ -112,7 +120,7 @@ def _halve(case: Case, keep_panels: bool) -> Case | None:
     if case.shape[axis] % 2:
         return None
     shape = tuple(n // 2 if i == axis else n for i, n in enumerate(case.shape))
-    groups = case.groups // 2 if axis == 1 else case.groups
+    groups = case.groups // 2 if axis == case.channel_axis else case.groups
     return dataclasses.replace(case, shape=shape, groups=groups) if groups else None
 
 
@@ -135,12 +143,12 @@ def count(case: Case, direction: str) -> Counts:
         sizes = (max(multiprocessors // 2, 1), multiprocessors)
         for forced, size in itertools.product(kinds, sizes):
             if half and wanted == describe(
-                plan(half.function(direction), get_chip(half, size), forced)
+                plan(programs.write(half, direction), get_chip(half, size), forced)
             ):
                 return half, size, forced
         return None
 
-    whole = plan(case.function(direction))
+    whole = plan(programs.write(case, direction))
     wanted, kind = describe(whole), whole[0].schedule["kind"]
     is_chunked = kind in ("split", "stream")
     # With nothing to reduce there is no choice to force.
@@ -151,11 +159,13 @@ def count(case: Case, direction: str) -> Counts:
 
     chip = get_chip(part, multiprocessors)
     options = ["--random-inputs", f"--chip={chip}", f"--schedule={forced}"]
-    program = part.function(direction)
+    program = programs.write(part, direction)
     report = harness.run(program, [], "cuda-sim", options=options, check=False).report
+    traffic = (report["bytes_read"] + report["bytes_written"]) / part.bytes
     return Counts(
         report["launches"],
-        (report["bytes_read"] + report["bytes_written"]) / part.bytes,
+        traffic,
+        traffic / (2 * case.copies(direction)),
         report["panel_bank_conflicts"],
         case.bytes // part.bytes,
     )
@@ -171,16 +181,12 @@ class Row:
 
     @classmethod
     def measure(cls, case: Case, direction: str) -> "Row":
-        program = case.function(direction)
+        program = programs.write(case, direction)
         kernels = sass.assemble(compile_to_ptx(program), "sm_90", read=True)
         first = plan(program)[0]
         return cls(
             case, direction, count(case, direction), first, kernels[first.kernel]
         )
-
-    @property
-    def over_least(self) -> float:
-        return self.counts.traffic / (2 * self.case.copies(self.direction))
 
     def __str__(self) -> str:
         first, kernel, counts = self.first, self.kernel, self.counts
@@ -190,6 +196,7 @@ class Row:
             first.schedule["kind"],
             counts.launches,
             f"{counts.traffic:.2f}T",
+            f"{counts.over_least:.2f}",
             f"1/{counts.fraction}" if counts.fraction > 1 else "all",
             first.blocks,
             kernel.registers,
@@ -210,14 +217,15 @@ def summarize(rows: list[Row]) -> str:
         return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
 
     lines = [
-        "| Op | Direction | Cases | Launches | Traffic | Registers |",
-        "|---|---|--:|--:|--:|--:|",
+        "| Op | Direction | Cases | Launches | Traffic | Over the least | Registers |",
+        "|---|---|--:|--:|--:|--:|--:|",
     ]
     for direction, op, launches in dict.fromkeys(map(get_group, rows)):
         group = [row for row in rows if get_group(row) == (direction, op, launches)]
         traffic = get_range([row.counts.traffic for row in group], "{:.2f}T")
         registers = get_range([row.kernel.registers for row in group], "{}")
-        cells = [op, direction, len(group), launches, traffic, registers]
+        ratio = get_range([row.counts.over_least for row in group], "{:.2f}")
+        cells = [op, direction, len(group), launches, traffic, ratio, registers]
         lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines)
 
@@ -234,7 +242,7 @@ def draw(rows: list[Row], path: Path) -> None:
             own = [r for r in own if r.direction == direction]
             sizes = [row.case.bytes / 1e6 for row in own]
             axes.scatter(
-                sizes, [r.over_least for r in own], 20, marker=marker, label=kind
+                sizes, [r.counts.over_least for r in own], 20, marker=marker, label=kind
             )
         axes.set(title=direction.capitalize(), xscale="log", xlabel="tensor, MB")
         axes.grid(color="0.9")
@@ -245,16 +253,23 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="take the cases that have them all")
+    parser.add_argument("words", nargs="*", help="as in --filter of scripts/bench")
+    parser.add_argument(
+        "--suite",
+        type=command.names_among(jobs.GPU_SUITES),
+        default=["main", "extra"],
+        metavar="LIST",
+        help=f"some of {','.join(jobs.GPU_SUITES)}; main,extra by default",
+    )
     parser.add_argument("--plot", type=Path, help="draw the traffic in this image")
     options = parser.parse_args()
+    chosen = jobs.select(jobs.list_gpu_jobs(options.suite), [" ".join(options.words)])
     rows = []
     for direction in (FORWARD, BACKWARD):
         print(f"\n### {direction.capitalize()}\n\n{HEADER}")
-        for case in CASES:
-            name = f"{case} {direction}"
-            if direction in case.directions and all(w in name for w in options.words):
-                rows.append(Row.measure(case, direction))
+        for job in chosen:
+            if direction in job.directions:
+                rows.append(Row.measure(job.case, direction))
                 print(rows[-1], flush=True)
     print(f"\n{summarize(rows)}")
     if options.plot:

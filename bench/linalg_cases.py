@@ -238,7 +238,7 @@ class LinalgCase(Case):
     def directions(self) -> tuple[str, ...]:
         return (FORWARD,)
 
-    def function(self, direction: str, name: str = "main") -> str:
+    def write(self) -> str:
         writer = Writer(self.shape, self.axes, self.dynamic)
         return FORMULAS[self.op].write(writer, self.element)
 

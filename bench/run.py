@@ -310,7 +310,7 @@ def main() -> None:
 
     jobs = list_jobs(options.suite, CPU_BATCH)
     if options.warm_up_only:
-        jobs = [job for job in jobs if job.table in ("main", "extra")]
+        jobs = [job for job in jobs if job.table in GPU_SUITES]
     jobs = command.choose(jobs, options)
     match os.environ.get(ROLE, "").split(maxsplit=1):
         case ["whole"]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import report
-from .jobs import Job, matches
+from .jobs import Job, select
 from .results import COMPILED, EAGER, NO_CUDNN, NORM, Results, Row
 
 GPU_PEERS = {"pytorch": EAGER, "no-cudnn": NO_CUDNN, "compile": COMPILED}
@@ -60,7 +60,8 @@ def add_options(
         action="append",
         default=[],
         metavar="WORDS",
-        help="keep the cases whose names have all these words; may be repeated",
+        help="keep the cases whose names have all these words, which may also be "
+        "forward, backward, large and form=NAME; may be repeated",
     )
     add(
         "--peers",
@@ -82,7 +83,7 @@ def say(message: str) -> None:
 
 
 def choose(jobs: Iterable[Job], options: argparse.Namespace) -> list[Job]:
-    chosen = [job for job in jobs if matches(job, options.filter)]
+    chosen = select(jobs, options.filter)
     if not chosen:
         sys.exit(
             "bench: no case fits --suite and --filter; --list alone shows them all"

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .problem import Problem, Tensor
+from .formulas import Tensor
+from .problem import Problem
 from .results import COPY, NORM, Row
 
 # A peer is dropped only if it is plainly wrong, since dropping it flatters norm.

@@ -25,7 +25,7 @@ def build() -> dict[str, Maker]:
         copy = ctypes.CDLL(str(path)).copyInParts
 
     def make(method: int, problem: Problem, _: str) -> Contender:
-        x, y = problem.tensors["x"], problem.tensors["y"]
+        x, y = problem.get_copied()
         buffers = (ctypes.c_void_p(y.data_ptr()), ctypes.c_void_p(x.data_ptr()))
         size = ctypes.c_size_t(problem.case.bytes)
         call = partial(copy, method, *buffers, size, torch.get_num_threads())

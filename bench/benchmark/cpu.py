@@ -135,9 +135,10 @@ class Runner:
             }
         if job.table == "scaling":
             return {NORM: norm.through_python, NARROW: _with_fewer_channels}
-        return (
-            {NORM: partial(norm.through_python, comm=comm)} | self._peers | self._copies
-        )
+        ours: Maker = partial(norm.through_python, comm=comm)
+        if job.case.f8:
+            ours = partial(self._through_c, dynamic=False)
+        return {NORM: ours} | self._peers | self._copies
 
     def _through_c(
         self, problem: Problem, direction: str, *, dynamic: bool

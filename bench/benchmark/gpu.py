@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import norm_mlir
+import programs
 import torch
-from cases import FORWARD, SCHEDULE_CASES, Case
+from cases import SCHEDULE_CASES, Case
 from torch import cuda
 
 from . import pytorch
@@ -25,8 +26,9 @@ from .contest import (
     record,
     take_turns,
 )
+from .formulas import Tensor
 from .jobs import Job
-from .problem import Problem, Tensor, in_memory_order
+from .problem import Problem, in_memory_order
 from .results import COMPILED, COPY, EAGER, NO_CUDNN, NORM, Row
 
 # Calls rotate over copies of their tensors, which together are this many times the L2
@@ -96,7 +98,7 @@ class Host:
 def describe_machine(settings: Settings) -> dict[str, str]:
     if settings.target == "cuda" and not cuda.is_available():
         raise RuntimeError(f"PyTorch {torch.__version__} cannot use the GPU")
-    program = SCHEDULE_CASES["subgroup"].program
+    program = programs.write(SCHEDULE_CASES["subgroup"])
     ptx = norm_mlir.compile(program, settings.target, chip=settings.chip).ptx
     chip = settings.chip or re.findall(r"\.target (\w+)", ptx)[0]
     versions = {NORM: f"{norm_mlir.__version__}, for {chip}", EAGER: torch.__version__}
@@ -120,11 +122,12 @@ def _without_cudnn(problem: Problem, direction: str) -> Contender:
 
 
 def _copy_by_driver(problem: Problem, _: str) -> Contender:
-    return Contender(partial(problem.tensors["y"].copy_, problem.tensors["x"]), None)
+    x, y = problem.get_copied()
+    return Contender(partial(y.copy_, x), None)
 
 
 def _copy_by_kernel(problem: Problem, _: str) -> Contender:
-    x, y = problem.tensors["x"], problem.tensors["y"]
+    x, y = problem.get_copied()
     return Contender(partial(torch.neg, x, out=y), None)
 
 
@@ -193,19 +196,29 @@ class Runner:
 
     def _compile_case(self, case: Case, direction: str) -> Any:
         target, chip = self._settings.target, self._settings.chip
-        return norm_mlir.compile(case.function(direction), target, chip=chip).main
+        return norm_mlir.compile(
+            programs.write(case, direction), target, chip=chip
+        ).main
 
     def _bind(self, problem: Problem, direction: str) -> Contender:
         case = problem.case
+        if not (case.is_plain or case.f8):
+            return self._bind_package(problem, direction)
         tensors = [problem.tensors[name] for name in case.arguments(direction)]
         arguments = [in_memory_order(each, case) for each in tensors]
 
         def read(returned: Any) -> list[Tensor]:
             data, *others = returned if isinstance(returned, tuple) else [returned]
             data = data.movedim(-1, 1) if case.channels_last else data
-            return [data] if direction == FORWARD else [data, *others]
+            return [data, *others][: len(problem.checked(direction))]
 
         return Contender(partial(self._compile(case, direction), *arguments), read)
+
+    def _bind_package(self, problem: Problem, direction: str) -> Contender:
+        target, count = self._settings.target, len(problem.checked(direction))
+        norm_mlir.configure(sizes="static", chip=self._settings.chip)
+        call = programs.bind(problem.case, direction, problem.tensors, target=target)
+        return Contender(call, lambda returned: returned[:count])
 
     def _capture(self, direct: Contender, *_: Any) -> Contender:
         replay, returned = self._gpu.capture(direct.call)

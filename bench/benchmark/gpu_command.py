@@ -11,7 +11,7 @@ from functools import partial
 import workers
 
 from . import command, gpu, report
-from .jobs import Job
+from .jobs import GPU_SUITES, Job
 from .results import COMPILED, NORM, Results, Row
 
 _HUNG_SECONDS = 90
@@ -20,24 +20,21 @@ _SHARE_FOR_COMPILING = 1 / 3
 
 
 def _order(jobs: Sequence[Job]) -> list[Job]:
-    """Main cases first, and each layer once before any in another dtype or layout."""
+    """Suite by suite, and each layer once before any in another dtype or layout."""
     seen: Counter[object] = Counter()
 
-    def rank(job: Job) -> tuple[bool, int]:
+    def rank(job: Job) -> tuple[int, int]:
         layer = dataclasses.replace(job.case, element="", channels_last=False)
         seen[layer] += 1
-        return job.table != "main", seen[layer]
+        return GPU_SUITES.index(job.table), seen[layer]
 
     return sorted(jobs, key=rank)
 
 
 def _shrink(jobs: Sequence[Job]) -> list[Job]:
     """The simulator would take hours over the real sizes."""
-    cases = [
-        dataclasses.replace(job.case, shape=(3, 64, 5, 3, 2)[: len(job.case.shape)])
-        for job in jobs
-    ]
-    return list(dict.fromkeys(map(Job, (job.table for job in jobs), cases)))
+    small = (dataclasses.replace(job, case=job.case.shrink()) for job in jobs)
+    return list(dict.fromkeys(small))
 
 
 def _fail(job: Job, direction: str, lost: workers.Lost) -> Row:

@@ -9,7 +9,7 @@ import torch
 from norm_mlir.torch import convert
 
 from .contest import Turn, record, take_turns
-from .problem import Tensor
+from .formulas import Tensor
 from .results import EAGER, NORM, Row
 
 _CLASSES = 1000

@@ -3,18 +3,19 @@
 import ctypes
 import dataclasses
 import weakref
-from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import partial
 from typing import Any
 
 import ml_dtypes
 import norm_mlir
+import programs
 import torch
 from cases import FORWARD
 
 from .contest import Contender
-from .problem import EPSILON, Problem, Tensor
+from .formulas import Tensor
+from .problem import Problem, in_memory_order
 from .runtime import Context, Runtime
 
 
@@ -28,28 +29,31 @@ def through_python(problem: Problem, direction: str, comm: Any = None) -> Conten
     """The package's call on NumPy arrays, with `out=`."""
     case = problem.case
     arrays = {name: _to_numpy(each) for name, each in problem.tensors.items()}
-    options = {name: arrays[name] for name in case.arguments(direction)}
-    options |= {"eps": EPSILON, "out": arrays["y"]}
-    if case.op == "group_norm":
-        options["groups"] = case.groups
-    if case.activation:
-        options["activation"] = case.activation
+    options = {"out": arrays["y"]}
+    if "sum_out" in case.results(direction):
+        options["sum_out"] = arrays["sum_out"]
     if comm:
         options["comm"] = comm
-        if "count" in options:
-            options["count"] = int(options["count"]) * comm.size
+        arrays["count"] = int(arrays["count"]) * comm.size
+
+    def read(returned: Any) -> list[Tensor]:
+        if direction == FORWARD:
+            return problem.outputs(FORWARD)
+        parameters = [getattr(returned, f"d{name}") for name in case.parameters]
+        return [problem.tensors["dx"], *map(torch.from_numpy, parameters)]
 
     # A shape that follows many others would get a dynamic kernel.
     norm_mlir.configure(sizes="static")
-    if direction == FORWARD:
-        call = partial(getattr(norm_mlir, case.op), **options)
-        return Contender(call, lambda _: problem.outputs(FORWARD))
+    return Contender(programs.bind(case, direction, arrays, **options), read)
 
-    def read(gradients: Sequence[Any]) -> list[Tensor]:
-        parameters = gradients[1 : 1 + len(case.parameters)]
-        return [problem.tensors["dx"], *map(torch.from_numpy, parameters)]
 
-    return Contender(partial(getattr(norm_mlir, f"{case.op}_grad"), **options), read)
+class _Type(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_int),
+        ("element", c_int),
+        ("rank", c_int64),
+        ("shape", ctypes.POINTER(c_int64)),
+    )
 
 
 class _Value(ctypes.Structure):
@@ -61,7 +65,7 @@ class _Function(ctypes.Structure):
         ("name", c_char_p),
         ("arguments", c_int64),
         ("results", c_int64),
-        ("types", c_void_p),
+        ("types", ctypes.POINTER(_Type)),
         ("query", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
         ("entry", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
     )
@@ -75,13 +79,16 @@ class Kernel:
     ) -> None:
         self._runtime, self._problem, self._direction = runtime, problem, direction
         case = dataclasses.replace(problem.case, dynamic=dynamic)
-        text = case.function(direction).encode()
+        program = programs.describe(case, direction)
+        tensors = problem.tensors | (problem.scratch if direction == FORWARD else {})
+        text = program.source.encode()
+        self._operands = [in_memory_order(tensors[n], case) for n in program.operands]
         module = runtime.create("normCompile", text, c_size_t(len(text)), None)
         weakref.finalize(self, runtime.library.normModuleDestroy, module)
         found = runtime.create("normModuleFindFunction", module, b"main")
         function = ctypes.cast(found, ctypes.POINTER(_Function)).contents
 
-        self._query = function.query
+        self._query, self._types = function.query, function.types
         self.workspace_bytes = self.count_workspace_bytes()
         self._workspace = torch.zeros(self.workspace_bytes, dtype=torch.uint8)
         self._context = Context(workspace=self._workspace.data_ptr())
@@ -89,8 +96,10 @@ class Kernel:
 
     def _describe(self, stretch: int) -> Any:
         case, values = self._problem.case, []
-        for tensor in self._problem.operands(self._direction):
-            shape = list(tensor.shape)
+        for place, tensor in enumerate(self._operands):
+            # The package's programs join some axes.
+            shape = self._types[place].shape[: self._types[place].rank]
+            shape = list(tensor.shape) if -1 in shape else shape
             if len(shape) > 2:
                 shape[1 if case.channels_last else 2] *= stretch
             values.append(_Value(tensor.data_ptr(), (c_int64 * len(shape))(*shape)))

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cases import BACKWARD, ROW_NORMS
+from cases import BACKWARD, EPSILON, ROW_NORMS
 
 from .contest import Contender, LackingError
-from .problem import EPSILON, Problem, Tensor
+from .formulas import Tensor
+from .problem import Problem
 
 # The values of dnnl_types.h, which hold for all of version 3.
 _CPU, _IN_ORDER, _UNIMPLEMENTED, _MAX_AXES = 1, 1, 3, 12
@@ -82,6 +83,9 @@ class OneDNN:
 
     def __call__(self, problem: Problem, direction: str) -> Contender:
         case, handles = problem.case, _Handles(self._library)
+        is_fused = direction != BACKWARD and case.activation in ("relu", "silu")
+        if not (case.is_plain or (case.is_classic and is_fused)):
+            raise LackingError("no primitive for this form")
         plan = self._plan(handles, problem, direction)
         name = c_char_p()
         handles.call(

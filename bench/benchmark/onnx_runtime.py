@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import onnxruntime
 import torch
-from cases import FORWARD, Case
+from cases import EPSILON, FORWARD, Case
 from onnx import NodeProto, TensorProto, helper
 
 from .contest import Contender, LackingError
-from .problem import EPSILON, Problem
+from .problem import Problem
 
 _OPSET, _IR_VERSION = 23, 11
 # OpenMP's threads spin for some milliseconds after their last task.
@@ -50,6 +50,8 @@ def contend(problem: Problem, direction: str) -> Contender:
     case, tensors = problem.case, problem.tensors
     if direction != FORWARD or case.channels_last or case.element != "f32":
         raise LackingError("only forward, in f32 and channels first")
+    if not case.is_classic or case.activation not in (None, "relu", "silu"):
+        raise LackingError("the benchmark has no graph for this form")
     nodes = _write_nodes(case)
     used = [name for name in tensors if any(name in node.input for node in nodes)]
     *inputs, output = (

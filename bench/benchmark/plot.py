@@ -6,6 +6,7 @@ from cases import BACKWARD, FORWARD
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from .jobs import GPU_SUITES
 from .results import AVX2, NATIVE, NORM, PEERS, Results
 
 # The colours are Okabe and Ito's, which colour-blind readers can tell apart.
@@ -15,8 +16,8 @@ _TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
 def draw(results: Results, path: Path) -> None:
-    """Shows the main cases if they ran, and else the extra ones."""
-    choices = [(table, isa) for table in ("main", "extra") for isa in (NATIVE, AVX2)]
+    """Shows the first of the suites with peers that ran."""
+    choices = [(table, isa) for table in GPU_SUITES for isa in (NATIVE, AVX2)]
     selections = (results.select(table, isa=isa) for table, isa in choices)
     rows = [row for row in next(filter(None, selections), []) if row.floor]
     if not rows:

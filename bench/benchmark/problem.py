@@ -2,21 +2,26 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
-from cases import BACKWARD, FORWARD, ROW_NORMS, Case
+from cases import BACKWARD, DATA, EPSILON, F8, FORWARD, ROW_NORMS, STATISTICS, Case
 
-Tensor: TypeAlias = Any
+from .formulas import Tensor, activate, broadcast, scale_for_f8
+
 Allocator = Callable[[Sequence[int], Any], Tensor]
 
-EPSILON = 1e-5
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, F8: torch.float8_e4m3fn}
 # A prime, so that the data does not repeat in step with any axis.
 _PERIOD = 1_000_003
 # Temporaries cover about this many elements, whatever the tensor's size.
 _SLAB = 1 << 21
+# Where an activation's slope jumps. Near there a rounding may choose either side, so
+# dy is made 0.
+_KINKS = {"relu": [0], "relu6": [0, 6], "leaky_relu": [0], "hardswish": [-3, 3]}
+_KINK_MARGIN = 1 / 16
 
 
 def allocate_on_host(shape: Sequence[int], dtype: Any) -> Tensor:
@@ -31,7 +36,7 @@ def in_memory_order(tensor: Tensor, case: Case) -> Tensor:
 class Problem:
     """`tensors` holds each argument and result of the case's programs, by name.
 
-    Their axes are channels first, whatever the layout. y and dx are one buffer, which
+    They have the case's shapes, whatever the layout. y and dx are one buffer, which
     every contender that can be given its output shares. The statistics that a forward
     program writes are in `scratch`. Unless it is `solved`, nothing can be checked.
     """
@@ -42,27 +47,35 @@ class Problem:
         self.case, self.allocate = case, allocate
         self.tensors: dict[str, Tensor] = {}
         self.expected: dict[str, Tensor] = {}
-        random = torch.Generator().manual_seed(0)
-        channels = case.shape[1]
+        given, random = self.tensors, torch.Generator().manual_seed(0)
 
         # These are exact in bf16, because some peers take them in the data's dtype.
         for name in case.parameters:
-            values = torch.randn(channels, generator=random).bfloat16()
-            self.tensors[name] = self._place(values.float())
+            values = torch.randn(case.get_shape(name), generator=random).bfloat16()
+            given[name] = self._place(values.float())
         x, noise = torch.randn(2, _PERIOD, generator=random)
-        self.tensors["x"] = self._repeat(x)
-        offsets = self._place(torch.randn(channels, generator=random))
-        self.tensors["x"] += self._per_channel(offsets).to(DTYPES[case.element])
+        given["x"] = self._allocate_data("x").copy_(self._repeat(x))
+        offsets = self._place(torch.randn(case.channels, generator=random))
+        given["x"] += broadcast(offsets, case).to(DTYPES[case.element])
         if case.residual:
-            self.tensors["residual"] = self._repeat(noise)
+            given["residual"] = self._repeat(noise)
+        if case.skip:
+            given["skip"] = self._repeat(noise.roll(1))
+            given["sum"] = self._allocate_data("sum").copy_(given["x"] + given["skip"])
+            given["dsum"] = self._repeat(noise.roll(2))
         if BACKWARD in case.directions:
             # Without a mean and a part along x, two of dx's three terms would vanish.
-            self.tensors["dy"] = self._repeat(noise + x / 2 + 0.5)
+            given["dy"] = self._repeat(noise + x / 2 + 0.5)
+        if case.f8:
+            # As a given scale, this clamps the largest values.
+            given["f8_scale"] = self._place(
+                torch.full(case.get_shape("f8_scale"), 0.01)
+            )
         for name in ("mean", "var"):
-            self.tensors[name] = self._place(torch.ones(case.statistics_shape))
-        self.tensors["mean_square"] = self.tensors["var"]
-        self.tensors["count"] = self._place(
-            torch.tensor(math.prod(case.shape) // channels)
+            given[name] = self._place(torch.ones(case.statistics_shape))
+        given["mean_square"] = given["var"]
+        given["count"] = self._place(
+            torch.tensor(math.prod(case.shape) // case.channels)
         )
         if solved:
             self._solve()
@@ -72,21 +85,22 @@ class Problem:
         """The same values in other memory."""
         other = copy.copy(self)
         other.tensors = dict(self.tensors)
-        for name in self.tensors.keys() & {"x", "dy", "residual"}:
-            other.tensors[name] = self._allocate_data().copy_(self.tensors[name])
+        for name in {n for d in self.case.directions for n in self.case.arguments(d)}:
+            if name in DATA:
+                other.tensors[name] = self._allocate_data(name).copy_(
+                    self.tensors[name]
+                )
         other._allocate_results()
         return other
 
-    def operands(self, direction: str) -> list[Tensor]:
-        """A program's arguments and then its results, with axes in memory order."""
-        results = self.tensors | self.scratch
-        tensors = [self.tensors[name] for name in self.case.arguments(direction)]
-        tensors += [results[name] for name in self.case.results(direction)]
-        return [in_memory_order(each, self.case) for each in tensors]
+    def get_copied(self) -> tuple[Tensor, Tensor]:
+        """The floor's source and destination, which are dense and alike."""
+        x, y = self.tensors["x"], self.tensors["dx"]
+        return x.as_strided(y.shape, y.stride()), y
 
     def checked(self, direction: str) -> list[str]:
         """Peers define the statistics in different ways, so those are not compared."""
-        return ["y"] if direction == FORWARD else self.case.results(BACKWARD)
+        return [n for n in self.case.results(direction) if n not in STATISTICS]
 
     def outputs(self, direction: str) -> list[Tensor]:
         return [self.tensors[name] for name in self.checked(direction)]
@@ -106,91 +120,130 @@ class Problem:
             )
             typical = expected[0].abs().mean()
             errors += [
-                (b - a).abs_().div_(b.abs().add_(typical)).max()
+                _measure_distance(a, b).div_(b.abs().add_(typical)).max()
                 for a, b in zip(got, expected, strict=True)
             ]
         return float(torch.stack(errors).max().nan_to_num(math.inf, math.inf))
 
-    def _allocate_data(self, dtype: Any = None) -> Tensor:
-        batch, channels, *space = self.case.shape
-        dtype = dtype or DTYPES[self.case.element]
-        if self.case.channels_last:
-            return self.allocate((batch, *space, channels), dtype).movedim(-1, 1)
-        return self.allocate(self.case.shape, dtype)
+    def _allocate_data(self, name: str, dtype: Any = None) -> Tensor:
+        """It is all zeros, as is the rest of what a slice is taken from."""
+        case, strides = self.case, self.case.get_strides(name)
+        dtype = dtype or DTYPES[case.get_element(name)]
+        memory = self.allocate((case.shape[0] * strides[0],), dtype).zero_()
+        return memory.as_strided(case.shape, strides)
 
     def _allocate_results(self) -> None:
-        case = self.case
-        self.tensors["y"] = self.tensors["dx"] = self._allocate_data().zero_()
+        case, tensors = self.case, self.tensors
+        tensors["dx"] = self._allocate_data("dx")
+        tensors["y"] = self._allocate_data("y") if case.f8 else tensors["dx"]
+        if case.skip:
+            tensors["sum_out"] = self._allocate_data("sum_out")
         for name in case.parameters:
-            self.tensors[f"d{name}"] = self._place(torch.zeros(case.shape[1]))
+            tensors[f"d{name}"] = self._place(torch.zeros(case.get_shape(name)))
         self.scratch = {
             name: self._place(torch.zeros(case.statistics_shape))
-            for name in case.results(FORWARD)[1:]
+            for name in case.results(FORWARD)
+            if name in STATISTICS
         }
 
     def _place(self, values: Tensor) -> Tensor:
         return self.allocate(values.shape, values.dtype).copy_(values)
 
     def _repeat(self, values: Tensor) -> Tensor:
-        data = self._allocate_data()
+        data = self._allocate_data("dy")
         values = values.to(data)
         for part in in_memory_order(data, self.case).view(-1).split(_PERIOD):
             part.copy_(values[: len(part)])
         return data
 
-    def _per_channel(self, values: Tensor) -> Tensor:
-        return values.view(-1, *[1] * (len(self.case.shape) - 2))
-
     def _solve(self) -> None:
         """Follows the formula in f64, a few statistics at a time."""
         case, given, expected = self.case, self.tensors, self.expected
-        axis = 0 if case.op in ROW_NORMS else 1
-        width = case.shape[1] // case.groups if case.op == "group_norm" else 1
-        step = width * max(1, _SLAB * case.shape[axis] // given["x"].numel() // width)
-        has_gradient = "dy" in given
+        data, has_gradient = given["sum" if case.skip else "x"], "dy" in given
+        axis = _choose_slab_axis(case)
+        width = case.channels // case.groups if case.op == "group_norm" else 1
+        step = width * max(1, _SLAB * case.shape[axis] // data.numel() // width)
         for name in ["y", "dx"][: 1 + has_gradient]:
-            expected[name] = self._allocate_data(torch.float32)
+            expected[name] = self._allocate_data(name, torch.float32)
         parameters = {
             name: given[name].double().requires_grad_(has_gradient)
             for name in case.parameters
         }
 
-        means, variances = [], []
-        for start in range(0, case.shape[axis], step):
+        def take(tensor: Tensor, start: int) -> Tensor:
+            tensor = broadcast(tensor, case)
             index = (*[slice(None)] * axis, slice(start, start + step))
-            x = given["x"][index].to(
+            return tensor[index] if tensor.shape[axis] == case.shape[axis] else tensor
+
+        parts = defaultdict[str, list[Tensor]](list)
+        for start in range(0, case.shape[axis], step):
+            x = take(data, start).to(
                 torch.float64, memory_format=torch.contiguous_format
             )
             x.requires_grad_(has_gradient)
-            y, mean, variance = _standardize(case.op, x, width)
-            channels = index[1] if axis else slice(None)
-            y = y * self._per_channel(parameters["scale"][channels])
+            z, mean, variance = _standardize(case, x, width)
+            parts["mean"].append(mean.detach())
+            parts["var"].append(variance.detach())
+            z = z * take(parameters["scale"], start)
             if "bias" in parameters:
-                y = y + self._per_channel(parameters["bias"][channels])
+                z = z + take(parameters["bias"], start)
             if case.residual:
-                y = y + given["residual"][index]
-            if case.activation:
-                y = getattr(torch.nn.functional, case.activation)(y)
-            expected["y"][index] = y.detach()
+                z = z + take(given["residual"], start)
+            y = activate(z, case.activation)
+            if case.f8:
+                y, f8_scale = scale_for_f8(
+                    y, given["f8_scale"] if case.f8 == "given" else None
+                )
+                parts["f8_scale"].append(f8_scale)
+            take(expected["y"], start).copy_(y.detach())
             if has_gradient:
-                y.backward(given["dy"][index].double())
-                expected["dx"][index] = x.grad
-            means.append(mean.detach())
-            variances.append(variance.detach())
+                dy = take(given["dy"], start)
+                for kink in _KINKS.get(case.activation or "", ()):
+                    dy.masked_fill_((z - kink).abs() < _KINK_MARGIN, 0)
+                y.backward(dy.double())
+                dsum = take(given["dsum"], start) if case.skip else 0
+                take(expected["dx"], start).copy_(x.grad + dsum)
 
         for name, parameter in parameters.items():
             expected[f"d{name}"] = parameter.grad
-        for name, parts in (("mean", means), ("var", variances)):
-            given[name].copy_(torch.cat(parts, axis).reshape(case.statistics_shape))
+        if case.skip:
+            expected["sum_out"] = data
+        if case.f8 == "rows":
+            expected["f8_scale"] = torch.cat(parts["f8_scale"], axis)
+        for name in ("mean", "var"):
+            given[name].copy_(
+                torch.cat(parts[name], axis).reshape(case.statistics_shape)
+            )
 
 
-def _standardize(op: str, x: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
+def _choose_slab_axis(case: Case) -> int:
+    """One that is not reduced: the outermost that is long enough, or the longest."""
+    if case.op not in ROW_NORMS:
+        return 1
+    axes = [axis for axis in range(len(case.shape)) if axis != case.channel_axis]
+    enough = math.prod(case.shape) / _SLAB
+    return max(axes, key=lambda axis: min(case.shape[axis], enough))
+
+
+def _standardize(case: Case, x: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
     """Inference is given the batch's own statistics, so it shares this formula."""
-    if op == "group_norm":
+    if case.op == "group_norm":
         rows, axes = x.view(len(x), x.shape[1] // width, -1), [2]
+    elif case.op in ROW_NORMS:
+        rows, axes = x, [case.channel_axis]
     else:
-        rows, axes = x.view(*x.shape[:2], -1), [1, 2] if op in ROW_NORMS else [0, 2]
+        rows, axes = x.view(*x.shape[:2], -1), [0, 2]
     mean = rows.mean(axes, keepdim=True)
-    centred = rows if op == "rms_norm" else rows - mean
+    centred = rows if case.op == "rms_norm" else rows - mean
     variance = centred.square().mean(axes, keepdim=True)
     return (centred * (variance + EPSILON).rsqrt()).view(x.shape), mean, variance
+
+
+def _measure_distance(got: Tensor, expected: Tensor) -> Tensor:
+    """For f8, only what lies beyond a correct rounding counts."""
+    distance = (expected - got.float()).abs_()
+    if got.dtype != DTYPES[F8]:
+        return distance
+    info = torch.finfo(got.dtype)
+    power = expected.abs().clamp_(min=info.tiny).log2_().floor_().exp2_()
+    return distance.sub_(power * (info.eps / 2)).clamp_(min=0)

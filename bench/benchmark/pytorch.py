@@ -1,97 +1,57 @@
 """PyTorch as a contender, eager or compiled, on any device."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from cases import FORWARD, Case
+from cases import EPSILON, FORWARD, Case
 
 from .contest import Contender, LackingError
-from .problem import EPSILON, Problem, Tensor
-
-Layer = Callable[..., Tensor]
-
-
-def make_layer(case: Case, functional: Any = torch.nn.functional) -> Layer:
-    """Takes the forward program's arguments. A synchronized layer stays on its rank."""
-    groups, row, activation = case.groups, case.shape[1:], case.activation
-
-    def batch_norm(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-        return functional.batch_norm(x, None, None, scale, bias, True, eps=EPSILON)
-
-    def inference(x: Tensor, *given: Tensor) -> Tensor:
-        return functional.batch_norm(x, *given, eps=EPSILON)
-
-    def group_norm(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-        return functional.group_norm(x, groups, scale, bias, EPSILON)
-
-    def layer_norm(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-        return functional.layer_norm(x, row, scale, bias, EPSILON)
-
-    def rms_norm(x: Tensor, scale: Tensor) -> Tensor:
-        return functional.rms_norm(x, row, scale, EPSILON)
-
-    layers: dict[str, Layer] = {
-        "batch_norm": batch_norm,
-        "sync_batch_norm": batch_norm,
-        "batch_norm_inference": inference,
-        "group_norm": group_norm,
-        "layer_norm": layer_norm,
-        "rms_norm": rms_norm,
-    }
-    norm = layers[case.op]
-
-    def fused(
-        x: Tensor, scale: Tensor, bias: Tensor, residual: Tensor = None
-    ) -> Tensor:
-        y = norm(x, scale, bias)
-        if residual is not None:
-            y += residual
-        if activation:
-            y = getattr(torch.nn.functional, activation)(y, inplace=True)
-        return y
-
-    return fused if case.residual or activation else norm
+from .formulas import Layer, Tensor, make_layer
+from .problem import Problem
 
 
-def find_arguments(problem: Problem, *, training: bool) -> list[Tensor]:
+def find_arguments(problem: Problem, *, training: bool) -> dict[str, Tensor]:
     case, x = problem.case, problem.tensors["x"]
-    # These kernels want parameters of the data's dtype.
-    narrows = case.op == "rms_norm" or (x.is_cuda and "batch_norm" not in case.op)
-    tensors = [problem.tensors[name] for name in case.arguments(FORWARD)]
-    return [
-        (each.to(x.dtype) if narrows else each).detach().requires_grad_(training)
-        for each in tensors
-    ]
+    tensors = {name: problem.tensors[name] for name in case.arguments(FORWARD)}
+    # These want parameters of the data's dtype, or else would widen the result.
+    narrows = case.op == "rms_norm" or case.per_sample
+    if narrows or (x.is_cuda and "batch_norm" not in case.op):
+        tensors |= {name: tensors[name].to(x.dtype) for name in case.parameters}
+    return {n: each.detach().requires_grad_(training) for n, each in tensors.items()}
 
 
-def _forward(layer: Layer, arguments: Sequence[Tensor]) -> Contender:
-    call = functools.partial(layer, *arguments)
-    return Contender(call, lambda y: [y])
+def _forward(layer: Layer, arguments: Mapping[str, Tensor]) -> Contender:
+    return Contender(functools.partial(layer, *arguments.values()), list)
 
 
-def _through_autograd(y: Tensor, leaves: Sequence[Tensor], dy: Tensor) -> Contender:
-    call = functools.partial(torch.autograd.grad, y, leaves, dy, retain_graph=True)
-    return Contender(call, list)
-
-
-def _backward(layer: Layer, leaves: Sequence[Tensor], dy: Tensor) -> Contender:
-    """Calls a graph of one node directly, without the cost of autograd's engine."""
-    y = layer(*leaves)
-    node = y.grad_fn
+def _backward(
+    layer: Layer,
+    arguments: Mapping[str, Tensor],
+    problem: Problem,
+    *,
+    direct: bool = True,
+) -> Contender:
+    """If `direct`, calls a graph of one node without the cost of autograd's engine."""
+    results = layer(*arguments.values())
+    gradients = [problem.tensors[name] for name in ("dy", "dsum")[: len(results)]]
+    # The gradient of the skip is that of x.
+    leaves = [arguments[name] for name in ("x", *problem.case.parameters)]
+    node = results[0].grad_fn
     targets = [getattr(each, "variable", each) for each, _ in node.next_functions]
     places = [i for leaf in leaves for i, each in enumerate(targets) if each is leaf]
-    if len(places) != len(leaves):
-        return _through_autograd(y, leaves, dy)
+    if not direct or len(places) != len(leaves):
+        grad = functools.partial(torch.autograd.grad, retain_graph=True)
+        return Contender(functools.partial(grad, results, leaves, gradients), list)
     # The node that torch.compile makes is written in Python.
     apply = getattr(node, "apply", node)
     # The statistics have no gradient, where a node takes one for them.
-    given = [dy, *[None] * (len(node._input_metadata) - 1 if apply is node else 0)]
+    gradients += [None] * (len(node._input_metadata) - 1 if apply is node else 0)
 
     def call() -> Any:
         with torch.no_grad():
-            return apply(*given), y
+            return apply(*gradients), results
 
     return Contender(call, lambda returned: [returned[0][i] for i in places])
 
@@ -100,13 +60,12 @@ def eager(problem: Problem, direction: str) -> Contender:
     case, tensors = problem.case, problem.tensors
     arguments = find_arguments(problem, training=direction != FORWARD)
     if direction != FORWARD:
-        return _backward(make_layer(case), arguments, tensors["dy"])
-    is_plain = case.op.endswith("batch_norm") and len(case.directions) > 1
-    if is_plain and not tensors["x"].is_cuda:
+        return _backward(make_layer(case), arguments, problem)
+    if case.is_plain and case.op.endswith("batch_norm") and not tensors["x"].is_cuda:
         # This is the one kernel that can be given its outputs.
         out = (tensors["y"], *problem.scratch.values())
-        options = (None, None, True, 0.0, EPSILON)
-        call = functools.partial(torch.native_batch_norm, *arguments, *options, out=out)
+        given = (*arguments.values(), None, None, True, 0.0, EPSILON)
+        call = functools.partial(torch.native_batch_norm, *given, out=out)
         return Contender(call, lambda results: results[:1])
     return _forward(make_layer(case), arguments)
 
@@ -147,7 +106,7 @@ def compiled(problem: Problem, direction: str) -> Contender:
     if direction == FORWARD:
         contender = _forward(_compile(case), arguments)
     else:
-        contender = _backward(_compile(case), arguments, problem.tensors["dy"])
+        contender = _backward(_compile(case), arguments, problem)
     contender.call()
     return contender
 
@@ -158,4 +117,4 @@ def in_training(functional: Any, problem: Problem, direction: str) -> Contender:
     arguments = find_arguments(problem, training=True)
     if direction == FORWARD:
         return _forward(layer, arguments)
-    return _through_autograd(layer(*arguments), arguments, problem.tensors["dy"])
+    return _backward(layer, arguments, problem, direct=False)

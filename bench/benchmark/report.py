@@ -12,6 +12,7 @@ JSON, TABLE, PLOT = "results.json", "results.md", "results.png"
 _TITLES = {
     "main": "Main cases",
     "extra": "Extra cases",
+    "added": "Added cases",
     "scaling": "Ten times the channels",
     "linalg": "Reductions in linalg",
     "dynamic": "Dynamic shapes",

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from cases import (
     BACKWARD,
     CPU_BATCH,
+    CPU_L2_BYTES,
     ELEMENT_BYTES,
     FORWARD,
     GPU_BATCH,
+    added_cases,
     extra_cases,
     main_cases,
 )
@@ -19,6 +21,8 @@ from .growth import RAISING, list_chains
 from .results import AVX2, COMPILED, DIRECT, EAGER, NARROW, NORM, STATIC, Results, Row
 
 MEGABYTE = 1e6
+# An H100's.
+_GPU_L2_BYTES = 50 * MEGABYTE
 Measure = Callable[[Row], float | None]
 
 
@@ -121,6 +125,17 @@ def _of_extra_cases(results: Results) -> Iterator[Line]:
     yield _judge(what, rows, count, Row.speedup, least=1, worst=True)
 
 
+def _of_added_cases(
+    results: Results, l2_bytes: float, goal: float | None = None
+) -> Iterator[Line]:
+    for form, cases in added_cases().items():
+        large = {str(case) for case in cases if case.bytes > l2_bytes}
+        for direction in cases[0].directions if large else ():
+            what = f"Form {form}, larger than L2, {direction}: speed over {COMPILED}'s"
+            rows = [r for r in results.select("added", direction) if r.case in large]
+            yield _judge(what, rows, len(large), _against(COMPILED), least=goal)
+
+
 def _of_linalg(results: Results) -> Iterator[Line]:
     for element in ELEMENT_BYTES:
         count = sum(case.element == element for case in list_cases())
@@ -192,6 +207,7 @@ def _on_cpu(results: Results) -> Iterator[Line]:
     yield from _against_peers(results, CPU_BATCH, goal=2)
     yield from _against_floor(results)
     yield from _of_extra_cases(results)
+    yield from _of_added_cases(results, CPU_L2_BYTES, goal=1.5)
     yield from _of_linalg(results)
     yield from _of_interfaces(results)
     yield from _of_scale(results)
@@ -209,14 +225,14 @@ def _on_cpu(results: Results) -> Iterator[Line]:
 
 def _on_gpu(results: Results) -> Iterator[Line]:
     yield from _against_peers(results, GPU_BATCH, goal=1.5)
-    # An H100's L2 cache holds 50 MB.
-    count = sum(case.bytes > 50 * MEGABYTE for case in main_cases(GPU_BATCH))
+    count = sum(case.bytes > _GPU_L2_BYTES for case in main_cases(GPU_BATCH))
     for direction in (FORWARD, BACKWARD):
         what = f"Main cases over 50 MB, {direction}: share of the copy's bandwidth"
-        rows = [r for r in results.select("main", direction) if r.bytes > 50 * MEGABYTE]
+        rows = [r for r in results.select("main", direction) if r.bytes > _GPU_L2_BYTES]
         yield _judge(
             what, rows, count, lambda r: (t := r.over_floor()) and 1 / t, least=0.9
         )
+    yield from _of_added_cases(results, _GPU_L2_BYTES)
 
 
 def summarize(results: Results) -> list[Line]:

@@ -16,7 +16,8 @@ import harness
 import ml_dtypes
 import norm_mlir
 import numpy as np
-from cases import FORWARD, Case
+import programs
+from cases import Case
 from norm_mlir.testing import contract
 from norm_mlir.testing.contract import Array
 
@@ -70,7 +71,10 @@ def _list_runs(pack: Path) -> list[Run]:
 
 
 def _compile(session: Session, task: Compile) -> str:
-    functions = [c.function(FORWARD, f"{c.op}_{i}") for i, c in enumerate(task.cases)]
+    functions = [
+        programs.write(c).replace("@main", f"@{c.op}_{i}")
+        for i, c in enumerate(task.cases)
+    ]
     ptx = norm_mlir.compile("\n".join(functions), "cuda").ptx
     path = session.output / f"{task.op}.ptx"
     path.write_text(ptx)
@@ -96,13 +100,13 @@ def _run_rank(
 
 
 def _run_on_ranks(
-    target: str, programs: Sequence[str], inputs: Sequence[Sequence[Array]]
+    target: str, texts: Sequence[str], inputs: Sequence[Sequence[Array]]
 ) -> list[Sequence[Array]]:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, context) as pool:
         run = partial(_run_rank, target, Path(name, "store"))
-        other = pool.submit(run, 1, programs[1], inputs[1])
-        return [run(0, programs[0], inputs[0]), other.result()]
+        other = pool.submit(run, 1, texts[1], inputs[1])
+        return [run(0, texts[0], inputs[0]), other.result()]
 
 
 def _run(session: Session, task: Run) -> str:
@@ -112,18 +116,20 @@ def _run(session: Session, task: Run) -> str:
     axis = x.ndim - 1 if case.channels_last else 1
     x = np.moveaxis(x, 1, axis).astype(_DTYPES[case.element], order="C")
     shards = np.split(x, [-_OTHER_SAMPLES]) if is_synchronized else [x]
-    programs = [replace(case, shape=(len(s), *case.shape[1:])).program for s in shards]
+    texts = [
+        programs.write(replace(case, shape=(len(s), *case.shape[1:]))) for s in shards
+    ]
     inputs = [[shard, *affine] for shard in shards]
 
     # Only norm-run tells which schedules ran, so rank 0's program runs there too.
-    alone = harness.run(programs[0], inputs[0], session.target, check=False)
+    alone = harness.run(texts[0], inputs[0], session.target, check=False)
     schedules = [kernel["schedule"] for kernel in alone.report["kernels"]]
     kinds = [re.findall(r"kind = (\w+)", schedule) for schedule in schedules]
     assert kinds and all(kinds), f"a kernel has no tuned schedule: {schedules}"
 
     results: Sequence[Sequence[Array]] = [alone.outputs]
     if is_synchronized:
-        results = _run_on_ranks(session.target, programs, inputs)
+        results = _run_on_ranks(session.target, texts, inputs)
     if case.op == "group_norm":
         expected = [contract.group_norm(x, case.groups, *affine, channel_axis=axis)]
     else:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import harness
+import programs
 from cases import BACKWARD, FORWARD, SCHEDULE_CASES, SMALL_CHIP, Case
 
 from .session import Session, serve_with
@@ -64,7 +65,7 @@ def _check(target: str, sanitizer: str | None, check: Check) -> str:
     if sanitizer:
         line = [sanitizer, *_list_options(check), *line]
     with tempfile.TemporaryDirectory() as name:
-        Path(name, "program.mlir").write_text(case.function(check.direction))
+        Path(name, "program.mlir").write_text(programs.write(case, check.direction))
         done = harness.command(*line, cwd=Path(name))
         assert done.returncode == 0, done.stdout + done.stderr
         kernels = json.loads(Path(name, "report.json").read_text())["kernels"]

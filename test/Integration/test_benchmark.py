@@ -9,6 +9,7 @@ import sys
 import harness
 import pytest
 import run as bench
+import torch
 from benchmark import contest, growth, jobs, norm, pytorch, report, summary
 from benchmark.cpu import Runner
 from benchmark.problem import Problem
@@ -22,7 +23,16 @@ from benchmark.results import (
     Row,
 )
 from benchmark.runtime import Runtime
-from cases import BACKWARD, CPU_BATCH, FORWARD, Case, extra_cases, main_cases
+from cases import (
+    BACKWARD,
+    CPU_BATCH,
+    FORWARD,
+    Case,
+    added_cases,
+    extra_cases,
+    main_cases,
+)
+from linalg_cases import LinalgCase
 
 TINY = "group_norm 2x256x7x11 f32 NCHW"
 LIBRARY = bench.LIBRARIES / "libNorm.so"
@@ -39,14 +49,12 @@ def command(*arguments):
     )
 
 
-def shrink(case):
-    return dataclasses.replace(case, shape=(3, 64, 5, 3, 2)[: len(case.shape)])
-
-
 # One of each op, rank and fusion, in its first and last dtype and layout.
 KINDS = {}
-for each in map(shrink, main_cases(CPU_BATCH) + extra_cases(CPU_BATCH)):
-    KINDS.setdefault((each.op, each.shape, each.activation), []).append(each)
+ADDED = [case for cases in added_cases().values() for case in cases]
+for each in map(Case.shrink, main_cases(CPU_BATCH) + extra_cases(CPU_BATCH) + ADDED):
+    kind = dataclasses.replace(each, element="", channels_last=False)
+    KINDS.setdefault(kind, []).append(each)
 SMALL = [v[i] for v in KINDS.values() for i in (0, -1)]
 
 
@@ -92,6 +100,7 @@ def test_every_peer_and_ranks(tmp_path):
     [
         jobs.Job("torch", Case("batch_norm", (4, 8, 5, 3), "bf16", True)),
         jobs.Job("scaling", Case("batch_norm", (4, 20, 5, 3), "f32", False)),
+        jobs.Job("linalg", LinalgCase("softmax", (4, 9, 20), "f32", False, axes=(1,))),
         pytest.param(
             jobs.Job("model", Case("resnet50", (4, 3, 64, 64), "f32", True)),
             marks=pytest.mark.full,
@@ -127,12 +136,61 @@ def test_contenders_agree_with_the_formula(case):
         NORM: lambda *given: kernel(Runtime(LIBRARY), *given, dynamic=False).contend(),
         EAGER: pytorch.eager,
     }
-    if case.op != "sync_batch_norm":
+    if case.op != "sync_batch_norm" and not case.f8:
         makers["norm in Python"] = norm.through_python
     for direction in case.directions:
         row = Row.of("extra", case, direction)
         contest.admit(row, problem, makers)
         assert row.missing == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", added_cases())
+def test_torch_compile_agrees_with_the_formula(form, tmp_path):
+    job = jobs.Job("added", added_cases()[form][-1].shrink(), form)
+    rows = list(Runner([COMPILED], LIBRARY, tmp_path, "native", rounds=1).run(job))
+    assert [row.missing for row in rows] == [{}] * len(job.directions)
+    assert all(row.speedup(COMPILED) and row.floor and row.launches for row in rows)
+
+
+@pytest.mark.parametrize("form", ["add", "adaptive", "f8_rows"])
+def test_every_result_is_checked(form):
+    case = added_cases()[form][0].shrink()
+    problem = Problem(case)
+    for direction in case.directions:
+        right = pytorch.eager(problem, direction)
+        results = [each.detach() for each in right.read(right.call())]
+        assert problem.error(direction, results) < 2**-14
+        for place, result in enumerate(results):
+            # In f8, this is the next number.
+            wrong = (result.float() * 1.125).to(result.dtype)
+            spoiled = [*results[:place], wrong, *results[place + 1 :]]
+            assert problem.error(direction, spoiled) > 2**-7
+
+
+def test_slabs_do_not_change_the_formula(monkeypatch):
+    cases = [cases[-1].shrink() for cases in added_cases().values()]
+    whole = [Problem(case) for case in cases]
+    monkeypatch.setattr("benchmark.problem._SLAB", 64)
+    for one in whole:
+        other = Problem(one.case)
+        torch.testing.assert_close(other.expected, one.expected)
+        torch.testing.assert_close(other.tensors["var"], one.tensors["var"])
+
+
+def test_a_filter_picks_forms_sizes_and_directions():
+    def select(*filters):
+        chosen = jobs.select(jobs.list_jobs(["added"], CPU_BATCH), filters)
+        return [(str(job.case), *job.directions) for job in chosen]
+
+    name = "layer_norm+gelu 8192x3072 {} NC"
+    assert select("form=gelu bf16 backward", "form=gelu f32") == [
+        (name.format("f32"), FORWARD, BACKWARD),
+        (name.format("bf16"), BACKWARD),
+    ]
+    assert (len(select("form=add")), len(select("form=add large"))) == (64, 24)
+    assert select("form=f8_rows backward") == []
+    assert len(set(select())) == len(ADDED)
 
 
 def test_a_peer_that_is_absent_idle_or_wrong_is_left_out(tmp_path):
@@ -157,8 +215,8 @@ def test_a_peer_that_is_absent_idle_or_wrong_is_left_out(tmp_path):
     assert "wrong results" in row.missing[ONEDNN]
 
 
-def timed(case, direction=FORWARD, **seconds):
-    row = Row.of("main", case, direction)
+def timed(case, direction=FORWARD, table="main", **seconds):
+    row = Row.of(table, case, direction)
     row.seconds, row.floor = seconds, 1.0
     return row
 
@@ -175,6 +233,20 @@ def test_the_summary_judges_against_the_fastest_peer():
         ("1.50", "no"),
     ]
     assert lines[2].measured.startswith(f"0.50, for {cases[0]} backward; 1 of 45 miss")
+
+
+def test_the_summary_judges_each_form_on_its_large_cases():
+    rows = [
+        timed(case, direction, "added", **{NORM: 1.0, EAGER: 0.5, COMPILED: time})
+        for case in added_cases()["add"]
+        for direction, large in ((FORWARD, 2.0), (BACKWARD, 1.25))
+        for time in [large if case.shape[0] > 32 else 100.0]
+    ]
+    lines = summary.summarize(Results("cpu", rows=rows))
+    assert [line[1:] for line in lines if line.what.startswith("Form add,")] == [
+        ("≥ 1.5", "2.00", "yes"),
+        ("≥ 1.5", "1.25", "no"),
+    ]
 
 
 def test_merging_replaces_rows_and_marks_the_peers_that_it_keeps(tmp_path):

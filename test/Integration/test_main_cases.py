@@ -1,17 +1,21 @@
 """What the benchmark's GPU kernels must achieve, short of a timing."""
 
 import dataclasses
+import math
 import re
 
 import count_gpu
+import programs
 import pytest
 import sass
 from cases import (
     BACKWARD,
+    CPU_L2_BYTES,
     FORWARD,
     GPU_BATCH,
     ROW_NORMS,
     Case,
+    added_cases,
     extra_cases,
     main_cases,
 )
@@ -34,7 +38,7 @@ def each(cases, quick):
 @pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_86", "sm_100", "sm_120"])
 @each(MAIN, quick=29)
 def test_other_chips_need_no_local_memory_and_no_f64(case, direction, chip):
-    ptx = count_gpu.compile_to_ptx(case.function(direction), chip)
+    ptx = count_gpu.compile_to_ptx(programs.write(case, direction), chip)
     assert not re.search(r"\.local\b|\.f64\b|\b(atom|red)\S*\.f32", ptx)
     kernels = sass.assemble(ptx, chip)
     assert len(kernels) == ptx.count(".entry")
@@ -61,7 +65,7 @@ def test_the_assembler_rounds_a_product_before_it_is_added(chip):
 
 @each(MAIN + extra_cases(GPU_BATCH), quick=11)
 def test_an_h100_is_kept_busy(case, direction):
-    program = case.function(direction)
+    program = programs.write(case, direction)
     kernels = sass.assemble(count_gpu.compile_to_ptx(program), "sm_90", read=True)
     assert all(kernel.local_bytes == 0 for kernel in kernels.values())
     if case.bytes < 4e6:
@@ -92,6 +96,32 @@ def test_launches_and_traffic(case, direction):
     assert counts.launches <= launches
     assert 2 * case.copies(direction) <= counts.traffic <= traffic + case.residual
     assert counts.panel_bank_conflicts == 0
+
+
+def reduce_rows(case, rows=256):
+    """Keeps the channels, and about that many values of each."""
+    shape = list(case.shape)
+    others = [axis for axis in range(len(shape)) if axis != case.channel_axis]
+    while math.prod(shape[axis] for axis in others) > rows:
+        longest = max(others, key=shape.__getitem__)
+        shape[longest] = (shape[longest] + 1) // 2
+    return dataclasses.replace(case, shape=tuple(shape))
+
+
+def each_form():
+    """A quick run takes each form's last case."""
+    for form, cases in added_cases().items():
+        for case in cases:
+            if case.bytes > CPU_L2_BYTES:
+                marks = [pytest.mark.full] * (case != cases[-1])
+                yield pytest.param(reduce_rows(case), id=f"{form}: {case}", marks=marks)
+
+
+@pytest.mark.parametrize("case", list(each_form()))
+def test_an_added_form_is_one_launch_near_its_least_traffic(case):
+    counts = count_gpu.count(case, FORWARD)
+    assert counts.launches == 1
+    assert 1 <= counts.over_least <= 1.1
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -137,7 +167,7 @@ def test_the_summary_gives_the_range_of_like_cases():
     cases = [Case("batch_norm", (4, 8, size), "f32", False) for size in (64, 256)]
     rows = [count_gpu.Row.measure(case, FORWARD) for case in cases]
     low, high = sorted(row.kernel.registers for row in rows)
-    line = f"| batch_norm | forward | 2 | 1 | 2.00T | {low} to {high} |"
+    line = f"| batch_norm | forward | 2 | 1 | 2.00T | 1.00 | {low} to {high} |"
     assert count_gpu.summarize(rows).splitlines()[2:] == [line]
 
 

@@ -9,6 +9,7 @@ import copy
 import harness
 import norm_mlir
 import norm_mlir.torch
+import programs
 import pytest
 import torch
 from cases import SCHEDULE_CASES, SMALL_CHIP, Case
@@ -73,7 +74,7 @@ class Scheduled:
         case, chip = SCHEDULE_CASES[kind], harness.fit_chip(gpu, SMALL_CHIP)
         if whole_chip and gpu == "cuda":
             case, chip = Case("batch_norm", (16, 24, 96, 96), "f32", False), None
-        module = norm_mlir.compile(case.program, gpu, chip=chip, schedule=kind)
+        module = norm_mlir.compile(programs.write(case), gpu, chip=chip, schedule=kind)
         assert f"kind = {kind}," in module.schedules()[0][0]
         self._main, self._shape = module.main, case.shape
         self._device = find_device(gpu)
