@@ -1,5 +1,6 @@
 """Writes a function op by op, with its inputs and each op's formula in NumPy."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,8 +39,35 @@ class Tensor:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(_DTYPES[self.element])
 
-    def along(self, axes: Sequence[int], element: str | None = None) -> "Tensor":
-        return Tensor(tuple(self.axes[i] for i in axes), element or self.element)
+    def along(self, axes: Sequence[int | None], element: str | None = None) -> "Tensor":
+        """None stands for an axis of size 1."""
+        chosen = (Axis(1) if i is None else self.axes[i] for i in axes)
+        return Tensor(tuple(chosen), element or self.element)
+
+    def join(self, axis: int) -> "Tensor":
+        """With that axis and the next as one."""
+        joined = flatten(self.axes[axis : axis + 2])
+        return Tensor((*self.axes[:axis], joined, *self.axes[axis + 2 :]), self.element)
+
+
+def flatten(axes: Sequence[Axis], times: int = 1) -> Axis:
+    size = times * math.prod(axis.size for axis in axes)
+    return Axis(size, any(axis.is_dynamic for axis in axes))
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What a slice takes of one axis."""
+
+    offset: Axis
+    size: Axis | None
+    """None drops the axis."""
+    step: Axis
+
+    @property
+    def index(self) -> int | slice:
+        start, step = self.offset.size, self.step.size
+        return slice(start, start + self.size.size * step, step) if self.size else start
 
 
 @dataclass(frozen=True)
@@ -71,6 +99,8 @@ class Step:
 class Builder:
     def __init__(self) -> None:
         self.inputs: dict[Value, Array] = {}
+        self.views: dict[Value, Array] = {}
+        """Those of the `values` that only select or regroup an input's elements."""
         self.values: list[Value] = []
         self.steps: list[Step] = []
         self._lines: list[str] = []
@@ -94,31 +124,73 @@ class Builder:
         self._lines.append(f"{_join(results)} = {op}")
         return results
 
+    def measure(self, x: Value, axis: int) -> str:
+        index = self.emit(f"arith.constant {axis} : index")
+        return self.emit(f"tensor.dim {x}, {index} : {x.type}")
+
+    def spell(self, number: Axis, x: Value, axis: int) -> str:
+        """A dynamic number is as unknown to the compiler as that axis of `x`."""
+        if not number.is_dynamic:
+            return str(number.size)
+        rest = self.emit(f"arith.constant {x.type.shape[axis] - number.size} : index")
+        return self.emit(f"arith.subi {self.measure(x, axis)}, {rest} : index")
+
+    def cut(self, x: Value, cuts: Sequence[Cut]) -> Value:
+        """A tensor.extract_slice of an input."""
+        numbers = zip(
+            *((c.offset, c.size or Axis(1), c.step) for c in cuts), strict=True
+        )
+        lists = " ".join(
+            f"[{_join([self.spell(n, x, axis) for axis, n in enumerate(each)])}]"
+            for each in numbers
+        )
+        type = Tensor(tuple(c.size for c in cuts if c.size), x.type.element)
+        (part,) = self.define(
+            f"tensor.extract_slice {x}{lists} : {x.type} to {type}", type
+        )
+        self.views[part] = self.inputs[x][tuple(c.index for c in cuts)]
+        return part
+
+    def collapse(self, x: Value, axis: int) -> Value:
+        """Joins that axis and the next."""
+        type, groups = x.type.join(axis), _pair(x.type, axis)
+        op = f"tensor.collapse_shape {x} {groups} : {x.type} into {type}"
+        return self._reshape(op, x, type)
+
+    def expand(self, x: Value, axis: int, type: Tensor) -> Value:
+        """Splits that axis in the two of `type`."""
+        sizes = [self.spell(n, x, i - (i > axis)) for i, n in enumerate(type.axes)]
+        op = (
+            f"tensor.expand_shape {x} {_pair(type, axis)} output_shape [{_join(sizes)}]"
+        )
+        return self._reshape(f"{op} : {x.type} into {type}", x, type)
+
+    def _reshape(self, op: str, x: Value, type: Tensor) -> Value:
+        (result,) = self.define(op, type)
+        if x in self.views:
+            self.views[result] = self.views[x].reshape(type.shape)
+        return result
+
     def map(
         self,
         x: Value,
-        others: dict[Value, Sequence[int]],
+        others: dict[Value, Sequence[int | None]],
         body: str,
         order: Sequence[int],
         element: str,
     ) -> Value:
         """A linalg.generic over the axes of `x`, of which `others` have some.
 
+        None among those is an axis of size 1 that is broadcast.
         `body` makes %y from %x0, %x1 and so on. The result's axes are in `order`.
         """
         loops = range(len(x.type.axes))
-        sizes = [
-            self.emit(
-                f"tensor.dim {x}, {self.emit(f'arith.constant {i} : index')} : {x.type}"
-            )
-            for i in order
-            if x.type.axes[i].is_dynamic
-        ]
+        sizes = [self.measure(x, i) for i in order if x.type.axes[i].is_dynamic]
         result = x.type.along(order, element)
         empty = self.emit(f"tensor.empty({_join(sizes)}) : {result}")
 
-        def spell(axes: Sequence[int]) -> str:
-            return f"({_join([f'd{i}' for i in axes])})"
+        def spell(axes: Sequence[int | None]) -> str:
+            return f"({_join([0 if i is None else f'd{i}' for i in axes])})"
 
         operands = [x, *others]
         maps = [
@@ -146,6 +218,11 @@ class Builder:
             f"return {_join(results)} : {types}",
         ]
         return "\n  ".join(lines) + "\n}\n"
+
+
+def _pair(type: Tensor, axis: int) -> list[list[int]]:
+    axes = range(len(type.axes))
+    return [[a, a + 1] if a == axis else [a] for a in axes if a != axis + 1]
 
 
 def _join(items: Sequence[object]) -> str:

@@ -5,6 +5,7 @@ NORM_TEST_PLACES=cpu,cuda-sim,linalg runs each of them in all those places.
 """
 
 import os
+import re
 
 import harness
 import pytest
@@ -28,12 +29,30 @@ def list_cases():
             yield pytest.param(seed, place, marks=marks)
 
 
+def test_the_quick_seeds_have_every_form():
+    texts = [(p := Program(seed)).write(p.results) for seed in range(200)]
+    rows = [f"norm.{op}_norm{way} " for op in ("layer", "rms") for way in ("", "_grad")]
+    groups = ["norm.group_norm ", "norm.group_norm_grad "]
+    patterns = [
+        *(rf"{op}.* axes\(" for op in rows),
+        *(f"{op}.* over %" for op in rows + groups),
+        r"extract_slice \S+\[[^]]*%",
+        r"extract_slice .*\[[^]]*[23][^]]*\] :",
+        r"(%v\d+) = tensor.extract_slice (.|\n)*expand_shape \1 ",
+        r"(%v\d+) = tensor.extract_slice (.|\n)*collapse_shape \1 ",
+        r"-> \(d0, 0, d2",
+    ]
+    assert [p for p in patterns if not any(re.search(p, t) for t in texts)] == []
+
+
 def check_steps(program, results, outputs):
-    """Holds each op to contract.py, if its operands are arguments or `results`."""
-    arrays = dict(program.inputs)
+    """Holds each op to contract.py, if its operands are inputs, views or `results`."""
+    arrays = program.inputs | program.views
     for value, output in zip(results, outputs, strict=True):
         assert list(output.shape) == value.type.shape
         arrays[value] = output.astype(value.type.dtype)
+        if value in program.views:
+            assert arrays[value].tobytes() == program.views[value].tobytes()
     for step in program.steps:
         for value, expected in step.expect(arrays):
             if value in arrays:
