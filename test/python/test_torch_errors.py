@@ -52,7 +52,50 @@ MISTAKES = [
     (lambda x: N.instance_norm(x[..., :1]), ValueError, "more than 1 spatial"),
     (lambda x: N.layer_norm(x, (4,)), ValueError, r"normalized_shape is \(4,\)"),
     (lambda x: N.layer_norm(x, 3), TypeError, "normalized_shape must be a sequence"),
-    (lambda x: N.layer_norm(x, (3,), x[0]), ValueError, "^weight .* normalized_shape"),
+    (
+        lambda x: N.layer_norm(x, (3,), x[:, 0]),
+        ValueError,
+        r"^weight has shape \(2, 3\).*\(3,\).* normalized_shape, or broad.*\(2, 4, 3\)",
+    ),
+    (lambda x: N.rms_norm(x, (3,), bias=x[None]), ValueError, "^bias .* broadcast"),
+    (
+        lambda x: N.rms_norm(x, (4,), x[0, :, :1], axes=1),
+        ValueError,
+        r"^weight has shape \(4, 1\).*\(4,\).* or have 3 axes and broadcast",
+    ),
+    (lambda x: N.group_norm(x, 2, x[0]), ValueError, "^weight .* or have 3 axes and"),
+    (lambda x: train(x, weight=x[:1, :, :1]), ValueError, "^weight .* each channel;"),
+    (lambda x: N.rms_norm(x, (4,), axes=3), ValueError, r"^axes is \(3,\).* 3 axes of"),
+    (lambda x: N.rms_norm(x, (4, 4), axes=(1, -2)), ValueError, "each only once"),
+    (
+        lambda x: N.rms_norm(x, (), axes=()),
+        ValueError,
+        r"^axes is \(\), .* one or more",
+    ),
+    (
+        lambda x: N.rms_norm(x, (4,), axes=[1.0]),
+        TypeError,
+        "of axes must be an integer",
+    ),
+    (
+        lambda x: N.layer_norm(x, (3,), axes=1),
+        ValueError,
+        r"^normalized_shape is \(3,\), but must be \(4,\)",
+    ),
+    (
+        lambda x: N.add_rms_norm(x, x[0], (3,)),
+        ValueError,
+        r"^skip has shape \(4, 3\), but must have shape \(2, 4, 3\)",
+    ),
+    (lambda x: N.add_rms_norm(x, None, (3,)), TypeError, "^skip must be a PyTorch"),
+    (lambda x: N.add_layer_norm(x, x.int(), (3,)), TypeError, "^skip has dtype"),
+    (lambda x: N.rms_norm(x, (3,), activation="elu"), ValueError, "'gelu_tanh'.*'elu'"),
+    (
+        lambda x: N.group_norm(x, 2, process_group="all"),
+        TypeError,
+        "^process_group must be .* not str",
+    ),
+    (lambda x: N.rms_norm(x, (3,), process_group=1, comm=2), TypeError, "only one of"),
     (lambda x: N.rms_norm(x, (3,), residual=x[0]), ValueError, "^residual has shape"),
 ]
 NORMS = [
@@ -94,8 +137,12 @@ def test_tensors_that_no_kernel_can_read(norm):
 
 def test_a_nested_tensor_has_no_channels():
     x = torch.nested.nested_tensor([randn(4, 4), randn(3, 4)], layout=torch.jagged)
-    for norm in NORMS[:4]:
-        with pytest.raises(TypeError, match=r"^input is a nested tensor"):
+    others = [
+        lambda x: N.rms_norm(x, (4,), axes=2),
+        lambda x: N.add_rms_norm(x, x, (4,)),
+    ]
+    for norm in NORMS[:4] + others:
+        with pytest.raises(TypeError, match=r"^(input|skip) is a nested tensor"):
             norm(x)
 
 

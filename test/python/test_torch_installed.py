@@ -71,6 +71,17 @@ def test_on_a_gpu_a_result_has_pytorchs_dtype_and_layout(name, autocast):
             assert (y.dtype, y.stride()) == (wanted.dtype, wanted.stride())
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+@pytest.mark.parametrize("dtype", [torch.half, torch.float], ids=str)
+def test_under_autocast_an_add_has_pytorchs_dtypes(name, dtype):
+    with FakeTensorMode(), cuda_autocast(True):
+        x, skip = (
+            torch.empty(2, 6, device="cuda", dtype=t) for t in (torch.half, dtype)
+        )
+        y, total = getattr(ours.functional, f"add_{name}")(x, skip, (6,))
+        assert (y.dtype, total.dtype) == (getattr(F, name)(x + skip, (6,)).dtype, dtype)
+
+
 @contextlib.contextmanager
 def default_dtype(dtype):
     torch.set_default_dtype(dtype)

@@ -163,6 +163,7 @@ def test_convert_changes_only_classes():
     assert not isinstance(model[1], nn.SyncBatchNorm)
     assert (model[1].name, model[1].process_group) == ("1", "given")
     assert model[7].process_group == "its own"
+    assert model[4].process_group is None and model[5].process_group is None
 
 
 def test_copies_and_pickles():
@@ -174,6 +175,19 @@ def test_copies_and_pickles():
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert_steps_agree(copy.deepcopy(model), loaded, randn(*IMAGES))
     assert_close(model(randn(*IMAGES)), loaded(randn(*IMAGES)))
+
+
+@pytest.mark.parametrize(
+    ("name", "args"), [("GroupNorm", (2, 4)), ("LayerNorm", (6,)), ("RMSNorm", (6,))]
+)
+def test_a_pickle_from_before_axes_and_process_groups(name, args):
+    layer, theirs = make_pair(name, *args)
+    state = layer.__getstate__()
+    old = {key: state[key] for key in (*vars(theirs), "activation")}
+    loaded = object.__new__(type(layer))
+    loaded.__setstate__(old)
+    assert repr(loaded) == repr(theirs)
+    assert_steps_agree(copy.deepcopy(loaded), theirs, randn(*IMAGES))
 
 
 @pytest.mark.parametrize("how", ["context_fn", "backward", "reentrant"])
@@ -248,8 +262,8 @@ def test_a_refused_call_changes_nothing():
         with pytest.raises(ValueError, match=message):
             layer(x)
     assert_close(layer.state_dict(), theirs.state_dict())
-    with pytest.raises(ValueError, match=r"activation must be.*not 'gelu'"):
-        ours.GroupNorm(2, 4, activation="gelu")
+    with pytest.raises(ValueError, match=r"activation must be.*not 'elu'"):
+        ours.GroupNorm(2, 4, activation="elu")
     with pytest.raises(TypeError, match=r"model must be a torch.nn.Module, not list"):
         ours.convert([layer])
 

@@ -1,4 +1,4 @@
-"""SyncBatchNorm under torchrun, and the example that trains a ResNet-18."""
+"""The norms over ranks under torchrun, and the example that trains a ResNet-18."""
 
 import re
 from pathlib import Path
@@ -21,6 +21,25 @@ def torchrun(ranks, *arguments):
 def test_two_ranks():
     last = ["compiled", "copies_keep_their_group", "errors_name_the_layer"]
     assert torchrun(2, SCRIPT, *EAGER, *last) == "passed\n"
+
+
+SPLIT = Path(__file__).with_name("on_split_ranks.py")
+SPLIT_CHECKS = ["plain_and_ops", "formulas", "one_collective_each_way", "layers"]
+SPLIT_CHECKS += ["no_group_means_alone", "an_unused_result_is_still_sent", "compiled"]
+
+
+def test_samples_split_over_two_ranks():
+    assert torchrun(2, SPLIT, *SPLIT_CHECKS, "ranks_that_disagree") == "passed\n"
+
+
+@pytest.mark.full
+def test_samples_split_over_three_ranks():
+    assert torchrun(3, SPLIT, *SPLIT_CHECKS) == "passed\n"
+
+
+@pytest.mark.full
+def test_split_samples_under_inductor():
+    assert torchrun(2, SPLIT, "inductor") == "passed\n"
 
 
 STRAYING = Path(__file__).with_name("on_straying_ranks.py")

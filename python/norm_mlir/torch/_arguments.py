@@ -14,6 +14,7 @@ from torch._prims_common import suggest_memory_format
 
 from .._dispatch.calls import Call
 from .._dispatch.kernels import Replay, find_replay
+from .._dispatch.layouts import memory_order
 from .._ir.programs import INFERENCE, ROW_NORMS
 from ._version import INSTALLED
 
@@ -23,6 +24,24 @@ _PER_CHANNEL = "one value for each channel"
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 # On a GPU, the group norm of earlier versions gives a contiguous result.
 _GPU_GROUP_NORM_KEEPS_LAYOUT = INSTALLED >= (2, 15)
+# What autocast runs in float32 on a GPU, which depends on PyTorch's version.
+_WIDENED = tuple(
+    op
+    for op in ("group_norm", "layer_norm", "rms_norm")
+    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{op}", "AutocastCUDA")
+)
+
+
+def get_shape(input: Tensor) -> Any:
+    if not isinstance(input, Tensor) or input.is_nested:
+        check_kind("input", input)
+    return input.shape
+
+
+def is_widened(op: str, tensor: Tensor) -> bool:
+    """Whether autocast makes float32 of this operand, which is on a GPU."""
+    is_active = op in _WIDENED and torch.is_autocast_enabled("cuda")
+    return bool(is_active and tensor.element_size() == 2)
 
 
 def count_channels(shape: Sequence[Any]) -> Any:
@@ -34,42 +53,74 @@ def count_channels(shape: Sequence[Any]) -> Any:
     return shape[1]
 
 
-def lay_out(op: str, x: Tensor) -> Tensor:
-    """x in the memory format of PyTorch's result, on which models call `view`."""
-    if x.is_contiguous():
-        return x
-    if op == "layer_norm" or x.dim() not in _CHANNELS_LAST:
-        return x.contiguous()
-    if op == "group_norm" and x.is_cuda and not _GPU_GROUP_NORM_KEEPS_LAYOUT:
-        return x.contiguous()
+def find_parameter_axes(op: str, axis: Any, rank: int) -> list[int]:
+    """Those of x along which the usual weight runs. A row norm reduces them."""
+    if isinstance(axis, tuple):
+        return list(axis)
+    return list(range(axis % rank, rank)) if op in ROW_NORMS else [axis % rank]
+
+
+def find_parameter_shape(op: str, axis: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([shape[each] for each in find_parameter_axes(op, axis, len(shape))])
+
+
+def keeps_channels_last(call: Call) -> bool:
+    """Whether PyTorch's result has the memory format of x, or is always contiguous."""
+    if call.op == "layer_norm" and not isinstance(call.axis, tuple):
+        return False
+    if call.op == "group_norm" and call.x.is_cuda and not _GPU_GROUP_NORM_KEEPS_LAYOUT:
+        return False
+    return call.x.dim() in _CHANNELS_LAST
+
+
+def choose_format(call: Call) -> Any:
+    """The memory format of PyTorch's result, on which models call `view`."""
+    x = call.x
+    if x.is_contiguous() or not keeps_channels_last(call):
+        return torch.contiguous_format
     if x.is_contiguous(memory_format=_CHANNELS_LAST[x.dim()]):
-        return x
-    return x.contiguous(memory_format=suggest_memory_format(x))
+        return _CHANNELS_LAST[x.dim()]
+    return suggest_memory_format(x)
+
+
+def lay_out(call: Call) -> bool:
+    """Copies x if a result with its order of axes would not be in that format.
+
+    Returns whether it did.
+    """
+    x, format = call.x, choose_format(call)
+    if x.is_contiguous(memory_format=format):
+        return False
+    # Layer and RMS norm skip the gaps between the rows of a slice.
+    if call.op in ROW_NORMS and 1 in x.stride():
+        axes = range(x.dim())
+        order = axes if format == torch.contiguous_format else (0, *axes[2:], 1)
+        if memory_order(tuple(x.shape), x.stride()) == tuple(order):
+            return False
+    call.replace_x(x.contiguous(memory_format=format))
+    return True
 
 
 def prepare(call: Call) -> Replay | None:
     """Lays out a call on plain tensors that has no replay. It may then have one."""
-    check_kind("input", x := call.x)
-    if (laid_out := lay_out(call.op, x)) is not x:
-        call.replace_x(laid_out)
-        if replay := find_replay(call):
-            return replay
+    check_kind("input", call.x)
+    if lay_out(call) and (replay := find_replay(call)):
+        return replay
     check(call)
     return None
 
 
 def check(call: Call) -> None:
-    op, x, axis, groups = call.op, call.x, call.axis, call.groups
+    op, x, groups = call.op, call.x, call.groups
     call.check_options()
     check_kind("input", x)
     shape = tuple(x.shape)
-    if op in ROW_NORMS:
-        parameters, reason = shape[axis:], "which is normalized_shape"
-    else:
-        parameters, reason = (count_channels(shape),), _PER_CHANNEL
-    _check_operand("weight", call.scale, x, parameters, reason)
-    _check_operand("bias", call.bias, x, parameters, reason)
-    _check_operand("residual", call.residual, x, shape, "like input")
+    if op not in ROW_NORMS:
+        count_channels(shape)
+    _check_parameter("weight", call.scale, call)
+    _check_parameter("bias", call.bias, call)
+    check_like_input("skip", call.skip, x)
+    check_like_input("residual", call.residual, x)
     if isinstance(call.factor, Tensor):
         _check_operand("momentum", call.factor, x, (), "since it is one number")
     unmasked = shape[:1] + shape[2:]
@@ -118,6 +169,31 @@ def check_kind(name: str, value: object, dtypes: Sequence[Any] = _FLOATS) -> Non
     if value.dtype not in dtypes:
         wanted = "bool" if dtypes == _BOOL else "float16, bfloat16, float32 or float64"
         raise TypeError(f"{name} has dtype {value.dtype}; convert it to {wanted}")
+
+
+def check_like_input(name: str, value: Tensor | None, x: Tensor) -> None:
+    _check_operand(name, value, x, tuple(x.shape), "like input")
+
+
+def _check_parameter(name: str, value: Tensor | None, call: Call) -> None:
+    if value is None:
+        return
+    check_kind(name, value)
+    op, x, rank = call.op, call.x, call.x.dim()
+    shape = find_parameter_shape(op, call.axis, x.shape)
+    reason = "which is normalized_shape" if op in ROW_NORMS else _PER_CHANNEL
+    if value.shape != shape and op in (*ROW_NORMS, "group_norm"):
+        first = find_parameter_axes(op, call.axis, rank)[0]
+        # Elsewhere, fewer axes could mean the normalized ones as well as the last.
+        are_last = op in ROW_NORMS and first + len(shape) == rank
+        pairs = zip(reversed(value.shape), reversed(x.shape), strict=False)
+        if (value.dim() == rank or (are_last and value.dim() < rank)) and all(
+            size == 1 or size == wanted for size, wanted in pairs
+        ):
+            shape = value.shape
+        axes = "" if are_last else f"have {rank} axes and "
+        reason += f", or {axes}broadcast against input"
+    _check_operand(name, value, x, shape, reason)
 
 
 def _check_operand(

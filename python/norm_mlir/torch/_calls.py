@@ -1,6 +1,6 @@
 """What a call from PyTorch has that others do not."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ PYTORCH = Caller(
         "var": "running_var",
         "factor": "momentum",
         "dy": "the gradient of the output",
+        "dsum": "the gradient of the sum",
     },
     shows_statistics=False,
 )
@@ -38,7 +39,3 @@ class BatchNormArguments(NamedTuple):
 def as_tensor(result: Array) -> Tensor:
     """`torch.as_tensor` would move it to the default device."""
     return result if isinstance(result, Tensor) else torch.from_numpy(result)
-
-
-def find_group(name: str) -> Any:
-    return torch.distributed.distributed_c10d._resolve_process_group(name)

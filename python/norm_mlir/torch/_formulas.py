@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from .._dispatch.calls import Call
 from .._ir.programs import GRADIENTS, INFERENCE, ROW_NORMS
+from . import _activations, _arguments
 from ._sums import over_ranks
 
 
@@ -16,16 +18,20 @@ class _Norm:
 
     def __init__(self, call: Call) -> None:
         self.op, self.peers = call.op, call.peers
-        x, mask, axis, groups = call.x, call.mask, call.axis, call.groups
+        x, mask, groups = call.x, call.mask, call.groups
+        self.x = x = x if call.skip is None else x + call.skip
         self.dtype = torch.promote_types(x.dtype, torch.float32)
         self.shape = list(x.shape)
-        self.statistic_axes = self.parameter_axes = [axis % x.dim()]
+        self.parameter_axes = _arguments.find_parameter_axes(
+            self.op, call.axis, x.dim()
+        )
+        self.parameter_shape = tuple([x.shape[each] for each in self.parameter_axes])
+        self.statistic_axes = self.parameter_axes
         if self.op == "group_norm":
             self.shape[1:2] = groups, x.shape[1] // groups
             self.statistic_axes, self.parameter_axes = [0, 1], [1, 2]
         elif self.op in ROW_NORMS:
-            self.statistic_axes = list(range(axis % x.dim()))
-            self.parameter_axes = list(range(axis % x.dim(), x.dim()))
+            self.statistic_axes = self.other_axes(self.parameter_axes)
 
         reduced = self.other_axes(self.statistic_axes)
         self.mask = None if mask is None else mask.reshape(self.along(reduced))
@@ -43,10 +49,10 @@ class _Norm:
         self.r = (self.var + call.eps).rsqrt()
         self.z = self.normalized = self.keep(x - self.mean) * self.r
         weight, bias, residual = call.scale, call.bias, call.residual
-        self.weight = 1 if weight is None else self.spread(weight, self.parameter_axes)
+        self.weight = 1 if weight is None else self.spread_parameter(weight)
         self.z = self.z * self.weight
         if bias is not None:
-            self.z = self.keep(self.z + self.spread(bias, self.parameter_axes))
+            self.z = self.keep(self.z + self.spread_parameter(bias))
         if residual is not None:
             self.z = self.z + self.spread(residual)
 
@@ -59,6 +65,26 @@ class _Norm:
     def spread(self, tensor: Tensor, axes: list[int] | None = None) -> Tensor:
         shape = self.shape if axes is None else self.along(axes)
         return tensor.to(self.dtype).reshape(shape)
+
+    def align(self, shape: Sequence[int]) -> list[int]:
+        """The shape in which a parameter that has `shape` broadcasts."""
+        if shape == self.parameter_shape:
+            return self.along(self.parameter_axes)
+        if self.op == "group_norm":
+            return [
+                shape[0],
+                *([1, 1] if shape[1] == 1 else self.shape[1:3]),
+                *shape[2:],
+            ]
+        return [*[1] * (len(self.shape) - len(shape)), *shape]
+
+    def spread_parameter(self, parameter: Tensor) -> Tensor:
+        return parameter.to(self.dtype).reshape(self.align(parameter.shape))
+
+    def sum_to_parameter(self, terms: Tensor, parameter: Tensor | None) -> Tensor:
+        shape = self.parameter_shape if parameter is None else parameter.shape
+        kept = [axis for axis, size in enumerate(self.align(shape)) if size != 1]
+        return self.sum(terms, kept).reshape(shape)
 
     def keep(self, tensor: Tensor) -> Tensor:
         return tensor if self.mask is None else tensor.where(self.mask, 0)
@@ -73,29 +99,28 @@ class _Norm:
         return total / self.count.clamp(min=1)
 
 
-def activate(activation: str | None, z: Tensor) -> Tensor:
-    return z if activation is None else getattr(torch.nn.functional, activation)(z)
-
-
 def forward(call: Call) -> list[Tensor]:
-    """y, and then any mean, variance and count."""
+    """y, and then any sum, or else any mean, variance and count."""
     norm, x = _Norm(call), call.x
-    y = activate(call.activation, norm.z).reshape(x.shape).to(x.dtype)
+    y = _activations.activate(call.activation, norm.z).reshape(x.shape)
+    data = [y.to(norm.x.dtype)] + ([] if call.skip is None else [norm.x])
+    # Elementwise ops keep any order of axes. `vmap` lets none ask for channels last.
+    if (
+        not _arguments.keeps_channels_last(call)
+        or suggest_memory_format(x) == torch.contiguous_format
+    ):
+        data = [each.contiguous() for each in data]
     if norm.op in (INFERENCE, *ROW_NORMS):
-        return [y]
+        return data
     shape = [norm.shape[axis] for axis in norm.statistic_axes]
-    return [y, norm.mean.reshape(shape), norm.var.reshape(shape), norm.count]
+    return [*data, norm.mean.reshape(shape), norm.var.reshape(shape), norm.count]
 
 
 def backward(call: Call) -> list[Tensor | None]:
     """The gradients of x, weight, bias and residual, in the statistics' type."""
     norm, x = _Norm(call), call.x
-    dz = norm.spread(call.dy)
-    if call.activation == "relu":
-        dz = dz.masked_fill(norm.z <= 0, 0)
-    elif call.activation == "silu":
-        sigmoid = norm.z.sigmoid()
-        dz = dz * sigmoid * (1 + norm.z * (1 - sigmoid))
+    z = norm.z if call.y is None else norm.spread(call.y)
+    dz = _activations.differentiate(call.activation, z, norm.spread(call.dy))
     kept = norm.keep(dz)
     dx = g = kept * norm.weight
     if norm.op != INFERENCE:
@@ -104,11 +129,11 @@ def backward(call: Call) -> list[Tensor | None]:
         )
         if norm.op != "rms_norm":
             dx = dx - norm.average(g, "its mean of dy")
-    shape = x.shape[call.axis :] if norm.op in ROW_NORMS else x.shape[1:2]
+    dx = norm.keep(dx * norm.r).reshape(x.shape)
     gradients = [
-        norm.keep(dx * norm.r).reshape(x.shape),
-        norm.sum(kept * norm.normalized, norm.parameter_axes).reshape(shape),
-        norm.sum(kept, norm.parameter_axes).reshape(shape),
+        dx if call.dsum is None else dx + call.dsum,
+        norm.sum_to_parameter(kept * norm.normalized, call.scale),
+        norm.sum_to_parameter(kept, call.bias),
         dz.reshape(x.shape),
     ]
     pairs = zip(GRADIENTS, gradients, strict=True)

@@ -1,7 +1,9 @@
 """The ops as `torch.ops.norm_mlir` has them, for compilers and tensor subclasses.
 
-All the forward ops share one schema, and so do their gradients. They change no
-argument, as an op with a derivative must not.
+Each norm has an op of its name and one for its gradient. Saved programs call these, so
+their schemas are fixed. What those cannot carry goes to `normalize`, or to
+`sync_normalize` over ranks, which take more arguments. No op changes an argument, as
+one with a derivative must not.
 """
 
 import functools
@@ -12,132 +14,160 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._dispatch.axes import find_sides
 from .._dispatch.calls import Call, Peers, make_call
 from .._dispatch.execution import execute
 from .._dispatch.kernels import find_replay
-from .._ir.programs import GRADIENTS, RETURNED, ROW_NORMS, SAVED
+from .._ir.programs import GRADIENTS, RETURNED, SAVED
 from . import _arguments
-from ._calls import PYTORCH, as_tensor, find_group
+from ._calls import PYTORCH, as_tensor
+from ._peers import find_group, get_group_name
 
 _INPUTS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? mask"
 _SETTINGS = "int axis, SymInt groups, float eps, str? activation"
 _PEERS = "str? group, str? name, float? timeout"
 _ARGUMENTS = f"{_INPUTS}, Tensor[] statistics, {_SETTINGS}, {_PEERS}"
+_MORE = "Tensor? skip, Tensor? dsum, Tensor? y, int[]? axes, str op"
+# The places of those arguments.
+STATISTICS, SKIP = (len(each.split(",")) for each in (_INPUTS, _ARGUMENTS))
 
 
-def _pack(call: Call) -> tuple[Any, ...]:
+def _pack(call: Call) -> tuple[str, tuple[Any, ...]]:
+    """The name of a forward op, and the arguments that its gradient also takes."""
     given = call.mean, call.var, call.mean_square, call.count
     statistics = [as_tensor(each) for each in given if each is not None]
     where: tuple[Any, ...] = (None, None, None)
     if (peers := call.peers) is not None:
-        where = peers.comm.group_name, peers.name, peers.timeout
+        where = get_group_name(peers.comm), peers.name, peers.timeout
         # With an argument of its own, saved programs would have the wrong schema.
         statistics += [] if peers.token is None else [peers.token]
     inputs = call.x, call.scale, call.bias, call.residual, call.mask
-    settings = call.axis, call.groups, call.eps, call.activation
-    return *inputs, statistics, *settings, *where
+    axis, axes = (0, list(call.axis)) if type(call.axis) is tuple else (call.axis, None)
+    settings = axis, call.groups, call.eps, call.activation
+    packed = *inputs, statistics, *settings, *where
+    more = call.skip, call.dsum, call.y, axes
+    is_split = peers is not None and call.op != "sync_batch_norm"
+    if not is_split and all(each is None for each in more):
+        return call.op, packed
+    return "normalize" if peers is None else "sync_normalize", (*packed, *more, call.op)
 
 
-def unpack(op: str, *packed: Any, **more: Any) -> Call:
-    """Undoes `_pack`. `more` are the fields of a gradient."""
-    x, weight, bias, residual, mask, statistics, *rest = packed
+def unpack(op: str | None, *packed: Any, **fields: Any) -> Call:
+    """Undoes `_pack`. `op` is None if that has it. `fields` are a gradient's."""
+    x, weight, bias, residual, mask, statistics, *rest = packed[:SKIP]
     axis, groups, eps, activation, group, name, timeout = rest
+    if op is None:
+        skip, dsum, y, axes, op = packed[SKIP:]
+        axis = axis if axes is None else tuple(axes)
+        fields.update(skip=skip, dsum=dsum, y=y)
     if group is not None:
         token = None
-        # A synchronized op takes no statistics forward, and three backward.
-        if len(statistics) in (1, 4):
+        # Over ranks, only a gradient takes statistics.
+        if len(statistics) > (len(SAVED[op]) if "dy" in fields else 0):
             *statistics, token = statistics
-        more["peers"] = Peers(find_group(group), name, timeout, token)
-    more.update(zip(SAVED[op], statistics, strict=False), mask=mask, groups=groups)
+        fields["peers"] = Peers(find_group(group), name, timeout, token)
+    fields.update(zip(SAVED[op], statistics, strict=False), mask=mask, groups=groups)
     return make_call(
-        op, axis, x, weight, bias, residual, activation, eps, caller=PYTORCH, **more
+        op, axis, x, weight, bias, residual, activation, eps, caller=PYTORCH, **fields
     )
 
 
 def forward(call: Call) -> list[Tensor]:
-    """y, and then the statistics."""
-    return list(getattr(torch.ops.norm_mlir, call.op)(*_pack(call)))
+    """y, any sum, and then the statistics."""
+    name, packed = _pack(call)
+    return list(getattr(torch.ops.norm_mlir, name)(*packed))
 
 
 def backward(call: Call) -> list[Tensor | None]:
     """The gradients of x, weight, bias and residual, with None for those skipped."""
-    op = getattr(torch.ops.norm_mlir, f"{call.op}_grad")
-    wanted = [name in call.wrt for name in GRADIENTS]
-    results = iter(op(call.dy, wanted, *_pack(call)))
+    name, packed = _pack(call)
+    op = getattr(torch.ops.norm_mlir, f"{name}_grad")
+    wanted = [each in call.wrt for each in GRADIENTS]
+    results = iter(op(call.dy, wanted, *packed))
     return [next(results) if each else None for each in wanted]
 
 
-def _unpack_laid_out(op: str, x: Tensor, *rest: Any, **more: Any) -> Call:
-    """The fake ops can then tell the results' strides."""
-    return unpack(op, _arguments.lay_out(op, x), *rest, **more)
-
-
-def _run_forward(op: str, *packed: Any) -> list[Tensor]:
-    call = _unpack_laid_out(op, *packed)
+def _run_forward(op: str | None, *packed: Any) -> list[Tensor]:
+    call = unpack(op, *packed)
+    _arguments.lay_out(call)
     if (replay := find_replay(call)) is None:
         _arguments.check(call)
     results = replay and not call.peers and replay(call.arrays, None)
-    y, *statistics = results or execute(call)
+    results = results or execute(call)
+    first = 1 if call.skip is None else 2
     # The kernels give these in the order of x's axes, and the fakes do not.
-    return [y, *(as_tensor(each).contiguous() for each in statistics)]
+    statistics = [as_tensor(each).contiguous() for each in results[first:]]
+    return [*results[:first], *statistics]
 
 
-def _run_backward(op: str, dy: Tensor, wanted: list[bool], *packed: Any) -> Any:
-    wrt = tuple(itertools.compress(GRADIENTS, wanted))
-    dx, *parameters, rest = execute(_unpack_laid_out(op, *packed, dy=dy, wrt=wrt))
+def _run_backward(op: str | None, dy: Tensor, wanted: list[bool], *packed: Any) -> Any:
+    call = unpack(op, *packed, dy=dy, wrt=tuple(itertools.compress(GRADIENTS, wanted)))
+    _arguments.lay_out(call)
+    dx, *parameters, rest = execute(call)
     dense = [each.contiguous() for each in parameters if each is not None]
     return [each for each in (dx, *dense, rest) if each is not None]
 
 
-def _new_statistic(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.new_empty(shape, dtype=torch.promote_types(x.dtype, torch.float32))
+def _new_data(call: Call, dtype: Any) -> Tensor:
+    """Has the strides that `lay_out` makes the kernels give."""
+    dense = call.x.contiguous(memory_format=_arguments.choose_format(call))
+    return torch.empty_like(dense, dtype=dtype)
 
 
-def _fake_forward(op: str, *packed: Any) -> list[Tensor]:
-    call = _unpack_laid_out(op, *packed)
-    x, axis = call.x, call.axis
-    shape = x.shape[:axis] if op in ROW_NORMS else (x.shape[axis],)
-    if op == "group_norm":
-        shape = (x.shape[0], call.groups)
-    statistics = [
+def _new_statistic(data: Tensor, shape: Sequence[int]) -> Tensor:
+    return data.new_empty(shape, dtype=torch.promote_types(data.dtype, torch.float32))
+
+
+def _fake_forward(op: str | None, *packed: Any) -> list[Tensor]:
+    call = unpack(op, *packed)
+    x, terms = call.x, [each for each in (call.x, call.skip) if each is not None]
+    dtype = torch.promote_types(x.dtype, terms[-1].dtype)
+    data = [_new_data(call, dtype) for _ in terms]
+    shape = find_sides(call.op, call.axis, call.groups, tuple(x.shape)).statistics.shape
+    return data + [
         x.new_empty((), dtype=torch.int64)
         if name == "count"
-        else _new_statistic(x, shape)
-        for name in RETURNED[op]
+        else _new_statistic(data[0], shape)
+        for name in RETURNED[call.op]
     ]
-    return [torch.empty_like(x), *statistics]
 
 
-def _fake_backward(op: str, _: Tensor, wanted: list[bool], *packed: Any) -> Any:
-    call = _unpack_laid_out(op, *packed)
-    x, residual, axis = call.x, call.residual, call.axis
-    shape = x.shape[axis:] if op in ROW_NORMS else (x.shape[axis],)
-    results = [torch.empty_like(x), _new_statistic(x, shape), _new_statistic(x, shape)]
-    results.append(
-        None if residual is None else torch.empty_like(x, dtype=residual.dtype)
-    )
+def _fake_backward(op: str | None, dy: Tensor, wanted: list[bool], *packed: Any) -> Any:
+    call = unpack(op, *packed, dy=dy)
+    x, last = call.x, call.residual if call.y is None else call.y
+    usual = _arguments.find_parameter_shape(call.op, call.axis, x.shape)
+    results = [
+        _new_data(call, x.dtype),
+        *(
+            _new_statistic(x, usual if each is None else each.shape)
+            for each in (call.scale, call.bias)
+        ),
+        None if last is None else _new_data(call, last.dtype),
+    ]
     return list(itertools.compress(results, wanted))
 
 
 def register(
     setup_context: Callable[..., None], differentiate: Callable[..., Any]
 ) -> None:
-    """`setup_context` takes the op's name before the arguments that PyTorch gives."""
-    for op in RETURNED:
+    """`setup_context` takes the `op` of `unpack` before what PyTorch gives it."""
+    for name in (*RETURNED, "normalize", "sync_normalize"):
+        op = name if name in RETURNED else None
+        arguments = _ARGUMENTS if op else f"{_ARGUMENTS}, {_MORE}"
         for suffix, leading, run, fake in (
             ("", "", _run_forward, _fake_forward),
             ("_grad", "Tensor dy, bool[] wanted, ", _run_backward, _fake_backward),
         ):
             defined = torch.library.custom_op(
-                f"norm_mlir::{op}{suffix}",
+                f"norm_mlir::{name}{suffix}",
                 functools.partial(run, op),
                 mutates_args=(),
-                schema=f"({leading}{_ARGUMENTS}) -> Tensor[]",
+                schema=f"({leading}{arguments}) -> Tensor[]",
             )
             defined.register_fake(functools.partial(fake, op))
             if not suffix:
                 setup = functools.partial(setup_context, op)
                 defined.register_autograd(differentiate, setup_context=setup)
             # Ranks compile apart, and must still meet in the same order.
-            if op == "sync_batch_norm":
+            if name.startswith("sync_"):
                 defined.register_effect(torch.library.EffectType.ORDERED)

@@ -1,6 +1,7 @@
 """The layers. Each derives from PyTorch's, whose state and checkpoints it keeps."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from .._dispatch.ranks import check_timeout
 from . import functional
 from ._arguments import check_kind
 from ._modes import is_plain
-from ._synchronized import Synchronized
+from ._rows import normalize_rows
+from ._synchronized import Splittable, Synchronized
 
 
 class Fused(nn.Module):
@@ -233,14 +235,24 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
     """`torch.nn.InstanceNorm3d`, with `activation=` and a residual."""
 
 
-class GroupNorm(Fused, nn.GroupNorm):
-    """`torch.nn.GroupNorm`, with `activation=` and a residual."""
+class GroupNorm(Splittable, Fused, nn.GroupNorm):
+    """`torch.nn.GroupNorm`, with `activation=` and a residual.
+
+    It also takes `process_group`, `name` and `timeout`, as its function does.
+    """
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        given = (input, self.num_groups, self.weight, self.bias, self._eps)
-        return functional.group_norm(
-            *given, residual=residual, activation=self.activation
-        )
+        return functional._group_norm(
+            input, self.num_groups, self.weight, self.bias, self._eps, residual,
+            self.activation, self._find_peers(),
+        )  # fmt: skip
+
+    def _describe(self) -> str:
+        return f"GroupNorm({self.num_groups}, {self.num_channels})"
+
+
+# What PyTorch's layer and RMS norm would ignore.
+_OWN_SETTINGS = ("activation", "axes", "process_group", "_missing_group")
 
 
 def _insist_on_forward(layer: nn.Module, arguments: Any) -> None:
@@ -269,10 +281,20 @@ class _WithheldEps:
     __float__ = __add__ = __radd__ = _refuse
 
 
-class _RowNorm(Fused):
+class _RowNorm(Splittable, Fused):
+    axes: Sequence[int] | int | None = None
+
+    def __init__(
+        self, *args: Any, axes: Sequence[int] | int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.axes = axes
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "axes" and value is not None:
+            value = checks.integers("axes", value)
         super().__setattr__(name, value)
-        if name == "activation":
+        if name in _OWN_SETTINGS:
             self._update_hook()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -281,7 +303,7 @@ class _RowNorm(Fused):
 
     def _update_hook(self) -> None:
         # A handle's number could be that of another hook in an unpickled layer.
-        if self.activation:
+        if any(getattr(self, each) is not None for each in _OWN_SETTINGS):
             self._forward_pre_hooks["activation"] = _insist_on_forward
         else:
             self._forward_pre_hooks.pop("activation", None)
@@ -289,22 +311,36 @@ class _RowNorm(Fused):
     def _withhold_eps(self) -> Any:
         return _WithheldEps(self)
 
+    def extra_repr(self) -> str:
+        suffix = "" if self.axes is None else f", axes={self.axes}"
+        return f"{super().extra_repr()}{suffix}"
+
 
 class LayerNorm(_RowNorm, nn.LayerNorm):
-    """`torch.nn.LayerNorm`, with `activation=` and a residual."""
+    """`torch.nn.LayerNorm`, with `activation=` and a residual.
+
+    It also takes `axes`, `process_group`, `name` and `timeout`, as
+    `functional.layer_norm` does.
+    """
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        given = (input, self.normalized_shape, self.weight, self.bias)
-        return functional.layer_norm(
-            *given, self._eps, residual=residual, activation=self.activation
-        )
+        return normalize_rows(
+            "layer_norm", input, self.normalized_shape, self.weight, self.bias,
+            self._eps, residual, self.activation, self.axes, self._find_peers(),
+        )  # fmt: skip
+
+    def _describe(self) -> str:
+        return "LayerNorm"
 
 
 class RMSNorm(_RowNorm, nn.RMSNorm):
-    """`torch.nn.RMSNorm`, with `activation=` and a residual."""
+    """`torch.nn.RMSNorm`, with a residual and the other options of `LayerNorm`."""
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        given = (x, self.normalized_shape, self.weight, self._eps)
-        return functional.rms_norm(
-            *given, residual=residual, activation=self.activation
-        )
+        return normalize_rows(
+            "rms_norm", x, self.normalized_shape, self.weight, None, self._eps,
+            residual, self.activation, self.axes, self._find_peers(),
+        )  # fmt: skip
+
+    def _describe(self) -> str:
+        return "RMSNorm"

@@ -10,17 +10,17 @@ finding it settles everything that depends on the tensors.
 
 from typing import Any
 
-from torch import Tensor, is_grad_enabled
+from torch import is_grad_enabled
 
 from .._dispatch.calls import Call
 from .._dispatch.kernels import find_replay
 from . import _arguments, _formulas, _library
-from ._autograd import Normalize, apply
+from ._autograd import AddAndNormalize, Normalize, apply, apply_with_skip
 from ._modes import is_plain, is_transformed, is_watched
 
 
-def normalize(call: Call, statistics: list[Any] | None = None) -> Tensor:
-    """Returns y, and adds the batch's statistics to any list that is given."""
+def normalize(call: Call, statistics: list[Any] | None = None) -> Any:
+    """Returns y, or y and the sum with a skip. Any list receives the statistics."""
     replay = None if is_watched() else find_replay(call)
     if replay is None:
         if not is_plain(*call.arrays):
@@ -28,25 +28,30 @@ def normalize(call: Call, statistics: list[Any] | None = None) -> Tensor:
         replay = _arguments.prepare(call)
 
     x, weight, bias, residual = call.x, call.scale, call.bias, call.residual
-    if is_grad_enabled() and (
+    job, skip = (call, replay, statistics), call.skip
+    is_recorded = is_grad_enabled() and (
         x.requires_grad
         or (weight is not None and weight.requires_grad)
         or (bias is not None and bias.requires_grad)
         or (residual is not None and residual.requires_grad)
-    ):
-        return apply(x, weight, bias, residual, (call, replay, statistics))
-    return Normalize.forward(
-        None, x, weight, bias, residual, (call, replay, statistics)
+        or (skip is not None and skip.requires_grad)
     )
+    if skip is None:
+        if is_recorded:
+            return apply(x, weight, bias, residual, job)
+        return Normalize.forward(None, x, weight, bias, residual, job)
+    if is_recorded:
+        return apply_with_skip(x, weight, bias, residual, skip, job)
+    return AddAndNormalize.forward(None, x, weight, bias, residual, skip, job)
 
 
-def _normalize_openly(call: Call, statistics: list[Any] | None) -> Tensor:
+def _normalize_openly(call: Call, statistics: list[Any] | None) -> Any:
     """Uses ops that PyTorch can see."""
     _arguments.check(call)
-    y, *batch = _formulas.forward(call) if is_transformed() else _library.forward(call)
+    y, *others = _formulas.forward(call) if is_transformed() else _library.forward(call)
     if call.running_mean is not None:
         running = call.running_mean, call.running_var
-        _formulas.update_running(running, batch, call.factor)
+        _formulas.update_running(running, others, call.factor)
     if statistics is not None:
-        statistics.extend(batch)
-    return y
+        statistics.extend(others)
+    return y if call.skip is None else (y, others[0])

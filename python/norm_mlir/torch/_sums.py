@@ -9,7 +9,7 @@ from .._dispatch.calls import Peers
 from .._dispatch.ranks import Label
 from .._dispatch.tokens import sum_over_ranks
 from .._dispatch.worlds import World
-from ._calls import find_group
+from ._peers import find_group, get_group_name
 
 
 def _run(
@@ -36,7 +36,7 @@ _sum.register_effect(torch.library.EffectType.ORDERED)
 class _SumOverRanks(torch.autograd.Function):
     @staticmethod
     def forward(tensor: Tensor, term: str, group: Any, *others: Any) -> Tensor:
-        return _sum(tensor, term, group.group_name, *others)
+        return _sum(tensor, term, get_group_name(group), *others)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -51,6 +51,10 @@ class _SumOverRanks(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
         return over_ranks(tangent, f"the tangent of {ctx.term}", ctx.peers)
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, tensor: Tensor, *others: Any) -> tuple[Tensor, int]:
+        return _SumOverRanks.apply(tensor.movedim(axes[0], 0), *others), 0
 
 
 def over_ranks(tensor: Tensor, term: str, peers: Peers | None) -> Tensor:

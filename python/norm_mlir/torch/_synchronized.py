@@ -1,4 +1,4 @@
-"""What every synchronized layer has: a process group, a name and a timeout."""
+"""What every layer over ranks has: a process group, a name and a timeout."""
 
 import warnings
 from typing import Any
@@ -6,10 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._dispatch import checks
 from .._dispatch.calls import Peers
+from .._dispatch.ranks import check_timeout
 from .._dispatch.tokens import Token, copy_token, make_token
 from . import functional
 from ._calls import BatchNormArguments
+from ._peers import find_group, find_peers
+
+_Identity = tuple[str, list[int]]
+"""A process group's name and ranks."""
+# That of all ranks, however many there are when the pickle is loaded.
+_WORLD: _Identity = ("", [])
 
 
 class _SavedToken(list[int]):
@@ -22,20 +30,24 @@ class _SavedToken(list[int]):
         return list, (tuple(self),)
 
 
-class Synchronized(nn.Module):
-    """Comes first among the bases of a batch norm."""
-
+class _OverRanks(nn.Module):
     process_group: Any = None
     name: str | None = None
     timeout: float | None = None
     # The name and ranks of a group that a pickle held, and this process lacked.
-    _missing_group: tuple[str, list[int]] | None = None
+    _missing_group: _Identity | None = None
     # Tells the layer from others while its name is the one that norm gave it.
     _token: Tensor | None = None
     _token_name: str | None = None
+    # What a pickle holds in place of the group of all ranks.
+    _saved_world: _Identity | None = _WORLD
+
+    def _describe(self) -> str:
+        """The name of a layer that has none, which must be alike on all ranks."""
+        raise NotImplementedError
 
     def _get_label(self) -> str:
-        return str(self.name or f"SyncBatchNorm({getattr(self, 'num_features', '')})")
+        return str(self.name or self._describe())
 
     def _name_by_default(self, path: str | None) -> None:
         """Unless the layer has a name, calls it by its path in a model or its class."""
@@ -46,25 +58,28 @@ class Synchronized(nn.Module):
         token = torch.tensor(make_token(self, name), device="cpu")
         self.__dict__.update(_token=token, _token_name=name)
 
-    def _call_batch_norm(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Takes the arguments of `functional.batch_norm`."""
-        # Without running statistics, evaluation uses this rank's batch alone.
-        if not self.training:
-            return functional.batch_norm(*args, **kwargs)
+    def _get_peers(self) -> Peers:
         group = self.process_group
         if group is None and self._missing_group:
             group = self._require_saved_group(self._missing_group)
         name = self._get_label()
         token = self._token if name == self._token_name else None
-        peers = Peers(group, name, self.timeout, token)
-        return functional._synchronize(BatchNormArguments(*args), peers, **kwargs)
+        return Peers(group, name, self.timeout, token)
 
-    def _require_saved_group(self, identity: tuple[str, list[int]]) -> Any:
-        """All ranks would give other statistics than the group's, or never answer."""
-        self.process_group = _find_group(identity)
-        if self.process_group is None and torch.distributed.is_initialized():
-            raise RuntimeError(_explain_missing_group(identity))
-        return self.process_group
+    def _require_saved_group(self, identity: _Identity) -> Any:
+        """Other ranks would give other statistics than the group's, or never answer."""
+        if (group := _find_group(identity)) is not None:
+            self.process_group = group
+        elif torch.distributed.is_initialized():
+            raise RuntimeError(self._explain_missing_group(identity))
+        return group
+
+    def _explain_missing_group(self, identity: _Identity) -> str:
+        return (
+            f"a {type(self).__name__} was saved with a process group of the ranks "
+            f"{identity[1]}, which this process lacks; to use it across ranks, set its "
+            "process_group, if need be to torch.distributed.group.WORLD"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A process group cannot be copied or pickled, so its name stands for it."""
@@ -73,7 +88,7 @@ class Synchronized(nn.Module):
         missing = state.pop("_missing_group", None)
         if isinstance(group, getattr(torch.distributed, "ProcessGroup", ())):
             is_world = group is torch.distributed.group.WORLD
-            state["process_group"] = None if is_world else _identify(group)
+            state["process_group"] = self._saved_world if is_world else _identify(group)
         elif group is None:
             state["process_group"] = missing
         # `torch.load` would move a tensor to the GPU.
@@ -91,24 +106,66 @@ class Synchronized(nn.Module):
             self.process_group = _find_group(identity)
             if self.process_group is None:
                 self._missing_group = identity
-                warnings.warn(_explain_missing_group(identity), stacklevel=2)
+                if identity != _WORLD:
+                    warnings.warn(self._explain_missing_group(identity), stacklevel=2)
 
 
-def _identify(group: Any) -> tuple[str, list[int]]:
+class Synchronized(_OverRanks):
+    """Comes first among the bases of a batch norm. No group means all ranks."""
+
+    _saved_world = None
+
+    def _describe(self) -> str:
+        return f"SyncBatchNorm({getattr(self, 'num_features', '')})"
+
+    def _call_batch_norm(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Takes the arguments of `functional.batch_norm`."""
+        # Without running statistics, evaluation uses this rank's batch alone.
+        if not self.training:
+            return functional.batch_norm(*args, **kwargs)
+        given = BatchNormArguments(*args)
+        return functional._synchronize(given, self._get_peers(), **kwargs)
+
+
+class Splittable(_OverRanks):
+    """A layer whose samples may be split over ranks. Without a group it is alone."""
+
+    def __init__(
+        self,
+        *args: Any,
+        process_group: Any = None,
+        name: str | None = None,
+        timeout: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        checks.optional_string("name", name)
+        check_timeout(timeout)
+        super().__init__(*args, **kwargs)
+        self.name, self.timeout, self.process_group = name, timeout, process_group
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "process_group":
+            self.__dict__.pop("_missing_group", None)
+            if value is not None:
+                self._name_by_default(None)
+        super().__setattr__(name, value)
+
+    def _find_peers(self) -> Peers | None:
+        if self.process_group is None and self._missing_group is None:
+            return None
+        group, name, timeout, token = self._get_peers()
+        return find_peers(group, None, name, timeout, token)
+
+
+def _identify(group: Any) -> _Identity:
     return group.group_name, torch.distributed.get_process_group_ranks(group)
 
 
-def _find_group(identity: tuple[Any, ...]) -> Any:
+def _find_group(identity: _Identity) -> Any:
+    if identity == _WORLD:
+        return torch.distributed.group.WORLD
     try:
-        group = torch.distributed.distributed_c10d._resolve_process_group(identity[0])
+        group = find_group(identity[0])
         return group if _identify(group) == identity else None
     except (RuntimeError, ValueError):
         return None
-
-
-def _explain_missing_group(identity: tuple[Any, ...]) -> str:
-    return (
-        f"a SyncBatchNorm was saved with a process group of the ranks {identity[1]}, "
-        "which this process lacks; to train it across ranks, set its process_group, "
-        "if need be to torch.distributed.group.WORLD"
-    )

@@ -1,7 +1,8 @@
 """`torch.nn.functional`'s norms, with their own signatures and the fused options.
 
 Each returns activation(norm(input) + residual), rounded once to the type of `input`.
-`residual` has the shape of `input`, and `activation` is "relu" or "silu".
+`residual` has the shape of `input`. `activation` is "relu", "relu6", "leaky_relu",
+"hardswish", "silu", "gelu" or "gelu_tanh".
 """
 
 import math
@@ -15,12 +16,16 @@ from .._dispatch import checks
 from .._dispatch.calls import Activation, Call, Peers, make_call
 from .._ir.programs import INFERENCE
 from .._ops import update_running
-from . import _arguments, _formulas
+from . import _activations, _arguments, _formulas
 from ._calls import PYTORCH, BatchNormArguments, as_tensor
 from ._modes import is_plain
+from ._peers import find_peers
 from ._routes import normalize
+from ._rows import normalize_rows
 
 __all__ = [
+    "add_layer_norm",
+    "add_rms_norm",
     "batch_norm",
     "group_norm",
     "instance_norm",
@@ -28,13 +33,6 @@ __all__ = [
     "rms_norm",
     "sync_batch_norm",
 ]
-
-# What autocast runs in float32 on a GPU, which depends on PyTorch's version.
-_WIDENED = tuple(
-    op
-    for op in ("group_norm", "layer_norm", "rms_norm")
-    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{op}", "AutocastCUDA")
-)
 
 
 def batch_norm(
@@ -67,7 +65,7 @@ def batch_norm(
     tensor([ 1., 15.])
     """
     # PyTorch lets this one through, though it has no axis of channels.
-    if getattr(input, "ndim", None) == 1 and _get_shape(input) == (0,):
+    if getattr(input, "ndim", None) == 1 and _arguments.get_shape(input) == (0,):
         return input.clone() if residual is None else input + residual
     if not training:
         call = make_call(
@@ -146,15 +144,44 @@ def group_norm(
     *,
     residual: Tensor | None = None,
     activation: Activation | None = None,
+    process_group: Any = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
 ) -> Tensor:
-    """Normalizes each group of adjacent channels of each sample."""
+    """Normalizes each group of adjacent channels of each sample.
+
+    Args:
+        weight, bias: A value for each channel, or else a tensor with as many axes as
+            `input` that broadcasts against it.
+        process_group: Ranks that have the same samples and channels, and each a piece
+            of the other axes. By default this rank is alone.
+        comm: Another name for `process_group`.
+        name, timeout: As for `norm_mlir.sync_batch_norm`.
+    """
+    peers = find_peers(process_group, comm, name, timeout)
+    return _group_norm(
+        input, num_groups, weight, bias, eps, residual, activation, peers
+    )
+
+
+def _group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    residual: Tensor | None,
+    activation: Activation | None,
+    peers: Peers | None,
+) -> Tensor:
     if type(num_groups) is not int and not isinstance(num_groups, torch.SymInt):
         num_groups = checks.integer("num_groups", num_groups)
-    if getattr(input, "is_cuda", False):
-        input = _autocast("group_norm", input)
+    if getattr(input, "is_cuda", False) and _arguments.is_widened("group_norm", input):
+        input = input.float()
     call = make_call(
         "group_norm", 1, input, weight, bias, residual, activation, eps,
-        groups=num_groups, caller=PYTORCH,
+        groups=num_groups, peers=peers, caller=PYTORCH,
     )  # fmt: skip
     return normalize(call)
 
@@ -177,7 +204,7 @@ def instance_norm(
     The result is contiguous, as PyTorch's is. `group_norm` with a group for each
     channel computes the same, and keeps a channels-last layout.
     """
-    channels = _arguments.count_channels(_get_shape(input))
+    channels = _arguments.count_channels(_arguments.get_shape(input))
     if input.layout == torch.strided:
         input = input.contiguous()
     if not use_input_stats:
@@ -216,22 +243,29 @@ def layer_norm(
     *,
     residual: Tensor | None = None,
     activation: Activation | None = None,
+    axes: Sequence[int] | int | None = None,
+    process_group: Any = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
 ) -> Tensor:
     """Normalizes over the last axes, whose sizes are `normalized_shape`.
 
     A nested tensor goes to PyTorch's own function, here and in `rms_norm`.
+
+    Args:
+        weight, bias: Of `normalized_shape`, or else of a shape that broadcasts against
+            `input`. Unless the normalized axes are the last, that has all its axes.
+        axes: Others to normalize over. `normalized_shape` has their sizes, in the order
+            in which `input` has them. A channels-last input gives such a result.
+        process_group: Ranks that each hold a piece of the normalized axes, which is
+            what `normalized_shape` describes. By default this rank is alone.
+        comm, name, timeout: As for `group_norm`.
     """
-    if getattr(input, "is_nested", False):
-        y = torch.nn.functional.layer_norm(input, normalized_shape, weight, bias, eps)
-        return _finish(y, residual, activation)
-    axis = _find_first_axis(input, normalized_shape)
-    if getattr(input, "is_cuda", False):
-        input = _autocast("layer_norm", input)
-    call = make_call(
-        "layer_norm", axis, input, weight, bias, residual, activation, eps,
-        caller=PYTORCH,
+    return normalize_rows(
+        "layer_norm", input, normalized_shape, weight, bias, eps, residual, activation,
+        axes, find_peers(process_group, comm, name, timeout),
     )  # fmt: skip
-    return normalize(call)
 
 
 def rms_norm(
@@ -240,32 +274,83 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
     *,
+    bias: Tensor | None = None,
     residual: Tensor | None = None,
     activation: Activation | None = None,
+    axes: Sequence[int] | int | None = None,
+    process_group: Any = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
 ) -> Tensor:
-    """Divides by the root mean square over the last axes.
+    """Divides by the root mean square. The options are those of `layer_norm`.
 
     By default, `eps` is the machine epsilon of the statistics' type.
+
+    >>> rms_norm(torch.tensor([[1.0, 0.0], [-1.0, 2.0]]), (2,), axes=0)
+    tensor([[ 1.0000,  0.0000],
+            [-1.0000,  1.4142]])
     """
-    if getattr(input, "is_nested", False):
-        y = torch.nn.functional.rms_norm(input, normalized_shape, weight, eps)
-        return _finish(y, residual, activation)
-    axis = _find_first_axis(input, normalized_shape)
-    if eps is None:
-        eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
-    if getattr(input, "is_cuda", False):
-        input = _autocast("rms_norm", input)
-    call = make_call(
-        "rms_norm", axis, input, weight, None, residual, activation, eps,
-        caller=PYTORCH,
+    return normalize_rows(
+        "rms_norm", input, normalized_shape, weight, bias, eps, residual, activation,
+        axes, find_peers(process_group, comm, name, timeout),
     )  # fmt: skip
-    return normalize(call)
 
 
-def _get_shape(input: Tensor) -> Any:
-    if not isinstance(input, Tensor) or input.is_nested:
-        _arguments.check_kind("input", input)
-    return input.shape
+def add_layer_norm(
+    input: Tensor,
+    skip: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    activation: Activation | None = None,
+    axes: Sequence[int] | int | None = None,
+    process_group: Any = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`layer_norm` of the sum `input + skip`, and that sum, from one kernel.
+
+    Both have the dtype that PyTorch gives the sum.
+
+    >>> add_layer_norm(torch.tensor([0.0, 30.0]), torch.tensor([10.0, 20.0]), (2,))
+    (tensor([-1.,  1.]), tensor([10., 50.]))
+    """
+    _arguments.check_kind("skip", skip)
+    y, total = normalize_rows(
+        "layer_norm", input, normalized_shape, weight, bias, eps, residual, activation,
+        axes, find_peers(process_group, comm, name, timeout), skip,
+    )  # fmt: skip
+    return y, total
+
+
+def add_rms_norm(
+    input: Tensor,
+    skip: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: Activation | None = None,
+    axes: Sequence[int] | int | None = None,
+    process_group: Any = None,
+    comm: Any = None,
+    name: str | None = None,
+    timeout: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As `add_layer_norm`, with `rms_norm`."""
+    _arguments.check_kind("skip", skip)
+    y, total = normalize_rows(
+        "rms_norm", input, normalized_shape, weight, bias, eps, residual, activation,
+        axes, find_peers(process_group, comm, name, timeout), skip,
+    )  # fmt: skip
+    return y, total
 
 
 def _read_momentum(momentum: float | Tensor) -> float | Tensor:
@@ -306,33 +391,5 @@ def _infer(call: Call) -> Tensor:
         INFERENCE, 1, x, call.scale, call.bias, eps=call.eps, mean=mean, var=var,
         caller=PYTORCH,
     )  # fmt: skip
-    return _finish(normalize(plain).where(keep, 0), call.residual, call.activation)
-
-
-def _finish(y: Tensor, residual: Tensor | None, activation: str | None) -> Tensor:
-    """The fused options, where no kernel takes them."""
-    checks.choice("activation", activation, checks.ACTIVATIONS)
-    y = y if residual is None else (y + residual).to(y.dtype)
-    return _formulas.activate(activation, y)
-
-
-def _find_first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:
-    shape = tuple(_get_shape(input))
-    try:
-        sizes = tuple(normalized_shape)
-    except TypeError:
-        raise TypeError(
-            f"normalized_shape must be a sequence of sizes, not {normalized_shape!r}"
-        ) from None
-    if not sizes or shape[-len(sizes) :] != sizes:
-        raise ValueError(
-            f"normalized_shape is {sizes}, but must be the sizes of one or more last "
-            f"axes of input, whose shape is {shape}"
-        )
-    return -len(sizes)
-
-
-def _autocast(op: str, input: Tensor) -> Tensor:
-    """For an input on a GPU."""
-    is_widened = op in _WIDENED and torch.is_autocast_enabled("cuda")
-    return input.float() if is_widened and input.element_size() == 2 else input
+    y = normalize(plain).where(keep, 0)
+    return _activations.finish(y, call.residual, call.activation)
