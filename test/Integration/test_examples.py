@@ -32,6 +32,16 @@ def test_demo(tmp_path):
         assert 2 <= float(rows[program, "cuda-sim"][3].removesuffix(" T")) <= traffic
 
 
+def test_vae_ranks():
+    (title,), _, *rows = run_example("vae_ranks.py")
+    assert title.endswith("the rows 0 to 9, 10 to 41, 42 to 63")
+    errors = {dtype: tuple(map(float, cells)) for dtype, *cells in rows}
+    assert errors["float32"][0] <= 1e-5
+    assert errors["float64"][0] <= 1e-13
+    # Otherwise the comparison could not tell whether the norms had talked.
+    assert all(apart > 1e-2 for _, apart in errors.values())
+
+
 @pytest.mark.full
 def test_resnet18():
     columns = 2 + 4 * len(harness.TARGETS)
