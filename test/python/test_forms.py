@@ -152,11 +152,13 @@ def test_the_stored_sum_is_what_is_normalized(dtype, other, promoted, target):
 
 @each_target
 @pytest.mark.parametrize("width", [24, pytest.param(300_000, marks=pytest.mark.full)])
-def test_the_stream_is_updated_in_place(width, target):
+def test_the_stream_is_updated_in_place(width, target, monkeypatch):
     inputs = [normal((2, width), BF16, seed) for seed in (0, 1)]
     apart = norm_mlir.add_rms_norm(*inputs, target=target)
-    # The second of each is a replay.
-    for out, sum_out in [(0, 1), (0, 1), (1, 0), (1, 0)]:
+    for turn, (out, sum_out) in enumerate([(0, 1), (1, 0)] * 2):
+        if turn == 2:
+            # Only a call that needed no copy is replayed.
+            monkeypatch.delattr(execution, "_plan_and_run")
         arrays = [each.copy() for each in inputs]
         places = {"out": arrays[out], "sum_out": arrays[sum_out]}
         results = norm_mlir.add_rms_norm(*arrays, **places, target=target)

@@ -156,11 +156,12 @@ def _read_axis(op: str, value: object) -> int | Shape:
     return checks.integer("first_axis", value)
 
 
+# Those after `mask` go by name. As keyword-only ones, each default would cost a lookup.
 def make_call(
     op: str, axis: Any = 1, x: Array = None, scale: Array = None, bias: Array = None,
     residual: Array = None, activation: str | None = None, eps: float = 1e-5,
     eps_mode: str = "add", out: Array = None, target: str | None = None,
-    mask: Array = None, *, caller: Caller = _USER, groups: int = 0, mean: Array = None,
+    mask: Array = None, caller: Caller = _USER, groups: int = 0, mean: Array = None,
     var: Array = None, running_mean: Array = None, running_var: Array = None,
     factor: Array = None, dy: Array = None, wrt: tuple[str, ...] = (),
     peers: Peers | None = None, count: Array = None, mean_square: Array = None,
