@@ -31,6 +31,7 @@ norm_add_library(NormCodegen
   Fusion/Fuse.cpp
   Fusion/Fusible.cpp
   Fusion/FusionBuilder.cpp
+  Fusion/Placement.cpp
   Fusion/Space.cpp
   GPU/Barriers.cpp
   GPU/Block.cpp

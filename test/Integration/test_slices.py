@@ -109,3 +109,54 @@ def test_a_slice_is_read_before_its_source_changes(target):
     cleared, y = harness.run(program, [x], target, check=False).outputs
     np.testing.assert_array_equal(y, -2 * x[:, :8])
     np.testing.assert_array_equal(cleared, np.where(abs(np.r_[:16] - 7.5) < 4, 0, -x))
+
+
+@targets
+@pytest.mark.parametrize("length", ["5", "?"])
+def test_a_slice_whose_rows_are_joined_and_whose_heads_are_split(length, target):
+    rows = "15" if length == "5" else "?"
+    program = f"""
+    !qkv = tensor<3x{length}x192xf32>
+    !k = tensor<3x{length}x64xf32>
+    !heads = tensor<{rows}x2x32xf32>
+    func.func @main(%qkv: !qkv) -> !heads {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = tensor.dim %qkv, %c1 : !qkv
+      %k = tensor.extract_slice %qkv[0, 0, 64] [3, {length.replace("?", "%n")}, 64]
+          [1, 1, 1] : !qkv to !k
+      %rows = tensor.collapse_shape %k [[0, 1], [2]] : !k into tensor<{rows}x64xf32>
+      %m = tensor.dim %rows, %c0 : tensor<{rows}x64xf32>
+      %heads = tensor.expand_shape %rows [[0], [1, 2]]
+          output_shape [{rows.replace("?", "%m")}, 2, 32]
+          : tensor<{rows}x64xf32> into !heads
+      %y:2 = norm.rms_norm %heads : !heads
+      return %y#0 : !heads
+    }}"""
+    qkv = normal((3, 5, 192))
+    result = harness.run(program, [qkv], target)
+    heads = qkv[..., 64:128].reshape(15, 2, 32)
+    contract.check(contract.rms_norm(heads)[:1], result.outputs)
+    assert result.report["launches"] == 1
+
+
+def test_a_slice_that_drops_one_unit_axis_and_keeps_another():
+    program = """
+    !x = tensor<1x?x2x2xf32>
+    !part = tensor<1x8x2xf32>
+    func.func @main(%x: !x) -> (!part, !x) {
+      %c1 = arith.constant 1 : index
+      %c27 = arith.constant 27 : index
+      %size = tensor.dim %x, %c1 : !x
+      %step = arith.subi %size, %c27 : index
+      %part = tensor.extract_slice %x[0, 3, 1, 0] [1, 8, 1, 2] [1, %step, 2, 1]
+          : !x to !part
+      %moved = tensor.insert_slice %part into %x[0, 2, 0, 0] [1, 8, 1, 2]
+          [1, %step, 2, 1] : !part into !x
+      return %part, %moved : !part, !x
+    }"""
+    x = normal((1, 30, 2, 2))
+    part, moved = harness.run(program, [x], check=False).outputs
+    np.testing.assert_array_equal(part, x[:, 3:27:3, 1])
+    x[:, 2:26:3, 0] = part
+    np.testing.assert_array_equal(moved, x)

@@ -470,6 +470,28 @@ static bool continues(int64_t axis, ArrayRef<FusionBuilder::Element> operands) {
   });
 }
 
+FusionBuilder::Placements FusionBuilder::placeSlices(OpBuilder &b) const {
+  Placements placements;
+  for (auto [number, input] : llvm::enumerate(inputs))
+    if (auto slice = slices.find(input.scalar); slice != slices.end()) {
+      const auto &[placement, shape] = slice->second;
+      placements[static_cast<int64_t>(number)] =
+          placement.along(b, loc, space, shape);
+    }
+  return placements;
+}
+
+llvm::SmallBitVector
+FusionBuilder::findGaps(OpBuilder &b, const Placements &placements) const {
+  llvm::SmallBitVector gaps(space.sizes.size());
+  for (const auto &[number, placement] : placements)
+    for (auto [place, axis] : llvm::enumerate(inputs[number].axes))
+      if (place > 0 && !followsOn(b, loc, placement.strides[place - 1],
+                                  placement.strides[place], space.sizes[axis]))
+        gaps.set(axis);
+  return gaps;
+}
+
 Operation *FusionBuilder::createFusion(OpBuilder &b,
                                        ArrayRef<Element> outputs) {
   kernel::YieldOp::create(
@@ -496,23 +518,8 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
         for (int64_t axis : input.axes)
           isReduced.reset(axis);
 
-  // A slice's axes stay apart unless their strides show that it has no gap.
-  DenseMap<Value, SmallVector<OpFoldResult>> strides;
-  llvm::SmallBitVector hasGapBefore(space.sizes.size());
-  for (const Element &input : inputs) {
-    auto slice = slices.find(input.scalar);
-    if (slice == slices.end())
-      continue;
-    auto &own = strides[input.scalar] =
-        space.getStrides(b, loc, slice->second.first, slice->second.second);
-    for (auto [axis, inner, outer] :
-         llvm::zip(llvm::drop_begin(input.axes, !own.empty()),
-                   llvm::drop_begin(own, !own.empty()), own)) {
-      auto known = getConstantIntValues({outer, inner, space.sizes[axis]});
-      if (!known || (*known)[0] != (*known)[1] * (*known)[2])
-        hasGapBefore.set(axis);
-    }
-  }
+  Placements placements = placeSlices(b);
+  llvm::SmallBitVector hasGapBefore = findGaps(b, placements);
 
   // Merge the neighbouring axes that nothing tells apart.
   int64_t groupAxis = needGroups.empty() ? -1 : (~isReduced).find_last();
@@ -547,12 +554,11 @@ Operation *FusionBuilder::createFusion(OpBuilder &b,
   // Merged axes have the stride of the innermost.
   SmallVector<int64_t> strided;
   SmallVector<OpFoldResult> mergedStrides;
-  for (auto [number, input] : llvm::enumerate(inputs)) {
-    if (!slices.contains(input.scalar))
-      continue;
-    strided.push_back(static_cast<int64_t>(number));
-    mergedStrides.push_back(slices[input.scalar].first.offset);
-    for (auto [axis, stride] : llvm::zip(input.axes, strides[input.scalar])) {
+  for (const auto &[number, placement] : placements) {
+    strided.push_back(number);
+    mergedStrides.push_back(placement.offset);
+    for (auto [axis, stride] :
+         llvm::zip(inputs[number].axes, placement.strides)) {
       if (!mergedAxisStartingAt.contains(axis))
         mergedStrides.pop_back();
       mergedStrides.push_back(stride);

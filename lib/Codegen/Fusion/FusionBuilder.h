@@ -5,8 +5,9 @@
 
 #include "Codegen/Fusion/Combiners.h"
 #include "Codegen/Fusion/Fusible.h"
-#include "Codegen/Fusion/Space.h"
+#include "Codegen/Fusion/Placement.h"
 
+#include <map>
 #include <memory>
 
 namespace mlir::norm::codegen {
@@ -75,6 +76,13 @@ private:
   void inlineSums(SumOp op, const Shape &shape, kernel::Extent extent);
   void noteReduction(Operation *op, ValueRange results, kernel::Extent extent);
   void record(Value tensor, const Shape &shape, Value scalar);
+
+  /// By the number of the input, with a stride for each of its axes.
+  using Placements = std::map<int64_t, Placement>;
+  Placements placeSlices(OpBuilder &b) const;
+  /// The axes that may not follow on from the one before them in some slice.
+  llvm::SmallBitVector findGaps(OpBuilder &b,
+                                const Placements &placements) const;
 
   Location loc;
   bool allowGroups;

@@ -21,8 +21,7 @@ Value stripViews(Value tensor) {
   return tensor;
 }
 
-static Value multiply(OpBuilder &b, Location loc,
-                      ArrayRef<OpFoldResult> factors) {
+Value multiply(OpBuilder &b, Location loc, ArrayRef<OpFoldResult> factors) {
   Value result = arith::ConstantIndexOp::create(b, loc, 1);
   for (OpFoldResult factor : factors)
     result = b.createOrFold<arith::MulIOp>(
@@ -30,9 +29,7 @@ static Value multiply(OpBuilder &b, Location loc,
   return result;
 }
 
-/// A size that does not keep alive the elementwise ops that compute `tensor`.
-static OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor,
-                            int64_t dim) {
+OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor, int64_t dim) {
   auto type = cast<RankedTensorType>(tensor.getType());
   if (!type.isDynamicDim(dim))
     return b.getIndexAttr(type.getDimSize(dim));
@@ -54,45 +51,6 @@ static OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor,
   if (isView(op))
     return getSize(b, loc, op->getOperand(0), dim);
   return tensor::getMixedSize(b, loc, tensor, dim);
-}
-
-static Placement getDensePlacement(OpBuilder &b, Location loc, Value tensor) {
-  Placement dense{stripViews(tensor), b.getIndexAttr(0), {}};
-  SmallVector<OpFoldResult> inner;
-  for (int64_t dim :
-       llvm::reverse(llvm::seq(cast<ShapedType>(tensor.getType()).getRank()))) {
-    dense.strides.insert(dense.strides.begin(), multiply(b, loc, inner));
-    inner.push_back(getSize(b, loc, tensor, dim));
-  }
-  return dense;
-}
-
-std::optional<Placement> findPlacement(Value tensor) {
-  if (auto view = tensor.getDefiningOp<kernel::ViewOp>()) {
-    Builder b(view);
-    return Placement{
-        stripViews(view.getSource()),
-        getMixedValues(view.getStaticOffsets(), view.getOffsets(), b).front(),
-        getMixedValues(view.getStaticStrides(), view.getStrides(), b)};
-  }
-  auto slice = tensor.getDefiningOp<tensor::ExtractSliceOp>();
-  if (!slice)
-    return std::nullopt;
-  OpBuilder b(slice);
-  Location loc = slice.getLoc();
-  std::optional<Placement> whole = findPlacement(slice.getSource());
-  if (!whole)
-    whole = getDensePlacement(b, loc, slice.getSource());
-  Value offset = getValueOrCreateConstantIndexOp(b, loc, whole->offset);
-  SmallVector<OpFoldResult> strides;
-  for (auto [dim, stride, start, step] : llvm::enumerate(
-           whole->strides, slice.getMixedOffsets(), slice.getMixedStrides())) {
-    offset = b.createOrFold<arith::AddIOp>(loc, offset,
-                                           multiply(b, loc, {start, stride}));
-    if (!slice.getDroppedDims().test(dim))
-      strides.push_back(multiply(b, loc, {step, stride}));
-  }
-  return Placement{whole->source, offset, strides};
 }
 
 Axes flatten(ArrayRef<Axes> shape) {
@@ -129,19 +87,6 @@ Shape Space::adopt(OpBuilder &b, Location loc, Value tensor) {
     sizes.push_back(size);
   }
   return shape;
-}
-
-SmallVector<OpFoldResult> Space::getStrides(OpBuilder &b, Location loc,
-                                            const Placement &placement,
-                                            const Shape &shape) const {
-  SmallVector<OpFoldResult> strides;
-  for (auto [stride, axes] : llvm::zip_equal(placement.strides, shape))
-    for (size_t done : llvm::seq(axes.size()))
-      strides.push_back(getAsOpFoldResult(multiply(
-          b, loc,
-          {stride,
-           getVolume(b, loc, Axes(ArrayRef(axes).drop_front(done + 1)))})));
-  return strides;
 }
 
 llvm::SmallBitVector Space::toSet(const Axes &axes) const {

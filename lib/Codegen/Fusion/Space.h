@@ -13,6 +13,10 @@ namespace mlir::norm::codegen {
 Value stripViews(Value tensor);
 bool isView(Operation *op);
 
+/// A size that does not keep alive the elementwise ops that compute `tensor`.
+OpFoldResult getSize(OpBuilder &b, Location loc, Value tensor, int64_t dim);
+Value multiply(OpBuilder &b, Location loc, ArrayRef<OpFoldResult> factors);
+
 /// Axes of a space, outermost first.
 using Axes = SmallVector<int64_t, 4>;
 /// The axes behind each dimension of a tensor, or each loop of an op. There are
@@ -25,16 +29,6 @@ Shape collapse(ArrayRef<Axes> shape, ArrayRef<ReassociationIndices> groups);
 /// The shape of an operand, given the shape of its op's loops.
 Shape project(AffineMap map, ArrayRef<Axes> loops);
 
-/// Where the elements of a slice lie in the row-major elements of `source`.
-struct Placement {
-  Value source;
-  OpFoldResult offset;
-  SmallVector<OpFoldResult> strides;
-};
-
-/// With a stride for each dimension, if `tensor` is a slice or a strided view.
-std::optional<Placement> findPlacement(Value tensor);
-
 /// An iteration space, and how the tensors that are known lie in it.
 struct Space {
   /// Takes the axes of `tensor`, which is then accessed contiguously.
@@ -46,10 +40,6 @@ struct Space {
   /// Fails if that would cut an axis in two.
   std::optional<Shape> expand(const Shape &shape, ShapedType into,
                               ArrayRef<ReassociationIndices> groups) const;
-  /// Along each axis of a slice of that `shape`.
-  SmallVector<OpFoldResult> getStrides(OpBuilder &b, Location loc,
-                                       const Placement &placement,
-                                       const Shape &shape) const;
   llvm::SmallBitVector toSet(const Axes &axes) const;
   /// The product of their sizes.
   Value getVolume(OpBuilder &b, Location loc, const Axes &axes) const;

@@ -78,6 +78,35 @@ static void replaceEmptyReshape(Operation *op) {
   op->erase();
 }
 
+/// A memref's type may not show which axes of size 1 a slice has dropped, where
+/// it keeps others. Upstream then crashes, so a reshape drops them instead.
+template <typename SliceOp>
+static void keepRank(SliceOp op) {
+  constexpr bool kExtracts = std::is_same_v<SliceOp, tensor::ExtractSliceOp>;
+  Value part = kExtracts ? op.getResult() : op.getSource();
+  auto type = cast<RankedTensorType>(part.getType());
+  llvm::SmallBitVector dropped = op.getDroppedDims();
+  if (dropped.none() || !llvm::is_contained(type.getShape(), 1))
+    return;
+  SmallVector<ReassociationIndices> groups(type.getRank());
+  int64_t kept = 0;
+  for (int64_t dim : llvm::seq<int64_t>(dropped.size())) {
+    groups[std::min(kept, type.getRank() - 1)].push_back(dim);
+    kept += !dropped.test(dim);
+  }
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  RankedTensorType full = type.clone(op.getStaticSizes());
+  if constexpr (kExtracts) {
+    b.setInsertionPointAfter(op);
+    part.setType(full);
+    auto reduced = tensor::CollapseShapeOp::create(b, type, part, groups);
+    part.replaceAllUsesExcept(reduced, reduced);
+  } else {
+    op.getSourceMutable().assign(tensor::ExpandShapeOp::create(
+        b, full, part, groups, op.getMixedSizes()));
+  }
+}
+
 /// To allocate a tensor like a linalg result, upstream asks the op for its
 /// sizes, which are wrong for an index such as 2 * i. It does not ask a cast.
 static void hideLoopSizes(linalg::LinalgOp op) {
@@ -173,6 +202,8 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
     if (module.walk(legalizeResource).wasInterrupted())
       return signalPassFailure();
     module.walk(fillLargeSplat);
+    module.walk(keepRank<tensor::ExtractSliceOp>);
+    module.walk(keepRank<tensor::InsertSliceOp>);
     module.walk(replaceEmptyReshape);
     module.walk(hideLoopSizes);
     module.walk(cutPaths);
