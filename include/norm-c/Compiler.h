@@ -96,7 +96,9 @@ typedef enum NormElementType {
   NORM_I8 = 5,
   NORM_I16 = 6,
   NORM_I32 = 7,
-  NORM_I64 = 8
+  NORM_I64 = 8,
+  NORM_F8E4M3FN = 9,
+  NORM_F8E5M2 = 10
 } NormElementType;
 
 /// The type of an argument or a result.

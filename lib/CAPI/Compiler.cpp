@@ -24,7 +24,9 @@ static_assert(
     NORM_F32 == int(ElementType::F32) && NORM_F64 == int(ElementType::F64) &&
     NORM_I1 == int(ElementType::I1) && NORM_I8 == int(ElementType::I8) &&
     NORM_I16 == int(ElementType::I16) && NORM_I32 == int(ElementType::I32) &&
-    NORM_I64 == int(ElementType::I64));
+    NORM_I64 == int(ElementType::I64) &&
+    NORM_F8E4M3FN == int(ElementType::F8E4M3FN) &&
+    NORM_F8E5M2 == int(ElementType::F8E5M2));
 static_assert(NORM_TENSOR == int(ValueType::Kind::Tensor) &&
               NORM_SCALAR == int(ValueType::Kind::Scalar) &&
               NORM_COMMUNICATOR == int(ValueType::Kind::Communicator));

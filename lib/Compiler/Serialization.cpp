@@ -79,7 +79,7 @@ static void transfer(Stream &stream, Program &program) {
       stream.length(*types);
       for (auto &[kind, element, shape] : *types) {
         stream.choice(kind, ValueType::Kind::Communicator);
-        stream.choice(element, ElementType::I64);
+        stream.choice(element, ElementType::F8E5M2);
         stream.length(shape);
         for (auto &size : shape)
           stream.number(size);

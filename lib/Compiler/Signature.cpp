@@ -26,11 +26,18 @@ std::string ValueType::describe() const {
 static std::optional<ElementType> convertElement(Type type) {
   Builder b(type.getContext());
   const std::pair<Type, ElementType> known[] = {
-      {b.getF16Type(), ElementType::F16}, {b.getBF16Type(), ElementType::BF16},
-      {b.getF32Type(), ElementType::F32}, {b.getF64Type(), ElementType::F64},
-      {b.getI1Type(), ElementType::I1},   {b.getI8Type(), ElementType::I8},
-      {b.getI16Type(), ElementType::I16}, {b.getI32Type(), ElementType::I32},
-      {b.getI64Type(), ElementType::I64}, {b.getIndexType(), ElementType::I64}};
+      {b.getF16Type(), ElementType::F16},
+      {b.getBF16Type(), ElementType::BF16},
+      {b.getF32Type(), ElementType::F32},
+      {b.getF64Type(), ElementType::F64},
+      {b.getI1Type(), ElementType::I1},
+      {b.getI8Type(), ElementType::I8},
+      {b.getI16Type(), ElementType::I16},
+      {b.getI32Type(), ElementType::I32},
+      {b.getI64Type(), ElementType::I64},
+      {b.getIndexType(), ElementType::I64},
+      {b.getType<Float8E4M3FNType>(), ElementType::F8E4M3FN},
+      {b.getType<Float8E5M2Type>(), ElementType::F8E5M2}};
   for (auto [candidate, element] : known)
     if (candidate == type)
       return element;
@@ -70,9 +77,10 @@ llvm::Expected<Signature> Signature::get(func::FuncOp function) {
                     StringRef others) {
     return llvm::createStringError(locateMessage(
         function.getLoc(),
-        llvm::formatv("{0} {1} of @{2} has type {3}; use a ranked tensor of "
-                      "f16, bf16, f32, f64, i1, i8, i16, i32 or i64{4}",
-                      what, position, signature.name, type, others)));
+        llvm::formatv(
+            "{0} {1} of @{2} has type {3}; use a ranked tensor of "
+            "f8E4M3FN, f8E5M2, f16, bf16, f32, f64, i1, i8, i16, i32 or i64{4}",
+            what, position, signature.name, type, others)));
   };
 
   for (Type type : function.getArgumentTypes()) {

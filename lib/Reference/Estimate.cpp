@@ -42,19 +42,25 @@ static bool hasFewEnoughDigits(long double value, FloatFormat format) {
 Estimate reference::roundTo(const Estimate &a, FloatFormat format) {
   if (a.isUnbounded())
     return Estimate::getUnbounded();
+  long double overflowed =
+      format.hasInfinity ? std::copysign(HUGE_VALL, a.value) : NAN;
   if (!std::isfinite(a.value))
-    return {a.value};
+    return {std::isnan(a.value) ? a.value : overflowed};
 
   double halfUnit = powerOfTwo(-format.fractionBits - 1);
   long double least = std::fabs(a.value) - a.allowance;
   long double most = std::fabs(a.value) + a.allowance;
-  long double overflow = (2.0L - halfUnit) * powerOfTwo(format.maxExponent);
+  // Without an infinity the largest value is even, so a tie stays finite.
+  long double overflow =
+      (format.hasInfinity ? 2.0L - halfUnit
+                          : std::nextafter(2.0L - 3 * halfUnit, 2.0L)) *
+      powerOfTwo(format.maxExponent);
   if (least >= overflow)
-    return {std::copysign(HUGE_VALL, a.value)};
+    return {overflowed};
   if (most >= overflow)
     return Estimate::getUnbounded();
 
-  double minNormal = powerOfTwo(1 - format.maxExponent);
+  double minNormal = powerOfTwo(format.minExponent);
   if (a.isExact() && (most == 0 || most >= minNormal) &&
       hasFewEnoughDigits(a.value, format))
     return a;
@@ -63,7 +69,7 @@ Estimate reference::roundTo(const Estimate &a, FloatFormat format) {
   Estimate rounded =
       a.widen(halfUnit * floorToPowerOfTwo(std::max<double>(most, minNormal)) +
               std::numeric_limits<long double>::epsilon() * most);
-  if (least < minNormal)
+  if (least < minNormal && format.bits > 8)
     rounded.allowance = std::max<double>(rounded.allowance, std::fabs(a.value));
   return rounded;
 }

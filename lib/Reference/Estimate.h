@@ -89,7 +89,8 @@ Estimate applyMonotone(const Estimate &a, Function function) {
 Estimate maximum(const Estimate &a, const Estimate &b);
 
 /// Allows for storing the computed value in `format`: half a unit in the last
-/// place, overflow, and subnormals that flush to zero.
+/// place, overflow, and subnormals that flush to zero, as those of 8 bits never
+/// do.
 Estimate roundTo(const Estimate &a, FloatFormat format);
 
 } // namespace mlir::norm::reference

@@ -279,8 +279,8 @@ static bool isRepresentable(Type type) {
     type = tensor.getElementType();
   if (auto integer = dyn_cast<IntegerType>(type))
     return integer.getWidth() > 0 && integer.getWidth() <= 64;
-  return isa<IndexType, Float16Type, BFloat16Type, Float32Type, Float64Type>(
-      type);
+  return isa<IndexType, Float8E4M3FNType, Float8E5M2Type, Float16Type,
+             BFloat16Type, Float32Type, Float64Type>(type);
 }
 
 ScalarFunction reference::getScalarFunction(Operation *op) {

@@ -50,8 +50,11 @@ void reference::forEachRange(int64_t count,
 FloatFormat reference::getFormat(Type type) {
   const llvm::fltSemantics &semantics =
       cast<FloatType>(getElementTypeOrSelf(type)).getFloatSemantics();
-  return {static_cast<int>(APFloat::semanticsPrecision(semantics)) - 1,
-          APFloat::semanticsMaxExponent(semantics)};
+  return {static_cast<int>(APFloat::getSizeInBits(semantics)),
+          static_cast<int>(APFloat::semanticsPrecision(semantics)) - 1,
+          APFloat::semanticsMinExponent(semantics),
+          APFloat::semanticsMaxExponent(semantics),
+          APFloat::semanticsHasInf(semantics)};
 }
 
 llvm::Error reference::refuse(Operation *op, const Twine &reason) {

@@ -17,23 +17,30 @@ namespace mlir::norm {
 
 /// A binary floating-point format.
 struct FloatFormat {
+  int bits;
   /// Excludes the leading bit.
   int fractionBits;
-  /// Normal numbers have exponents from 1 - maxExponent to maxExponent.
-  int maxExponent;
+  /// Of normal numbers.
+  int minExponent, maxExponent;
+  /// Without it, the last code is NaN, and all the others are finite.
+  bool hasInfinity = true;
 };
 
 /// `type` must be a float.
 constexpr FloatFormat getFloatFormat(ElementType type) {
   switch (type) {
+  case ElementType::F8E4M3FN:
+    return {8, 3, -6, 8, /*hasInfinity=*/false};
+  case ElementType::F8E5M2:
+    return {8, 2, -14, 15};
   case ElementType::F16:
-    return {10, 15};
+    return {16, 10, -14, 15};
   case ElementType::BF16:
-    return {7, 127};
+    return {16, 7, -126, 127};
   case ElementType::F32:
-    return {23, 127};
+    return {32, 23, -126, 127};
   default:
-    return {52, 1023};
+    return {64, 52, -1022, 1023};
   }
 }
 

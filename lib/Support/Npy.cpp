@@ -31,6 +31,11 @@ static constexpr int64_t kChunkElements = 1 << 14;
 static constexpr bool kIsLittleEndian =
     llvm::endianness::native == llvm::endianness::little;
 
+static bool isInNumPy(ElementType type) {
+  return type != ElementType::BF16 && type != ElementType::F8E4M3FN &&
+         type != ElementType::F8E5M2;
+}
+
 std::string NpyHeader::describe() const {
   return describeTensor(shape, (isUnsigned ? "u" : "") + getName(type).str());
 }
@@ -83,6 +88,8 @@ static Error parseDescriptor(StringRef descriptor, NpyHeader &header) {
     return makeError("holds pickled Python objects; save an array of numbers");
   std::optional<ElementType> type =
       llvm::StringSwitch<std::optional<ElementType>>(code)
+          .Case("V1", ElementType::F8E4M3FN)
+          .Case("f1", ElementType::F8E5M2)
           .Case("f2", ElementType::F16)
           .Case("V2", ElementType::BF16)
           .Case("f4", ElementType::F32)
@@ -216,7 +223,7 @@ Expected<NpyReader> NpyReader::open(StringRef path) {
 }
 
 bool NpyReader::isConvertibleTo(ElementType type) const {
-  if (header.type == ElementType::BF16 || header.type == ElementType::I1 ||
+  if (!isInNumPy(header.type) || header.type == ElementType::I1 ||
       type == ElementType::I1)
     return header.type == type;
   return isFloat(header.type) == isFloat(type);
@@ -295,7 +302,7 @@ Expected<ConversionLoss> NpyReader::read(HostTensor &tensor) {
       long double stored = tensor.get(position);
       if (stored != value && !std::isnan(value)) {
         ++loss.rounded;
-        loss.overflowed += std::isinf(stored);
+        loss.overflowed += !std::isfinite(stored);
       }
     }
   }
@@ -328,21 +335,20 @@ static void writeHeader(ElementType type, llvm::ArrayRef<int64_t> shape,
 }
 
 void mlir::norm::writeNpy(const HostTensor &tensor, llvm::raw_ostream &os) {
-  if (tensor.getType() != ElementType::BF16) {
+  if (isInNumPy(tensor.getType())) {
     writeHeader(tensor.getType(), tensor.getShape(), os);
     os.write(tensor.getData(), tensor.getByteSize());
     return;
   }
 
   writeHeader(ElementType::F32, tensor.getShape(), os);
-  const auto *elements = reinterpret_cast<const uint16_t *>(tensor.getData());
-  std::vector<uint32_t> chunk(kChunkElements);
+  std::vector<float> chunk(kChunkElements);
   for (int64_t begin = 0, end = tensor.getNumElements(); begin < end;
        begin += kChunkElements) {
     int64_t count = std::min(end - begin, kChunkElements);
     for (int64_t i = 0; i < count; ++i)
-      chunk[i] = uint32_t{elements[begin + i]} << 16;
+      chunk[i] = static_cast<float>(tensor.get(begin + i));
     os.write(reinterpret_cast<const char *>(chunk.data()),
-             count * sizeof(uint32_t));
+             count * sizeof(float));
   }
 }

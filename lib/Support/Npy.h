@@ -17,7 +17,8 @@ namespace mlir::norm {
 
 /// What a file says of its array.
 struct NpyHeader {
-  /// Two-byte opaque elements, which is how ml_dtypes saves them, are BF16.
+  /// As ml_dtypes saves them, opaque elements of two bytes are BF16, those of
+  /// one are F8E4M3FN, and floats of one byte are F8E5M2.
   ElementType type = ElementType::F32;
   /// Whether an integer type is unsigned.
   bool isUnsigned = false;
@@ -31,7 +32,7 @@ struct NpyHeader {
 /// What converting a file's floats to another type lost.
 struct ConversionLoss {
   int64_t rounded = 0;
-  /// Those among the rounded values that became infinite.
+  /// Those among the rounded values that became infinite, or NaN.
   int64_t overflowed = 0;
 };
 
@@ -46,7 +47,7 @@ public:
   const NpyHeader &getHeader() const { return header; }
 
   /// Floats convert to any float, and integers to any integer that holds their
-  /// values. Booleans and bf16 convert to nothing else.
+  /// values. Booleans and the floats that NumPy lacks convert to nothing else.
   bool isConvertibleTo(ElementType type) const;
 
   /// Reads the elements, once. `tensor` has the header's shape, and a type that
@@ -67,7 +68,8 @@ private:
   NpyHeader header;
 };
 
-/// NumPy has no bf16, so that is written as f32, which holds it exactly.
+/// NumPy has no bf16 and no 8-bit floats, so those are written as f32, which
+/// holds them exactly.
 void writeNpy(const HostTensor &tensor, llvm::raw_ostream &os);
 
 } // namespace mlir::norm

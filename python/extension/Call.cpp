@@ -34,6 +34,8 @@ static size_t countBytes(const NormType &type, const Shape &shape) {
   for (int64_t size : shape)
     count *= size;
   switch (type.element) {
+  case NORM_F8E4M3FN:
+  case NORM_F8E5M2:
   case NORM_I1:
   case NORM_I8:
     return count;

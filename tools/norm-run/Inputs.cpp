@@ -64,7 +64,9 @@ static Error readInput(NpyReader &reader, StringRef path, HostTensor &tensor,
       getName(reader.getHeader().type), getName(tensor.getType()),
       loss->rounded, tensor.getNumElements()));
   if (loss->overflowed)
-    note += llvm::formatv(", {0} of them to infinity", loss->overflowed);
+    note += llvm::formatv(
+        ", {0} of them to {1}", loss->overflowed,
+        getFloatFormat(tensor.getType()).hasInfinity ? "infinity" : "NaN");
   return Error::success();
 }
 

@@ -41,6 +41,9 @@ static constexpr const char *kClosing = R"(
 
 static StringRef getCName(ElementType type) {
   switch (type) {
+  case ElementType::F8E4M3FN:
+  case ElementType::F8E5M2:
+    return "uint8_t";
   case ElementType::F16:
   case ElementType::BF16:
     return "uint16_t";

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .. import _core
@@ -24,8 +25,10 @@ from .layouts import Shape, dense_strides, may_overlap_itself, repeats_elements
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
 
+# Only the caller's own programs take these. NormElementType lists them last.
+_FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 # NumPy and PyTorch agree on these names.
-DTYPES = {dtype.name: dtype for dtype in ELEMENTS}
+DTYPES = {dtype.name: dtype for dtype in (*ELEMENTS, *_FLOAT8)}
 # `dtype.name` takes microseconds.
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _DLPACK_CPU = 1

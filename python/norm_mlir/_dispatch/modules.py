@@ -203,7 +203,7 @@ def _view_tensor(name: str, value: Array, dtype: str, sizes: list[int]) -> View:
 
 
 def _view_scalar(name: str, value: Any, dtype: str) -> View:
-    if dtype in checks.FLOATS:
+    if "float" in dtype:
         return NumPyView(np.array(checks.real(name, value), DTYPES[dtype]))
     is_truth = isinstance(value, bool | np.bool_)
     number = int(value) if is_truth else checks.integer(name, value)

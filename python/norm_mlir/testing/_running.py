@@ -17,7 +17,7 @@ from ._machine import MPI_ENVIRONMENT, find_commands, require_mpi
 
 @dataclass(frozen=True)
 class Result:
-    """What one rank gave. bf16 results arrive as f32."""
+    """What one rank gave. Results of bf16 and of 8-bit floats arrive as f32."""
 
     outputs: list[NDArray[Any]]
     report: dict[str, Any]

@@ -73,13 +73,14 @@ private:
     std::vector<HostTensor> tensors;
     for (auto [type, values] : llvm::zip_equal(types, arrays)) {
       Type element = getElementTypeOrSelf(type);
-      HostTensor &tensor = tensors.emplace_back(cantFail(
-          HostTensor::allocate(element.isF16()        ? ElementType::F16
-                               : element.isF32()      ? ElementType::F32
-                               : element.isF64()      ? ElementType::F64
-                               : element.isInteger(1) ? ElementType::I1
-                                                      : ElementType::I64,
-                               cast<ShapedType>(type).getShape())));
+      HostTensor &tensor = tensors.emplace_back(cantFail(HostTensor::allocate(
+          element.isF16()                  ? ElementType::F16
+          : isa<Float8E4M3FNType>(element) ? ElementType::F8E4M3FN
+          : element.isF32()                ? ElementType::F32
+          : element.isF64()                ? ElementType::F64
+          : element.isInteger(1)           ? ElementType::I1
+                                           : ElementType::I64,
+          cast<ShapedType>(type).getShape())));
       for (int64_t i = 0; i < tensor.getNumElements(); ++i)
         tensor.set(i, values[i % values.size()]);
     }
@@ -391,4 +392,28 @@ TEST_F(Reference, NamesAnOpThatItCannotEvaluate) {
   EXPECT_THAT(
       toString(tryCompare({{0}}, {{0}}).takeError()),
       HasSubstr("test.mlir:2:10: the reference cannot evaluate 'math.tan'"));
+}
+
+TEST_F(Reference, AFloat8HasTwoNeighboursOnlyNearATie) {
+  load(R"(
+    func.func @main(%x: tensor<1xf32>, %s: tensor<1xf32>) -> tensor<1xf8E4M3FN> {
+      %y = arith.divf %x, %s : tensor<1xf32>
+      %q = arith.truncf %y : tensor<1xf32> to tensor<1xf8E4M3FN>
+      return %q : tensor<1xf8E4M3FN>
+    })");
+  auto admits = [&](double x, double q) {
+    return accepts({{x}, {0.1}}, {{q}});
+  };
+  EXPECT_TRUE(admits(0.10625, 1));
+  EXPECT_TRUE(admits(0.10625, 1.125));
+  EXPECT_TRUE(admits(0.10626, 1.125));
+  EXPECT_FALSE(admits(0.10626, 1));
+  // Subnormals do not flush.
+  EXPECT_TRUE(admits(0.0004, 0x1p-8));
+  EXPECT_FALSE(admits(0.0004, 0));
+  // Overflow neither saturates nor comes early.
+  EXPECT_TRUE(admits(46.3, 448));
+  EXPECT_FALSE(admits(46.3, NAN));
+  EXPECT_TRUE(admits(46.5, NAN));
+  EXPECT_FALSE(admits(46.5, 448));
 }

@@ -21,13 +21,14 @@ static APFloat convert(APFloat value, const llvm::fltSemantics &semantics) {
 /// Tries every value of the type, and the doubles round every tie.
 static void compareWithAPFloat(ElementType type,
                                const llvm::fltSemantics &semantics) {
+  unsigned width = APFloat::getSizeInBits(semantics);
   auto decode = [&](uint16_t bits) {
-    return convert(APFloat(semantics, llvm::APInt(16, bits)),
+    return convert(APFloat(semantics, llvm::APInt(width, bits)),
                    APFloat::IEEEdouble())
         .convertToDouble();
   };
-  for (unsigned pattern = 0; pattern <= 0xffff; ++pattern) {
-    uint16_t bits = pattern, stored;
+  for (unsigned pattern = 0; pattern < 1U << width; ++pattern) {
+    uint16_t bits = pattern, stored = 0;
     double value = decode(bits);
     if (std::isnan(value)) {
       storeElement(type, &stored, loadElement(type, &bits));
@@ -37,7 +38,7 @@ static void compareWithAPFloat(ElementType type,
     ASSERT_EQ(loadElement(type, &bits), value);
 
     double next = decode(bits + 1);
-    double step = std::isinf(next) ? value - decode(bits - 1) : next - value;
+    double step = std::isfinite(next) ? next - value : value - decode(bits - 1);
     double tie = std::isinf(value) ? value : value + step / 2;
     for (double probe : {value, tie, std::nextafter(tie, 0),
                          std::nextafter(tie, 2 * tie), value * 3}) {
@@ -56,6 +57,11 @@ TEST(ElementType, F16RoundsAsAPFloatDoes) {
 
 TEST(ElementType, BF16RoundsAsAPFloatDoes) {
   compareWithAPFloat(ElementType::BF16, APFloat::BFloat());
+}
+
+TEST(ElementType, Float8RoundsAsAPFloatDoes) {
+  compareWithAPFloat(ElementType::F8E4M3FN, APFloat::Float8E4M3FN());
+  compareWithAPFloat(ElementType::F8E5M2, APFloat::Float8E5M2());
 }
 
 TEST(ElementType, KeepsEveryBitOfAnI64) {
