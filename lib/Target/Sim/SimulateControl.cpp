@@ -45,6 +45,47 @@ static Value *shuffle(IRBuilderBase &builder, CallInst &call, ShuffleMode mode,
   return builder.CreateInsertValue(pair, isValid, 1);
 }
 
+/// PTX's `cvt.rn.satfinite` of two floats to 8 bits each, with the first in the
+/// upper byte. A magnitude past the largest gives the largest, and NaN is 0x7f.
+static Value *convertPair(IRBuilderBase &builder, CallInst &call,
+                          const fltSemantics &format) {
+  unsigned fractionBits = APFloat::semanticsPrecision(format) - 1;
+  auto real = [&](double value) {
+    return ConstantFP::get(builder.getFloatTy(), value);
+  };
+  auto getBits = [&](Value *value) {
+    return builder.CreateBitCast(value, builder.getInt32Ty());
+  };
+  auto convert = [&](Value *x) {
+    Value *magnitude = builder.CreateUnaryIntrinsic(Intrinsic::fabs, x);
+    Value *largest = real(APFloat::getLargest(format).convertToDouble());
+    magnitude = builder.CreateSelect(builder.CreateFCmpOLT(magnitude, largest),
+                                     magnitude, largest);
+    // The power of two at which the value's binade starts, and the binade's
+    // number. Subnormals count with the first.
+    Value *least =
+        real(APFloat::getSmallestNormalized(format).convertToDouble());
+    Value *power = builder.CreateAnd(
+        getBits(builder.CreateMaxNum(magnitude, least)), 0x7f800000);
+    Value *binade =
+        builder.CreateLShr(builder.CreateSub(power, getBits(least)), 23);
+    Value *units = builder.CreateFDiv(
+        builder.CreateFMul(magnitude, real(1 << fractionBits)),
+        builder.CreateBitCast(power, builder.getFloatTy()));
+    units = builder.CreateUnaryIntrinsic(Intrinsic::rint, units);
+    Value *code =
+        builder.CreateAdd(builder.CreateShl(binade, fractionBits),
+                          builder.CreateFPToSI(units, builder.getInt32Ty()));
+    code = builder.CreateOr(
+        code, builder.CreateShl(builder.CreateLShr(getBits(x), 31), 7));
+    return builder.CreateSelect(builder.CreateFCmpUNO(x, x),
+                                builder.getInt32(0x7f), code);
+  };
+  Value *upper = builder.CreateShl(convert(call.getArgOperand(0)), 8);
+  return builder.CreateTrunc(
+      builder.CreateOr(upper, convert(call.getArgOperand(1))), call.getType());
+}
+
 /// Returns what stands in for a call to an NVVM intrinsic, or null.
 static Value *lowerNVVM(CallInst &call, uint32_t site) {
   IRBuilder<> builder(&call);
@@ -122,6 +163,11 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
   case Intrinsic::nvvm_shfl_sync_idx_f32:
   case Intrinsic::nvvm_shfl_sync_idx_f32p:
     return shuffle(builder, call, ShuffleMode::Index, site);
+
+  case Intrinsic::nvvm_ff_to_e4m3x2_rn:
+    return convertPair(builder, call, APFloat::Float8E4M3FN());
+  case Intrinsic::nvvm_ff_to_e5m2x2_rn:
+    return convertPair(builder, call, APFloat::Float8E5M2());
 
   // NVIDIA bounds the errors of these without fixing their bits, so the host's
   // results are as valid as a GPU's.

@@ -156,6 +156,26 @@ TEST_F(Semantics, ApproximateFunctions) {
   EXPECT_THAT(download<float>(y, 1), ElementsAre(-0.5F));
 }
 
+/// A kernel that took this for `arith.truncf` would be wrong where it
+/// overflows.
+TEST_F(Semantics, Float8PairsSaturate) {
+  x = upload(
+      std::vector<float>{1.0625, -1.1875, 0x3p-10, -0.0, 1e5, -INFINITY, NAN});
+  auto convert = [&](const std::string &type) {
+    EXPECT_EQ(run({R"(%from = getelementptr float, ptr %x, i32 %id
+                      %v = load float, ptr %from
+                      %r = call i16 @llvm.nvvm.ff.to.)" +
+                   type + "x2.rn(float 2.0, float %v)" + storeResult("i16")},
+                  1, 7),
+              "");
+    return download<uint16_t>(y, 7);
+  };
+  EXPECT_THAT(convert("e4m3"), ElementsAre(0x4038, 0x40ba, 0x4002, 0x4080,
+                                           0x407e, 0x40fe, 0x407f));
+  EXPECT_THAT(convert("e5m2"), ElementsAre(0x403c, 0x40bd, 0x401a, 0x4080,
+                                           0x407b, 0x40fb, 0x407f));
+}
+
 //===----------------------------------------------------------------------===//
 // Narrow floats, against APFloat
 //===----------------------------------------------------------------------===//
