@@ -57,6 +57,7 @@ norm_add_library(NormCodegen
   Legalize/CheckSupported.cpp
   Legalize/DefineEdgeCases.cpp
   Legalize/FlattenVectors.cpp
+  Legalize/Float8.cpp
   Legalize/Functions.cpp
   Legalize/LegalizeCPUVectors.cpp
   Legalize/LegalizeFloats.cpp

@@ -475,9 +475,10 @@ def LowerLaneScopesPass : Pass<"norm-lower-lane-scopes"> {
 def LegalizeFloatsPass : Pass<"norm-legalize-floats"> {
   let summary = "Expand the float ops that a target lacks or gets wrong";
   let description = [{
-    Spells out rounding modes and the common elementary functions. Where the
-    target cannot compute in 16 bits, each op computes in f32 and rounds its
-    result. On a CPU, the other functions are left to the C library.
+    Spells out rounding modes, the conversions of 8-bit floats and the common
+    elementary functions. Where the target cannot compute in 16 bits, each op
+    computes in f32 and rounds its result. On a CPU, the other functions are
+    left to the C library.
 
     Before:
 

@@ -9,16 +9,19 @@ import random
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scalar_ops import OPS, REFUSED
+from scalar_ops import FLOAT8_OPS, OPS, REFUSED
 from scalar_types import (
+    ALL_DTYPES,
     DTYPES,
     EXACT,
+    FLOAT8,
     FLOATS,
     FLUSHES_BF16,
     Expected,
     draw,
     is_subnormal,
     list_specials,
+    round_to,
     spell,
     store,
 )
@@ -28,6 +31,7 @@ MAX_POINTS = 600
 # A reduction by these may take its terms in any order.
 REORDERED = ["arith.addf", "arith.subf", "arith.mulf"]
 FORMS = [op.forms for op in OPS.values()]
+FLOAT8_FORMS = [op.forms for op in FLOAT8_OPS.values()]
 
 
 def join(items):
@@ -123,6 +127,9 @@ class Program:
             if len(last.shape) > 1 and self.maybe(0.15) and last.is_readable:
                 self.flatten(last)
         self.results = [v for v in self.values[:-1] if self.maybe()] + self.values[-1:]
+        for _ in range(self.pick([0, 0, 1, 2])):
+            Epilogue(self).emit()
+            self.results.append(self.values[-1])
 
     def maybe(self, chance=0.5):
         return self.random.random() < chance
@@ -139,9 +146,10 @@ class Program:
         """Small whole numbers keep long chains from ending in NaN."""
         small = self.numbers.integers(
             -1 if type == "i1" else -9, 1 if type == "i1" else 10, count
-        )
+        ).astype(EXACT)
+        small = round_to(small, type) if type in FLOAT8 else small
         special = self.numbers.choice(list_specials(type), count)
-        kinds = [small.astype(EXACT), special, draw(self.numbers, type, count)]
+        kinds = [small, special, draw(self.numbers, type, count)]
         shares = self.pick([[1, 0, 0], [0.2, 0.2, 0.6], [0, 0.05, 0.95]])
         return np.choose(self.numbers.choice(3, count, p=shares), kinds)
 
@@ -183,6 +191,8 @@ class Program:
 
 class Generic:
     """One linalg.generic. Its first input has each loop once."""
+
+    forms, stored = FORMS, DTYPES
 
     def __init__(self, program):
         self.program, self.pick, self.maybe = program, program.pick, program.maybe
@@ -313,7 +323,7 @@ class Generic:
         """Each op is as likely as any other, however many forms it has."""
         target = self.program.target
         while True:
-            forms = [form for form in self.pick(FORMS) if allows(form)]
+            forms = [form for form in self.pick(self.forms) if allows(form)]
             if forms and forms[0].get_bound(target) is not REFUSED:
                 return self.pick(forms)
 
@@ -374,7 +384,7 @@ class Generic:
         init = self.make_init(x.type, indices)
         old, places = self.bind(init, indices)
         form, yielded = None, x
-        if self.maybe(0.35) and init.is_readable:
+        if self.maybe(0.35) and init.is_readable and x.type not in FLOAT8:
             signature = (x.type, x.type), (x.type,)
             form = self.pick_form(
                 lambda f: (f.operands, f.results) == signature and self.is_exact(f)
@@ -409,8 +419,8 @@ class Generic:
             self.scalars += self.add_step(self.pick(self.scalars[-2:]), self.is_exact)
         outputs = []
         for x in self.scalars[-self.pick([1, 1, 1, 2]) :]:
-            if x.type not in DTYPES or self.maybe(0.4):
-                x = self.add_step(x, lambda form: form.results[0] in DTYPES)[0]
+            if x.type not in self.stored or self.maybe(0.4):
+                x = self.add_step(x, lambda form: form.results[0] in self.stored)[0]
             outputs.append(self.add_output(x))
         yielded, results = zip(*outputs, strict=True)
 
@@ -436,3 +446,17 @@ class Generic:
             f"}} -> ({join(each.type for each in results)})",
         ]
         self.program.values += results
+
+
+class Epilogue(Generic):
+    """Also takes 8-bit floats, and mostly converts its results to them."""
+
+    forms, stored = FORMS + FLOAT8_FORMS * 3, ALL_DTYPES
+
+    def pick_type(self):
+        return self.pick([*FLOAT8, super().pick_type()])
+
+    def add_output(self, x):
+        if self.maybe(0.7):
+            x = self.add_step(x, lambda form: form.results[0] in FLOAT8)[0]
+        return super().add_output(x)

@@ -8,15 +8,18 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import harness
 import mpmath
 import numpy as np
 from scalar_types import (
+    ALL_DTYPES,
+    ALL_FLOATS,
     DTYPES,
     EXACT,
+    FLOAT8,
     FLOATS,
     INTEGERS,
     ROUNDINGS,
@@ -66,7 +69,7 @@ class Form:
         expected = []
         for type, value in zip(self.results, np.atleast_2d(values), strict=True):
             value = value.astype(EXACT)
-            if type in FLOATS and not bound:
+            if type in ALL_FLOATS and not bound:
                 value = round_to(value, type)
             ulps = np.where(self.op.is_open(*operands), np.inf, bound)
             expected.append(Expected(type, value, np.resize(ulps, value.shape)))
@@ -388,7 +391,7 @@ def saturate(signed):
 
 
 def reinterpret(form, x):
-    return load(store(x, form.operands[0]).view(DTYPES[form.results[0]]))
+    return load(store(x, form.operands[0]).view(ALL_DTYPES[form.results[0]]))
 
 
 def truncate(form, x):
@@ -427,6 +430,25 @@ for _name, _source, _result in (("extf", "f16", "f32"), ("truncf", "f32", "f16")
         cpu=(REFUSED,) * 4,
         gpu=(REFUSED,) * 4,
     )
+
+# All that an 8-bit float can meet. Each is exact, and rounds to nearest even.
+FLOAT8_OPS = {
+    f"{name}-f8": replace(
+        OPS[name],
+        signatures=signatures,
+        cpu=(0,) * 4,
+        gpu=(0,) * 4,
+        choices={None: None},
+    )
+    for name, signatures in {
+        "arith.truncf": convert(FLOATS, FLOAT8),
+        "arith.extf": convert(FLOAT8, FLOATS),
+        "arith.sitofp": convert(SIZED, FLOAT8),
+        "arith.uitofp": convert(SIZED, FLOAT8),
+        "arith.bitcast": convert([*FLOAT8, "i8"], FLOAT8) + convert(FLOAT8, ["i8"]),
+        "arith.select": [(["i1", t, t], [t]) for t in FLOAT8],
+    }.items()
+}
 
 
 def write_tables():

@@ -15,15 +15,18 @@ DTYPES = {
     **{"f16": "f2", "bf16": ml_dtypes.bfloat16, "f32": "f4", "f64": "f8"},
     **{"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8"},
 }
+# These are only converted and moved.
+FLOAT8 = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
+ALL_FLOATS, ALL_DTYPES = [*FLOAT8, *FLOATS], FLOAT8 | DTYPES
 FLUSHES_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def get_width(type):
-    return 64 if type == "index" else int(type.lstrip("bfi"))
+    return 64 if type == "index" else int(type.lstrip("bfi").partition("E")[0])
 
 
 def get_info(type):
-    return ml_dtypes.finfo(DTYPES[type])
+    return ml_dtypes.finfo(ALL_DTYPES[type])
 
 
 def wrap(integers, type):
@@ -33,8 +36,8 @@ def wrap(integers, type):
 
 
 def store(values, type):
-    dtype = DTYPES[STORED.get(type, type)]
-    return values.astype("f8" if type in FLOATS else "i8").astype(dtype)
+    dtype = ALL_DTYPES[STORED.get(type, type)]
+    return values.astype("f8" if type in ALL_FLOATS else "i8").astype(dtype)
 
 
 def load(array):
@@ -65,6 +68,7 @@ def round_to(values, type, mode="to_nearest_even"):
     inward = {"toward_zero": True, "upward": values < 0, "downward": values > 0}
     stays = inward.get(mode, False) & np.isfinite(values)
     overflow = np.copysign(np.where(stays, largest, np.inf), values)
+    overflow = np.nan if type == "f8E4M3FN" else overflow
     return np.where(np.abs(rounded) > largest, overflow, rounded)
 
 
@@ -74,7 +78,7 @@ def is_subnormal(values, type):
 
 def spell(value, type):
     """A constant's text, without its type."""
-    if type in FLOATS:
+    if type in ALL_FLOATS:
         bits = store(np.array(value), type).view(f"u{get_width(type) // 8}")
         return f"0x{int(bits):X}"
     return str(abs(int(value)) if type == "i1" else int(value))
@@ -82,7 +86,7 @@ def spell(value, type):
 
 def list_specials(type):
     """The most telling come first."""
-    if type not in FLOATS:
+    if type not in ALL_FLOATS:
         w = get_width(type)
         half = 1 << w - 1
         values = [0, -1, 1, half, half - 1, 2, -2, w, w - 1, 3, -3, 7, -7, half + 1]
@@ -91,13 +95,13 @@ def list_specials(type):
     limits = [info.max, info.smallest_subnormal, info.smallest_normal, 1 + info.eps]
     sizes = [0, np.inf, 1, 0.5, 2, *map(float, limits), 3, 4, 1.5, 2.5, 10]
     values = [np.nan, *(sign * float(size) for size in sizes for sign in (1, -1))]
-    return np.array(values, EXACT)
+    return round_to(np.array(values, EXACT), type)
 
 
 def draw(numbers, type, count):
     """Random values: ordinary ones, those at the functions' limits, and any bits."""
     width = get_width(type)
-    if type not in FLOATS:
+    if type not in ALL_FLOATS:
         bits = numbers.integers(-(2**63), 2**63, count)
         return wrap(bits >> numbers.integers(64 - width, 64, count), type)
     info = get_info(type)
@@ -113,7 +117,7 @@ def draw(numbers, type, count):
         signs * np.rint(near * 2.0 ** numbers.integers(0, 65, count)),
         signs * 2.0 ** numbers.uniform(-60, 0, count),
         numbers.integers(-40, 40, count) / 2,
-        bits.view(DTYPES[type]).astype("f8"),
+        bits.view(ALL_DTYPES[type]).astype("f8"),
     ]
     chosen = np.choose(numbers.integers(0, len(kinds), count), kinds)
     return round_to(np.where(np.isnan(chosen), np.nan, chosen).astype(EXACT), type)
@@ -130,7 +134,7 @@ class Expected:
 
     def measure(self, actual):
         """The distance in ulps, which is infinite for the wrong kind of value."""
-        if self.type not in FLOATS:
+        if self.type not in ALL_FLOATS:
             return np.where(actual == self.values, 0, np.inf)
         # Infinity stands in the place of the first power of two out of range.
         end = np.ldexp(EXACT(1), get_info(self.type).maxexp)

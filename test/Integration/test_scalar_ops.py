@@ -3,17 +3,19 @@
 import itertools
 import os
 import re
+from dataclasses import replace
 
 import harness
 import norm_mlir
 import numpy as np
 import pytest
 import scalar_ops
-from scalar_ops import OPS, REFUSED
-from scalar_types import EXACT, STORED, draw, list_specials, load, spell, store
+from scalar_ops import FLOAT8_OPS, OPS, REFUSED
+from scalar_types import EXACT, FLOAT8, STORED, draw, list_specials, load, spell, store
 
 # NORM_TEST_SAMPLES=100000 tries the bounds harder.
 SAMPLES = int(os.getenv("NORM_TEST_SAMPLES", "500"))
+ALL_OPS = OPS | FLOAT8_OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -178,16 +180,16 @@ def build(name, forms, place, target):
 
 def list_cases():
     places = ["fused", "plain", "host", "constants", "folded"]
-    for name, target, place in itertools.product(OPS, harness.TARGETS, places):
+    for name, target, place in itertools.product(ALL_OPS, harness.TARGETS, places):
         where = "cpu" if place == "host" else target
-        if OPS[name].forms[0].get_bound(where) is not REFUSED:
+        if ALL_OPS[name].forms[0].get_bound(where) is not REFUSED:
             marks = () if place == "fused" else pytest.mark.full
             yield pytest.param(name, target, place, marks=marks)
 
 
 @pytest.mark.parametrize(("name", "target", "place"), list(list_cases()))
 def test_meets_its_bound(name, target, place):
-    forms = OPS[name].forms
+    forms = ALL_OPS[name].forms
     if place == "folded" or (place == "fused" and re.search("(div|rem).i|index", name)):
         # These tensors would have to be stored.
         forms = [form for form in forms if "i24" not in form.operands + form.results]
@@ -212,6 +214,33 @@ def test_the_rest_is_refused_by_name(target):
             function.results = list(zip(names, form.results, strict=True))
             with pytest.raises(ValueError, match=f"'{form.op.name}' op"):
                 norm_mlir.compile(write_tensors("main", function), target)
+
+
+@pytest.mark.parametrize("target", harness.TARGETS)
+@pytest.mark.parametrize("narrow", FLOAT8)
+def test_nothing_computes_in_8_bits(target, narrow):
+    def narrowed(types):
+        return tuple(narrow if type == "f16" else type for type in types)
+
+    allowed = {op.name for op in FLOAT8_OPS.values()}
+    for name in sorted(OPS.keys() - allowed):
+        forms = [f for f in OPS[name].forms if "f16" in f.operands + f.results]
+        if not forms:
+            continue
+        # The first predicate of a comparison is a constant.
+        form = forms[name == "arith.cmpf"]
+        form = replace(
+            form, operands=narrowed(form.operands), results=narrowed(form.results)
+        )
+        function = Function(form.operands, "tensor<4x{}>")
+        names = function.emit(
+            form.write(function.names, function.shape), len(form.results)
+        )
+        function.results = list(zip(names, form.results, strict=True))
+        # The comparisons that guard this op come before it.
+        named = "arith.cmpf" if name == "math.atan2" else name
+        with pytest.raises(ValueError, match=f"'{named}' op"):
+            norm_mlir.compile(write_tensors("main", function), target)
 
 
 def test_no_op_or_attribute_is_forgotten():

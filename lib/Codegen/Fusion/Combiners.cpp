@@ -266,6 +266,13 @@ static std::optional<Combiner> findSelection(linalg::GenericOp op,
 }
 
 SmallVector<Combiner, 1> findCombiners(linalg::GenericOp op) {
+  // Nothing computes in so few bits. Such a body is kept, to be refused.
+  if (llvm::any_of(op.getRegionOutputArgs(), [](Value old) {
+        auto type = dyn_cast<FloatType>(old.getType());
+        return type && type.getWidth() < 16;
+      }))
+    return {};
+
   DenseSet<Value> carried(llvm::from_range, op.getRegionOutputArgs());
   for (Operation &each : *op.getBody())
     if (llvm::any_of(each.getOperands(),

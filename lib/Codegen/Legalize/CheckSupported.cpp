@@ -1,5 +1,7 @@
 //===- CheckSupported.cpp - Refusing what cannot be compiled --------------===//
 
+#include "Codegen/Legalize/Float8.h"
+
 #include "Codegen/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -37,10 +39,11 @@ static LogicalResult checkSignature(func::FuncOp function) {
 
 static LogicalResult checkType(Operation *op, Type type) {
   Type element = getElementTypeOrSelf(type);
-  if (isa<FloatType, ComplexType>(element) &&
+  if (isa<FloatType, ComplexType>(element) && !isFloat8(element) &&
       !isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element))
     return op->emitOpError("computes in ")
-           << element << "; use f16, bf16, f32 or f64";
+           << element
+           << "; use f16, bf16, f32 or f64, or store f8E4M3FN or f8E5M2";
   if (!element.isInteger())
     return success();
   unsigned width = element.getIntOrFloatBitWidth();
@@ -51,6 +54,32 @@ static LogicalResult checkType(Operation *op, Type type) {
   if (isa<TensorType>(type) && !llvm::is_contained({1, 8, 16, 32, 64}, width))
     return emitError(op->getLoc(), "this op would store a tensor of ")
            << element << "; extend it to i8, i16, i32 or i64";
+  return success();
+}
+
+/// The 8-bit floats are converted and moved, and nothing else.
+static LogicalResult checkFloat8(Operation *op) {
+  auto types = llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes());
+  auto found = llvm::find_if(types, isFloat8);
+  if (found == types.end())
+    return success();
+  Type element = getElementTypeOrSelf(*found);
+  if (auto truncation = dyn_cast<arith::TruncFOp>(op)) {
+    constexpr auto kEven = arith::RoundingMode::to_nearest_even;
+    if (auto mode = truncation.getRoundingmode().value_or(kEven); mode != kEven)
+      return op->emitOpError("rounds ")
+             << stringifyRoundingMode(mode) << ", but " << element
+             << " only rounds to_nearest_even; drop the rounding mode";
+  }
+  bool computes =
+      isa_and_present<arith::ArithDialect, math::MathDialect, NormDialect>(
+          op->getDialect());
+  // Upstream folds a truncation into a conversion from an integer.
+  if (computes &&
+      !isa<arith::BitcastOp, arith::ConstantOp, arith::ExtFOp, arith::SelectOp,
+           arith::SIToFPOp, arith::TruncFOp, arith::UIToFPOp>(op))
+    return op->emitOpError("computes in ")
+           << element << ", which is only stored; use 'arith.extf' first";
   return success();
 }
 
@@ -78,7 +107,7 @@ static WalkResult checkOp(Operation *op) {
   for (Type type : op->getResultTypes())
     if (failed(checkType(op, type)))
       return WalkResult::interrupt();
-  return WalkResult::advance();
+  return checkFloat8(op);
 }
 
 namespace {

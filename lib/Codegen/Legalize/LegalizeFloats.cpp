@@ -1,8 +1,11 @@
 //===- LegalizeFloats.cpp - Float ops that a target computes rightly ------===//
 
+#include "Codegen/Legalize/Float8.h"
 #include "Codegen/Legalize/Functions.h"
 
 #include "Codegen/Passes.h"
+#include "Codegen/Target.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -44,13 +47,15 @@ struct Neighbours {
 };
 } // namespace
 
-/// No CPU rounds f64 straight to 16 bits. Rounding to f32 first would round
-/// twice, unless that first step rounds to odd.
+/// No CPU rounds f64 straight to 16 bits or fewer. Rounding to f32 first would
+/// round twice, unless that first step rounds to odd.
 static Number roundToNearest(Number x, Type narrow) {
   if (x.getWidth() == 64 && !narrow.isF32()) {
     Neighbours in32(x, roundToNearest(x, x.getBuilder().getF32Type()));
     x = in32.nearest.withBits(in32.inner | in32.count(in32.isInexact()));
   }
+  if (isFloat8(narrow))
+    x = x.convert<arith::ExtFOp>(x.getBuilder().getF32Type());
   return x.convert<arith::TruncFOp>(narrow);
 }
 
@@ -58,7 +63,8 @@ static Number roundToNearest(Number x, Type narrow) {
 static Expansion expandTruncation(arith::TruncFOp op, const Number &x) {
   using arith::RoundingMode;
   Type narrow = getElementTypeOrSelf(op);
-  if (!op.getRoundingmode() && (x.getWidth() != 64 || narrow.isF32()))
+  if (!op.getRoundingmode() && !isFloat8(narrow) &&
+      (x.getWidth() != 64 || narrow.isF32()))
     return std::nullopt;
   Number nearest = roundToNearest(x, narrow);
   switch (op.getRoundingmode().value_or(RoundingMode::to_nearest_even)) {
@@ -77,6 +83,23 @@ static Expansion expandTruncation(arith::TruncFOp op, const Number &x) {
     return select(isTie, outer, nearest);
   }
   llvm_unreachable("unknown rounding mode");
+}
+
+static Expansion expandExtension(const Number &x, Type wide) {
+  if (!isFloat8(x.getElementType()))
+    return std::nullopt;
+  Number in32 = extendFloat8(x);
+  return wide.isF64() ? in32.convert<arith::ExtFOp>(wide)
+                      : in32.convert<arith::TruncFOp>(wide);
+}
+
+/// An integer that f32 cannot hold overflows an 8-bit float either way.
+template <typename OpT>
+static Expansion expandFromInteger(OpT op, const Number &x) {
+  if (!isFloat8(op.getType()))
+    return std::nullopt;
+  return roundToNearest(x.convert<OpT>(x.getBuilder().getF32Type()),
+                        getElementTypeOrSelf(op));
 }
 
 //===----------------------------------------------------------------------===//
@@ -204,6 +227,11 @@ static Expansion expand(Operation *op, ArrayRef<Number> in, bool gpu) {
       .Case([&](arith::TruncFOp truncation) {
         return expandTruncation(truncation, x);
       })
+      .Case([&](arith::ExtFOp) {
+        return expandExtension(x, getElementTypeOrSelf(op->getResult(0)));
+      })
+      .Case<arith::SIToFPOp, arith::UIToFPOp>(
+          [&](auto conversion) { return expandFromInteger(conversion, x); })
       .Default([](Operation *) { return std::nullopt; });
 }
 
@@ -275,9 +303,35 @@ static void legalize(Operation *op, bool gpu) {
   op->erase();
 }
 
+/// PTX 8.0 is that of sm_90. sm_89 has the instruction only from PTX 8.1.
+static bool convertsFloat8Pairs(Operation *root) {
+  auto module = dyn_cast<ModuleOp>(root);
+  return getGPU(module ? module : root->getParentOfType<ModuleOp>())
+             .ptxVersion >= 80;
+}
+
+/// By now, every conversion to 8 bits starts from f32.
+static void expandFloat8Truncations(Operation *root, bool inPairs) {
+  root->walk([&](arith::TruncFOp op) {
+    if (!isFloat8(op.getType()))
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    auto round = inPairs ? roundPairsToFloat8 : roundToFloat8;
+    op.replaceAllUsesWith(
+        round({b, op.getIn()}, cast<FloatType>(getElementTypeOrSelf(op)))
+            .get());
+    op.erase();
+  });
+}
+
 namespace {
 struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
   using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registry.insert<LLVM::LLVMDialect>();
+  }
 
   void runOnOperation() override {
     WalkResult result = getOperation()->walk([&](Operation *op) -> WalkResult {
@@ -292,7 +346,9 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
       return WalkResult::advance();
     });
     if (result.wasInterrupted())
-      signalPassFailure();
+      return signalPassFailure();
+    expandFloat8Truncations(getOperation(),
+                            gpu && convertsFloat8Pairs(getOperation()));
   }
 };
 } // namespace

@@ -48,10 +48,26 @@ func.func @main(%x: tensor<4xi32>) -> tensor<4xi32> {
 // -----
 
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{computes in 'f8E5M2'; use f16, bf16, f32 or f64}}
-  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E5M2>
-  %1 = arith.extf %0 : tensor<4xf8E5M2> to tensor<4xf32>
+  // expected-error @+1 {{computes in 'f8E5M2FNUZ'; use f16, bf16, f32 or f64, or store f8E4M3FN or f8E5M2}}
+  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E5M2FNUZ>
+  %1 = arith.extf %0 : tensor<4xf8E5M2FNUZ> to tensor<4xf32>
   return %1 : tensor<4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf8E5M2>) -> tensor<4xf8E5M2> {
+  // expected-error @+1 {{'arith.addf' op computes in 'f8E5M2', which is only stored; use 'arith.extf' first}}
+  %0 = arith.addf %x, %x : tensor<4xf8E5M2>
+  return %0 : tensor<4xf8E5M2>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf8E4M3FN> {
+  // expected-error @+1 {{rounds upward, but 'f8E4M3FN' only rounds to_nearest_even; drop the rounding mode}}
+  %0 = arith.truncf %x upward : tensor<4xf32> to tensor<4xf8E4M3FN>
+  return %0 : tensor<4xf8E4M3FN>
 }
 
 // -----
