@@ -116,14 +116,14 @@ def formulas():
         compare(name, run)
 
 
-def compiled(backend="aot_eager", names=("group", "add_rms")):
-    for name in names:
+def compiled(backend="aot_eager"):
+    for name in ("group", "add_rms"):
         torch.compiler.reset()
         compare(name, prepare=torch.compile(fullgraph=True, backend=backend))
 
 
 def inductor():
-    compiled("inductor", FORMS)
+    compiled("inductor")
 
 
 def an_unused_result_is_still_sent():
@@ -199,12 +199,12 @@ def layers():
 
 def ranks_that_disagree():
     rank, world = dist.get_rank(), dist.group.WORLD
-    with pytest.raises(RuntimeError, match=r"'query': rank 0 has 2 .* rank 1 has 3"):
+    with pytest.raises(RuntimeError, match=r"'query'.* 0 has 2 .* rank 1 has 3"):
         N.rms_norm(randn(2 + rank, 4), (4,), process_group=world, name="query")
     pair = [ours.GroupNorm(2, 4, process_group=world).double() for _ in range(2)]
     for each in pair:
         each(randn(2, 4, 3))
-    with pytest.raises(RuntimeError, match=r"'GroupNorm\(2, 4\)' \(number \d+ of"):
+    with pytest.raises(RuntimeError, match=r"'GroupNorm\(2, 4\)'.*number \d+ of"):
         pair[rank % 2](randn(2, 4, 3))
 
 

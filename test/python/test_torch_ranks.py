@@ -5,6 +5,7 @@ from pathlib import Path
 
 import harness
 import pytest
+from norm_mlir import testing
 from support import run_python
 
 SCRIPT = Path(__file__).with_name("on_torch_ranks.py")
@@ -40,6 +41,33 @@ def test_samples_split_over_three_ranks():
 @pytest.mark.full
 def test_split_samples_under_inductor():
     assert torchrun(2, SPLIT, "inductor") == "passed\n"
+
+
+ON_MPI = """
+import norm_mlir.torch.functional as N, pytest, torch, torch.nn.functional as F
+from mpi4py.MPI import COMM_WORLD as comm
+from torch_support import randn
+
+x, piece = randn(3, 7).requires_grad_(), (slice(0, 2), slice(2, 7))[comm.rank]
+own = x[:, piece].detach().requires_grad_()
+y, wanted = N.layer_norm(own, own.shape[1:], comm=comm), F.layer_norm(x, (7,))
+(y.sin().sum() + wanted.sin().sum()).backward()
+torch.testing.assert_close((y, own.grad), (wanted[:, piece], x.grad[:, piece]))
+with pytest.raises(TypeError, match="process_group is of type Intracomm, but must"):
+    torch.func.vjp(lambda a: N.layer_norm(a, a.shape[1:], comm=comm), own)
+if comm.rank == 0:
+    print("passed")
+"""
+
+
+def test_plain_tensors_take_an_mpi4py_communicator():
+    testing.require_mpi()
+    pytest.importorskip("mpi4py")
+    launcher = ["mpirun", "--quiet", "--oversubscribe", "--bind-to", "none"]
+    launcher += ["--timeout", "300", "-n", "2"]
+    environment = {**harness.MPI_ENVIRONMENT, "OMP_NUM_THREADS": "1"}
+    script = "-m", "mpi4py", "-c", ON_MPI
+    assert run_python(*script, launcher=launcher, environment=environment) == "passed\n"
 
 
 STRAYING = Path(__file__).with_name("on_straying_ranks.py")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from .._dispatch.calls import Call
+from .._dispatch.calls import Call, Peers
 from .._ir.programs import GRADIENTS, INFERENCE, ROW_NORMS
 from . import _activations, _arguments
 from ._sums import over_ranks
@@ -18,6 +18,8 @@ class _Norm:
 
     def __init__(self, call: Call) -> None:
         self.op, self.peers = call.op, call.peers
+        if self.peers is not None and not self.peers.name:
+            self.peers = Peers(self.peers.comm, self.op, *self.peers[2:])
         x, mask, groups = call.x, call.mask, call.groups
         self.x = x = x if call.skip is None else x + call.skip
         self.dtype = torch.promote_types(x.dtype, torch.float32)
@@ -37,7 +39,7 @@ class _Norm:
         self.mask = None if mask is None else mask.reshape(self.along(reduced))
         size = math.prod([self.shape[each] for each in reduced])
         count = x.new_full((), size, dtype=torch.int64) if mask is None else mask.sum()
-        self.count = over_ranks(count, "its count", call.peers)
+        self.count = over_ranks(count, "its count", self.peers)
 
         x = self.keep(self.spread(x))
         if self.op == INFERENCE:
