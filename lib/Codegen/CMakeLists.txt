@@ -13,6 +13,7 @@ norm_add_library(NormCodegen
   CPU/Loops.cpp
   CPU/ReduceColumns.cpp
   CPU/ReduceRows.cpp
+  CPU/Stash.cpp
   CPU/Workers.cpp
   Emit/Access.cpp
   Emit/Distribution.cpp

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Codegen/CPU/Stash.h"
 #include "Codegen/CPU/Workers.h"
 
 #include "Codegen/Passes.h"
@@ -166,7 +167,8 @@ Schedule Chooser::getSchedule(ScheduleKind kind) const {
 /// Streaming saves reading the output's lines first, but is slower if they
 /// would have stayed in the cache.
 std::optional<Schedule> Chooser::getStreaming(Schedule schedule) const {
-  if (fusion.dataOutputs.empty() || findStash(fusion, schedule))
+  std::optional<Stash> stash = findStash(getWholeTiling(fusion, schedule));
+  if (fusion.dataOutputs.empty() || (stash && !stash->isOnStack))
     return std::nullopt;
   int64_t bytesPerPoint = 0;
   for (const Operand &operand : fusion.getData())

@@ -1,8 +1,8 @@
 //===- Loops.cpp - The loops of a CPU task --------------------------------===//
 
 #include "Codegen/CPU/Loops.h"
+#include "Codegen/CPU/Stash.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -55,32 +55,23 @@ bool holdsWholeGroups(const Tiling &tiling) {
   return size > 0 && (tiling.columns % size == 0 || tiling.strips.is(1));
 }
 
-std::optional<Operand> findStash(const Fusion &fusion,
-                                 const kernel::Schedule &schedule) {
-  // Moments may take a second pass.
-  if (schedule.kind != kernel::ScheduleKind::Cache || schedule.streaming ||
-      fusion.phases.back().reduction.isMoments())
-    return std::nullopt;
-  Slice reduced = fusion.getSlice(fusion.phases.back().getOperands());
-  auto isData = [&](Value scalar) {
-    const Operand *input = fusion.findInput(scalar);
-    return input && fusion.isData(*input);
-  };
-  for (Operation *op : llvm::reverse(reduced.ops)) {
-    if (!isa<math::ErfOp, math::Exp2Op, math::ExpM1Op, math::ExpOp, math::LogOp,
-             math::PowFOp, math::TanhOp>(op))
-      continue;
-    Value value = op->getResult(0);
-    Slice applied = fusion.getSlice(fusion.getAppliedValues(),
-                                    [&](Value each) { return each == value; });
-    // The output may share its buffer with an input, which is then gone.
-    if (!applied.leaves.contains(value) || llvm::any_of(applied.leaves, isData))
-      continue;
-    for (const Operand &output : fusion.dataOutputs)
-      if (output.scalar.getType() == value.getType())
-        return Operand{output.buffer, output.axes, value};
-  }
-  return std::nullopt;
+static Value allocateOnStack(KernelBuilder &b, Type element, int64_t size) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(&b.getBlock()
+                                  ->getParent()
+                                  ->getParentOfType<FunctionOpInterface>()
+                                  .front());
+  return memref::AllocaOp::create(b, MemRefType::get(size, element),
+                                  b.getI64IntegerAttr(kLineBytes));
+}
+
+std::optional<Stash> makeStash(KernelBuilder &b, const Tiling &tiling) {
+  std::optional<Stash> stash = findStash(tiling);
+  if (stash && stash->isOnStack)
+    stash->place.buffer =
+        allocateOnStack(b, stash->place.scalar.getType(),
+                        getStashSize(tiling).getConstant().value_or(0));
+  return stash;
 }
 
 Values forEachVector(KernelBuilder &b, const Index &count, int64_t width,
@@ -208,14 +199,7 @@ std::pair<Index, Index> Loops::getElements() const {
 }
 
 Value Loops::allocateColumns(Type element) const {
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(&b.getBlock()
-                                  ->getParent()
-                                  ->getParentOfType<FunctionOpInterface>()
-                                  .front());
-  return memref::AllocaOp::create(
-      b, MemRefType::get(tiling.columns + tiling.schedule.vector, element),
-      b.getI64IntegerAttr(kLineBytes));
+  return allocateOnStack(b, element, tiling.columns + tiling.schedule.vector);
 }
 
 Index Loops::getColumnCount() const {
@@ -340,7 +324,13 @@ TileEmitter Loops::getTiles() const {
                                               : TileEmitter::Data::Unaligned);
   tiles.splitPairsIf(splitsPairs());
   tiles.accumulateInto(accumulator);
-  tiles.stashIn(findStash(tiling.fusion, tiling.schedule));
+  std::optional<Stash> located = stash;
+  if (located)
+    located->locate = [this](const Position &at) {
+      Index run = getOffset(tiling.fusion, tiling.runAxes, at);
+      return run * getStashPitch(tiling) + (at.inner - start.inner);
+    };
+  tiles.stashIn(located);
   return tiles;
 }
 
@@ -360,8 +350,8 @@ void Loops::reorderFromTiles(Value array) const { reorder(array, joinPairs); }
 
 void Loops::prefetchLines(const Position &first, int64_t vectors) const {
   SmallVector<Operand> inputs = tiling.fusion.inputs;
-  if (std::optional<Operand> stash = findStash(tiling.fusion, tiling.schedule))
-    inputs.push_back(*stash);
+  if (stash && !stash->isOnStack)
+    inputs.push_back(stash->place);
   for (const Operand &input : inputs) {
     int64_t line = kLineBytes / input.getElementBytes();
     for (int64_t i = 0; i < vectors * tiling.schedule.vector; i += line)

@@ -31,10 +31,8 @@ int64_t getGroupColumns(const Fusion &fusion);
 /// Whether no group of statistics is cut between two strips.
 bool holdsWholeGroups(const Tiling &tiling);
 
-/// A costly value that both the last phase and applying need, such as a
-/// softmax's exponential, and the output in which it can wait meanwhile.
-std::optional<Operand> findStash(const Fusion &fusion,
-                                 const kernel::Schedule &schedule);
+/// The stash that the tasks of a tiling share, with its array if it needs one.
+std::optional<Stash> makeStash(KernelBuilder &b, const Tiling &tiling);
 
 /// The statistic of a segment, or of a panel in the rows layout.
 inline Position getStatistic(const Position &along) {
@@ -112,6 +110,7 @@ public:
   Position start;
   const Index chunk;
   Accumulator accumulator;
+  std::optional<Stash> stash;
 
 private:
   bool splitsPairs() const;

@@ -104,9 +104,11 @@ static void emitPipeline(KernelBuilder &b, const Tiling &tiling,
                          Accumulator accumulator = {}) {
   const Fusion &fusion = tiling.fusion;
   Values needed = fusion.group ? fusion.group->results : fusion.getResults();
+  std::optional<Stash> stash = makeStash(b, tiling);
   auto getLoops = [&](const Index &panel) {
     Loops loops(b, tiling, panel, /*chunk=*/0);
     loops.accumulator = accumulator;
+    loops.stash = stash;
     return loops;
   };
   Index size = getTaskPanels(tiling);
@@ -258,6 +260,7 @@ void emitTasks(KernelBuilder &b, const Tiling &tiling, const Index &begin,
   buildFor(b, begin, end, 1, [&](Index task) {
     Loops loops =
         getTaskLoops(b, tiling, backward ? begin + end - 1 - task : task);
+    loops.stash = makeStash(b, tiling);
     if (tiling.isColumns())
       emitColumns(loops);
     else

@@ -194,14 +194,50 @@ Partial TileEmitter::getRow(ReductionKind kind, ArrayRef<Value> matrices,
   return terms;
 }
 
+/// Pairs cost a shuffle to join unless they are bf16, and only vectors that
+/// overlap or are cut short need it.
+bool TileEmitter::reordersStash(const Position &row) const {
+  Index run = fusion.getVolume(row.innerBegin, row.innerEnd);
+  return splitsPairs && (stash->place.scalar.getType().isBF16() ||
+                         !equal(run % row.lanes.width, 0).is(true));
+}
+
+/// Also fills the stash, if this is the last phase.
+Values TileEmitter::evaluateOperands(const Phase &phase,
+                                     ArrayRef<Position> rows,
+                                     Bindings &bindings) {
+  if (!stash || &phase != &fusion.phases.back())
+    return evaluate(phase.getOperands(), rows, bindings);
+  const Operand &place = stash->place;
+  Value matrix = evaluate(place.scalar, rows, bindings).front();
+  bindings[place.scalar] = matrix;
+  Values operands = evaluate(phase.getOperands(), rows, bindings);
+  if (!stash->isOnStack) {
+    store(place, rows, bindings);
+    return operands;
+  }
+  for (auto [index, row] : llvm::enumerate(rows)) {
+    Value vector = extract(b, matrix, static_cast<int64_t>(index));
+    codegen::store(b, reordersStash(row) ? joinPairs(b, vector) : vector,
+                   place.buffer, {stash->locate(row), row.lanes});
+  }
+  return operands;
+}
+
+Value TileEmitter::loadStash(ArrayRef<Position> rows) {
+  if (!stash->isOnStack)
+    return loadRows(stash->place, rows);
+  return stackRows(b, llvm::map_to_vector(rows, [&](const Position &row) {
+                     Value vector =
+                         codegen::load(b, stash->place.buffer,
+                                       {stash->locate(row), row.lanes});
+                     return reordersStash(row) ? splitPairs(b, vector) : vector;
+                   }));
+}
+
 Partial TileEmitter::reduce(const Phase &phase, ArrayRef<Position> rows,
                             Bindings &bindings, bool hasGaps) {
-  bool stashes = stash && &phase == &fusion.phases.back();
-  if (stashes)
-    bindings[stash->scalar] = evaluate(stash->scalar, rows, bindings).front();
-  Values matrices = evaluate(phase.getOperands(), rows, bindings);
-  if (stashes)
-    store(*stash, rows, bindings);
+  Values matrices = evaluateOperands(phase, rows, bindings);
   ReductionKind kind = phase.reduction.kind;
   if (kind == ReductionKind::Sum)
     return sum(matrices, rows);
@@ -238,7 +274,7 @@ Partial TileEmitter::sum(ArrayRef<Value> matrices, ArrayRef<Position> rows) {
 
 Partial TileEmitter::sumDeviations(const Phase &phase, ArrayRef<Position> rows,
                                    Value center, Bindings bindings) {
-  Value matrix = evaluate(phase.terms, rows, bindings).front();
+  Value matrix = evaluateOperands(phase, rows, bindings).front();
   Values deviations, squares;
   SmallVector<Position> whole(rows);
   for (auto [index, row] : llvm::enumerate(whole)) {
@@ -351,7 +387,7 @@ void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
 
 void TileEmitter::apply(ArrayRef<Position> rows, Bindings bindings) {
   if (stash)
-    bindings[stash->scalar] = loadRows(*stash, rows);
+    bindings[stash->place.scalar] = loadStash(rows);
   if (accumulator) {
     Values matrices = evaluate(fusion.across->terms, rows, bindings);
     for (auto [index, row] : llvm::enumerate(rows)) {

@@ -17,6 +17,15 @@ namespace mlir::norm::codegen {
 /// of which there is one for each point of the reduced axes.
 using Accumulator = function_ref<void(const Partial &terms, const Access &)>;
 
+/// Where a value that the last phase computes waits until it is applied.
+struct Stash {
+  /// An output with that value for its scalar, or else an array for one panel.
+  Operand place;
+  bool isOnStack = false;
+  /// Finds a position in that array.
+  std::function<Index(const Position &)> locate = {};
+};
+
 class TileEmitter {
 public:
   /// What may be assumed of whole vectors of the data-sized operands.
@@ -38,8 +47,7 @@ public:
   /// Takes whole vectors of an input that is not data to be aligned too.
   void assumeAligned(const Operand &input) { aligned.insert(input.scalar); }
 
-  /// The last phase stores the scalar of `place` there, and applying loads it.
-  void stashIn(const std::optional<Operand> &place) { stash = place; }
+  void stashIn(const std::optional<Stash> &place) { stash = place; }
 
   /// Where applying adds the terms that are reduced across the panels.
   void accumulateInto(Accumulator own) { accumulator = own; }
@@ -85,6 +93,10 @@ public:
 
 private:
   Stride getStride(const Operand &operand, const Position &position) const;
+  Values evaluateOperands(const Phase &phase, ArrayRef<Position> rows,
+                          Bindings &bindings);
+  bool reordersStash(const Position &row) const;
+  Value loadStash(ArrayRef<Position> rows);
   Value loadRows(const Operand &input, ArrayRef<Position> rows);
   Slice loadLeaves(ArrayRef<Value> values, ArrayRef<Position> rows,
                    Bindings &bindings);
@@ -104,7 +116,7 @@ private:
   bool splitsPairs = false;
   DenseSet<Value> aligned;
   Accumulator accumulator;
-  std::optional<Operand> stash;
+  std::optional<Stash> stash;
 };
 
 } // namespace mlir::norm::codegen

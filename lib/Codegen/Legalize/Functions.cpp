@@ -28,6 +28,14 @@ static Number atLeast(const Number &x, Real limit) {
   return select(x < limit, limit, x);
 }
 
+/// The first coefficient is the constant term.
+static Number evaluate(const Number &x, ArrayRef<Real> coefficients) {
+  Number sum = coefficients.back();
+  for (Real coefficient : llvm::reverse(coefficients.drop_back()))
+    sum = fma(sum, x, coefficient);
+  return sum;
+}
+
 /// Evaluates the polynomial that meets `function` at the Chebyshev points of
 /// [low, high], which is nearly the best one of that many terms.
 static Number interpolate(const Number &x, Real low, Real high, int terms,
@@ -47,10 +55,7 @@ static Number interpolate(const Number &x, Real low, Real high, int terms,
     for (int i = order; i < terms - 1; ++i)
       coefficients[i] -= points[order] * coefficients[i + 1];
 
-  Number sum = coefficients.pop_back_val();
-  for (Real coefficient : llvm::reverse(coefficients))
-    sum = fma(sum, x, coefficient);
-  return sum;
+  return evaluate(x, coefficients);
 }
 
 //===----------------------------------------------------------------------===//
@@ -66,12 +71,8 @@ struct Exponential {
     return std::ldexp(1.5L, getFractionBits(x)) + 2 * getExponentBias(x);
   }
 
-  /// 2^k exp(r) for |r| <= ln(2) / 2, where `rounded` is k plus the rounder.
-  Exponential(const Number &rounded, const Number &r) {
-    Number bits = rounded.getBits();
-    Number half = bits >> 1 << getFractionBits(r);
-    first = r.withBits(half);
-    second = r.withBits((bits << getFractionBits(r)) - half);
+  /// exp(r) - 1, for |r| <= ln(2) / 2.
+  static Number getExcess(const Number &r) {
     Number rest = interpolate(r, -0.35L, 0.35L, r.pick(5, 11), [](Real r) {
       // The series of (exp(r) - 1 - r) / r^2.
       Real sum = 1;
@@ -79,7 +80,16 @@ struct Exponential {
         sum = 1 + sum * r / i;
       return sum / 2;
     });
-    excess = fma(r * r, rest, r);
+    return fma(r * r, rest, r);
+  }
+
+  /// 2^k exp(r), where `rounded` is k plus the rounder.
+  Exponential(const Number &rounded, const Number &r) {
+    Number bits = rounded.getBits();
+    Number half = bits >> 1 << getFractionBits(r);
+    first = r.withBits(half);
+    second = r.withBits((bits << getFractionBits(r)) - half);
+    excess = getExcess(r);
   }
 
   /// exp(x + tail), for a tail that is as small as a rounding error of x.
@@ -99,9 +109,30 @@ struct Exponential {
   Number first = 0, second = 0;
   Number excess = 0;
 };
+
+/// exp(x) as 2^-shift power (1 + excess), where that power of two is normal.
+struct NormalExponential {
+  NormalExponential(const Number &x, int shift, bool isRough = false) {
+    Real rounder = Exponential::getRounder(x) - getExponentBias(x) + shift;
+    Number rounded = fma(x, kLog2E, rounder);
+    Number k = rounded - rounder;
+    Number r = fma(k, -kLn2, x);
+    power = x.withBits(rounded.getBits() << getFractionBits(x));
+    excess = Exponential::getExcess(
+        isRough ? r : fma(k, -getRoundingError(x, kLn2), r));
+  }
+
+  Number power = 0, excess = 0;
+};
 } // namespace
 
 Number buildExp(const Number &x) { return Exponential::of(x).get(); }
+
+Number buildOnePlusExp(const Number &x) {
+  // Below the first limit the sum is 1, and past the second infinite.
+  NormalExponential half(atMost(atLeast(x, -64), x.pick(89, 710)), -1);
+  return fma(fma(half.excess, half.power, half.power), 2, 1);
+}
 
 Number buildExp2(const Number &x) {
   Number t = atMost(atLeast(x, x.pick(-151, -1076)), x.pick(128, 1024));
@@ -227,13 +258,30 @@ static Real getScaledErfc(Real a) {
   return std::erfc(a) * std::exp(square) * (1 + std::fma(a, a, -square));
 }
 
+/// erf(a) = -expm1(log(erfc(a))), which needs no second formula near 0.
+static Number buildErfInF32(const Number &x) {
+  // Of 1 + log(erfc(a)) / a on [0, 4], with the least relative error in erf.
+  static constexpr Real kMinimax[] = {
+      -0.128379181,   -0.636618614,    -0.102787718,
+      0.0191994719,   5.77658029e-05,  -0.00154840294,
+      0.000559528358, -9.48194065e-05, 6.45823047e-06};
+  // From 4 on, the result rounds to 1.
+  Number a = atMost(abs(x), 4);
+  NormalExponential erfc(fma(a, evaluate(a, kMinimax), -a), 0,
+                         /*isRough=*/true);
+  return copySign(fma(-erfc.power, erfc.excess, 1 - erfc.power), x);
+}
+
 Number buildErf(const Number &x) {
+  if (x.getWidth() == 32)
+    return buildErfInF32(x);
   // From the limit on, the result rounds to 1.
-  Real limit = x.pick(4, 6), middle = (1 + limit) / 2;
+  Real limit = 6, middle = (1 + limit) / 2;
   Number a = atMost(abs(x), limit);
-  Number logScaled = interpolate(
-      a - middle, 1 - middle, limit - middle, x.pick(10, 26),
-      [&](Real offset) { return std::log(getScaledErfc(middle + offset)); });
+  Number logScaled =
+      interpolate(a - middle, 1 - middle, limit - middle, 26, [&](Real offset) {
+        return std::log(getScaledErfc(middle + offset));
+      });
   Number large = copySign(1 - buildExp(fma(-a, a, logScaled)), x);
   return select(a < 1, buildSmallErf(x), large);
 }

@@ -14,6 +14,8 @@
 namespace mlir::norm::codegen {
 
 Number buildExp(const Number &x);
+/// The same bits as `1 + buildExp(x)`, without the steps for tiny values.
+Number buildOnePlusExp(const Number &x);
 Number buildExp2(const Number &x);
 Number buildExpM1(const Number &x);
 Number buildTanh(const Number &x);

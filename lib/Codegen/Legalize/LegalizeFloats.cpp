@@ -303,6 +303,18 @@ static void legalize(Operation *op, bool gpu) {
   op->erase();
 }
 
+/// The denominator of a sigmoid.
+static void expandOnePlusExp(arith::AddFOp op) {
+  auto exp = op.getLhs().getDefiningOp<math::ExpOp>();
+  if (!exp || !exp->hasOneUse() || !matchPattern(op.getRhs(), m_OneFloat()) ||
+      getElementTypeOrSelf(op).getIntOrFloatBitWidth() < 32)
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.replaceAllUsesWith(buildOnePlusExp({b, exp.getOperand()}).get());
+  op.erase();
+  exp.erase();
+}
+
 /// PTX 8.0 is that of sm_90. sm_89 has the instruction only from PTX 8.1.
 static bool convertsFloat8Pairs(Operation *root) {
   auto module = dyn_cast<ModuleOp>(root);
@@ -334,6 +346,8 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
   }
 
   void runOnOperation() override {
+    if (!gpu)
+      getOperation()->walk(expandOnePlusExp);
     WalkResult result = getOperation()->walk([&](Operation *op) -> WalkResult {
       if (gpu && needsLibrary(op))
         return op->emitOpError("on ")

@@ -28,7 +28,7 @@ class Math(Protocol):
 
     def minimum(self, x: Value, bound: float, /) -> Value: ...
     def exp(self, x: Value, /) -> Value: ...
-    def erfc(self, x: Value, /) -> Value: ...
+    def one_plus_erf(self, x: Value, /) -> Value: ...
 
     def times_sigmoid(self, factor: Value | float, x: Value, /) -> Value:
         """factor / (1 + exp(-x))."""
@@ -41,8 +41,8 @@ class Activation(NamedTuple):
 
 
 _LEAK = 0.01
-# gelu_tanh(z) = z * sigmoid(z * (_LINEAR + _CUBIC * z^2)). Unlike 1 + tanh, and like
-# erfc in place of 1 + erf, the sigmoid does not cancel where z is negative.
+# gelu_tanh(z) = z * sigmoid(z * (_LINEAR + _CUBIC * z^2)). Unlike 1 + tanh, the
+# sigmoid does not cancel where z is negative.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 # Well before z^2 is this large, that sigmoid is 0 or 1 in every type.
@@ -92,7 +92,7 @@ def _silu_gradient(m: Math, z: Value, dy: Value) -> Value:
 
 
 def _normal_cdf(m: Math, z: Value) -> Value:
-    return m.erfc(z * -math.sqrt(0.5)) * 0.5
+    return m.one_plus_erf(z * math.sqrt(0.5)) * 0.5
 
 
 def _gelu(m: Math, z: Value) -> Value:

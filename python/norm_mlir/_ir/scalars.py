@@ -123,8 +123,11 @@ def exp(x: Scalar) -> Scalar:
     return x.apply("math.exp")
 
 
-def erfc(x: Scalar) -> Scalar:
-    return x.apply("math.erfc")
+def one_plus_erf(x: Scalar) -> Scalar:
+    # erfc does not cancel below 0, but in f32 it takes more than twice as long.
+    if x.dtype == syntax.F64:
+        return (-x).apply("math.erfc")
+    return x.apply("math.erf") + 1
 
 
 def sqrt(x: Scalar) -> Scalar:

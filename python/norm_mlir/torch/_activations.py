@@ -37,8 +37,8 @@ class _TensorMath:
     def exp(self, x: Tensor) -> Tensor:
         return x.exp()
 
-    def erfc(self, x: Tensor) -> Tensor:
-        return x.erfc()
+    def one_plus_erf(self, x: Tensor) -> Tensor:
+        return (-x).erfc()
 
     def times_sigmoid(self, factor: Tensor | float, x: Tensor) -> Tensor:
         return factor * x.sigmoid()
