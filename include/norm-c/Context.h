@@ -99,9 +99,19 @@ NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
 
 /// MPICH's MPI_Comm is an int, which this passes as the pointer's value.
 // NOLINTBEGIN(performance-no-int-to-ptr)
+#ifdef __cplusplus
+extern "C++" inline NormStatus
+normCommunicatorCreateMPI(int comm, double timeoutSeconds,
+                          NormCommunicator **communicator) {
+  return normCommunicatorCreateMPI(
+      reinterpret_cast<void *>(static_cast<intptr_t>(comm)), timeoutSeconds,
+      communicator);
+}
+#else
 #define normCommunicatorCreateMPI(comm, timeoutSeconds, communicator)          \
   normCommunicatorCreateMPI((void *)(intptr_t)(comm), timeoutSeconds,          \
                             communicator)
+#endif
 // NOLINTEND(performance-no-int-to-ptr)
 
 /// Makes a communicator over `comm`, an ncclComm_t of the NCCL that this

@@ -60,6 +60,7 @@ norm_add_library(NormCodegen
   Legalize/FlattenVectors.cpp
   Legalize/Float8.cpp
   Legalize/Functions.cpp
+  Legalize/Interleave.cpp
   Legalize/LegalizeCPUVectors.cpp
   Legalize/LegalizeFloats.cpp
   Legalize/Number.cpp

@@ -74,7 +74,6 @@ static NormStatus checkTimeout(double seconds) {
               " s for the other ranks; use a positive timeout");
 }
 
-#undef normCommunicatorCreateMPI
 NormStatus normCommunicatorCreateMPI(void *comm, double timeoutSeconds,
                                      NormCommunicator **communicator) {
   *communicator = nullptr;

@@ -59,22 +59,21 @@ Value Steps::buildInputGradient(Value invStd, SmallVector<LoopOperand> sums) {
         return m.mul(in[0], in[1]);
       });
   sums = sum(sums, axes.statistics);
-  Value plain = mean ? sums[0].tensor : Value(), weighted = sums[1].tensor;
+  Value plain = sums[0].tensor, weighted = sums[1].tensor;
   Value n = count ? count : buildCount();
   if (communicator) {
     // An op that is not given the count of all ranks sends its own along.
-    SmallVector<Value *> sent;
+    SmallVector<Value> sent = {weighted};
     if (mean)
-      sent.push_back(&plain);
-    sent.push_back(&weighted);
+      sent.insert(sent.begin(), plain);
     if (!count)
-      sent.push_back(&(n = buildSpread(n, weighted)));
-    auto merged = AllReduceOp::create(
-        b, ReductionKind::Sum,
-        llvm::map_to_vector(sent, [](Value *each) { return *each; }),
-        communicator);
-    for (auto [each, total] : llvm::zip_equal(sent, merged.getResults()))
-      *each = total;
+      sent.push_back(buildSpread(n, weighted));
+    ValueRange totals =
+        AllReduceOp::create(b, ReductionKind::Sum, sent, communicator)
+            .getResults();
+    plain = totals.front();
+    weighted = totals[mean ? 1 : 0];
+    n = count ? count : totals.back();
   }
 
   Value shift;

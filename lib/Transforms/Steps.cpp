@@ -132,36 +132,41 @@ void Steps::markIfBatchInvariant(Operation *reduction) {
         .setAttr(reduction, b.getUnitAttr());
 }
 
-SmallVector<Value> Steps::buildMoments() {
+Steps::Moments Steps::buildMoments() {
   auto moments = MomentsOp::create(b, input, getReducedAxes(), mask);
   markIfBatchInvariant(moments);
-  return moments->getResults();
+  return {moments.getCount(), moments.getMean(), moments.getM2()};
 }
 
-SmallVector<Value> Steps::buildMomentsAboutZero() {
+Steps::Moments Steps::buildMomentsAboutZero() {
   Value squares = map({input}, [](const Arithmetic &m, ValueRange in) {
     return m.mul(in[0], in[0]);
   });
   auto total = SumOp::create(b, squares, getReducedAxes());
   markIfBatchInvariant(total);
-  return {buildCount(), Value(), total.getResult(0)};
+  // A collective takes its count as a tensor.
+  Value values = communicator ? norm::buildCount(b, input, getReducedAxes())
+                              : buildCount();
+  return {values, Value(), total.getResult(0)};
 }
 
-void Steps::takeStatistics(SmallVector<Value> moments) {
-  bool isCentered = moments[1] != nullptr;
+void Steps::takeStatistics(Moments moments) {
   if (communicator) {
     // Where all means are 0, merging adds up the counts and the squares.
-    if (!isCentered) {
-      moments[0] = norm::buildCount(b, input, getReducedAxes());
-      moments[1] = buildSpread(buildConstant(b, statisticsType, 0), moments[2]);
-    }
-    moments =
-        AllReduceOp::create(b, ReductionKind::Moments, moments, communicator)
+    Value center =
+        moments.mean
+            ? moments.mean
+            : buildSpread(buildConstant(b, statisticsType, 0), moments.m2);
+    ValueRange all =
+        AllReduceOp::create(b, ReductionKind::Moments,
+                            ValueRange{moments.count, center, moments.m2},
+                            communicator)
             .getResults();
+    moments = {all[0], moments.mean ? all[1] : Value(), all[2]};
   }
-  count = moments[0];
-  mean = isCentered ? moments[1] : Value();
-  variance = map({moments[2], count}, [](const Arithmetic &m, ValueRange in) {
+  count = moments.count;
+  mean = moments.mean;
+  variance = map({moments.m2, count}, [](const Arithmetic &m, ValueRange in) {
     return m.average(in[0], in[1]);
   });
 }

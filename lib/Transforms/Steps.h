@@ -87,13 +87,16 @@ public:
   /// a tensor of rank 0.
   Value buildCount();
 
-  /// These reduce this rank's input to a count, a mean and m2. The second takes
-  /// the mean as 0, and leaves it null.
-  SmallVector<Value> buildMoments();
-  SmallVector<Value> buildMomentsAboutZero();
+  struct Moments {
+    Value count, mean, m2;
+  };
+
+  /// Of this rank's input. The second takes the mean as 0, and leaves it null.
+  Moments buildMoments();
+  Moments buildMomentsAboutZero();
 
   /// Sets `count`, `mean` and `variance` from the `moments` of all ranks.
-  void takeStatistics(SmallVector<Value> moments);
+  void takeStatistics(Moments moments);
 
   /// The inverse standard deviation, r.
   Value buildInvStd();

@@ -146,3 +146,43 @@ def test_the_stages_of_split_share_a_launch(monkeypatch, shape, dynamic, threads
     check(result.outputs, x, 1)
     [kernel] = result.report["kernels"]
     assert "kind = split" in kernel["schedule"]
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((37, 256), [1]),
+        # A band of 512 bf16 values, and then less than a vector.
+        ((37, 517), [1]),
+        ((37, 5), [1]),
+        ((5, 33, 301), [0, 2]),
+        ((2, 40, 9001), [1]),
+        ((17, 70_001), [1]),
+    ],
+    ids=str,
+)
+def test_a_costly_value_waits_between_the_passes(shape, axes, element):
+    x, wide = tensor(shape, element), tensor(shape, "f32")
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+
+    def convert(op, name, source, types):
+        if element == "f32":
+            return f"%{name} = tensor.cast %{source} : {x} to {x}"
+        return f"%{name} = arith.{op} %{source} : {' to '.join(types)}"
+
+    program = f"""
+    func.func @main(%x: {x}) -> {x} {{
+      {convert("extf", "wide", "x", [x, wide])}
+      %t = math.tanh %wide : {wide}
+      %r:4 = norm.batch_norm %t feature_axes({kept}) : {wide}
+      {convert("truncf", "y", "r#0", [wide, x])}
+      return %y : {x}
+    }}"""
+    data = np.random.default_rng(0).normal(0, 1, shape).astype(ELEMENTS[element])
+    (y,) = harness.run(
+        program, [data.astype("f4")], options=["--schedule=cache"]
+    ).outputs
+    t, over = np.tanh(data.astype("f8")), {"axis": tuple(axes), "keepdims": True}
+    wanted = (t - t.mean(**over)) / np.sqrt(t.var(**over) + 1e-5)
+    np.testing.assert_allclose(y, wanted, rtol=2**-8 * (element != "f32"), atol=1e-4)

@@ -160,3 +160,20 @@ def test_a_slice_that_drops_one_unit_axis_and_keeps_another():
     np.testing.assert_array_equal(part, x[:, 3:27:3, 1])
     x[:, 2:26:3, 0] = part
     np.testing.assert_array_equal(moved, x)
+
+
+@pytest.mark.parametrize("size", [800, 799])
+def test_a_view_must_end_within_its_source(size):
+    program = """
+    func.func @main(%flat: tensor<?xf32>) -> tensor<9x32xf32> {
+      %rows = norm_kernel.view %flat to offset: [0], sizes: [9, 32], strides: [96, 1]
+          : tensor<?xf32> to tensor<9x32xf32>
+      return %rows : tensor<9x32xf32>
+    }"""
+    flat = normal(9 * 96)
+    if size == 800:
+        (rows,) = harness.run(program, [flat[:size]], check=False).outputs
+        np.testing.assert_array_equal(rows, flat.reshape(9, 96)[:, :32])
+    else:
+        with pytest.raises(AssertionError, match=r"'norm_kernel\.view' op .*799"):
+            harness.run(program, [flat[:size]], check=False)

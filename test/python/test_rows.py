@@ -196,3 +196,16 @@ def test_a_width_is_static_for_all_calls_or_for_none(leading, chosen, monkeypatc
         frozenset([True]),
         frozenset([False]),
     }
+
+
+@each_target
+def test_any_number_of_samples_with_channels_first(target, monkeypatch):
+    monkeypatch.setattr(specialization, "FREE_SHAPES", 1)
+    # The first image's size is static, and the second's dynamic.
+    for image in ((3, 5), (2, 7)):
+        x = normal((5, 300, *image))
+        whole, *parts = (
+            norm_mlir.layer_norm(x[:n], axes=1, target=target) for n in (5, 1, 3)
+        )
+        for part in parts:
+            assert_same_bits(part, [each[: len(part.y)] for each in whole])

@@ -214,7 +214,7 @@ def make_slices():
     yield fused[..., 8:16], True
     yield fused[:, 2:, 16:], True
     yield take_query(fused), True
-    yield take_query(fused).transpose(1, 2), False
+    yield take_query(fused).transpose(1, 2), True
     yield take_query(fused[:, :1]).transpose(1, 2), False
     yield fused[..., ::3], False
     yield fused[:1, :, :8].expand(2, 3, 8), False

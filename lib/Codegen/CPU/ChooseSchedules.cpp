@@ -190,10 +190,10 @@ SmallVector<Schedule>
 Chooser::choose(std::optional<ScheduleKind> preferred) const {
   SmallVector<Schedule> list;
   Schedule cache = getSchedule(ScheduleKind::Cache);
-  // Each phase would fetch a tall strip's short rows again from far away, which
-  // is slower than streaming wide ones.
   // Only its size may decide whether a batch-invariant panel is cut.
   bool isLimited = fusion.isBatchInvariant && !preferred;
+  // Each phase would fetch a tall strip's short rows again from far away, which
+  // is slower than streaming wide ones.
   if ((fusion.phases.size() > 1 || isLimited) &&
       cache.layout == Layout::Columns)
     cache.maxRows = kFarBytes / (cache.strip * cache.vector * elementBytes);

@@ -2,10 +2,7 @@
 
 #include "Codegen/CPU/Stash.h"
 #include "Codegen/CPU/Loops.h"
-
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "Codegen/Legalize/Functions.h"
 
 namespace mlir::norm::codegen {
 
@@ -16,12 +13,9 @@ static constexpr int64_t kStashCost = 6;
 static int64_t getCost(Operation *op) {
   if (op->hasTrait<OpTrait::ConstantLike>())
     return 0;
-  return TypeSwitch<Operation *, int64_t>(op)
-      .Case<math::ErfOp, math::ErfcOp, math::Exp2Op, math::ExpM1Op, math::ExpOp,
-            math::LogOp, math::PowFOp, math::TanhOp>([](auto) { return 16; })
-      .Case<arith::DivFOp, arith::TruncFOp, math::SqrtOp>(
-          [](auto) { return 4; })
-      .Default(int64_t{1});
+  if (isLongFunction(op))
+    return 16;
+  return isa<arith::DivFOp, arith::TruncFOp, math::SqrtOp>(op) ? 4 : 1;
 }
 
 Index getStashPitch(const Tiling &tiling) {

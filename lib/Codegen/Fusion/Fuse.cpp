@@ -285,12 +285,11 @@ static LogicalResult dropUnusedReductions(Operation *root) {
 /// Only a fusion can read a view, so its other users get a copy.
 static void copyView(kernel::ViewOp view) {
   ImplicitLocOpBuilder b(view.getLoc(), view->getNextNode());
-  SmallVector<OpOperand *> uses(llvm::make_pointer_range(view->getUses()));
-  Value copy = buildElementwise(
-      b, {view.getResult()}, view.getType().getElementType(),
-      [](ImplicitLocOpBuilder &, ValueRange in) { return in[0]; });
-  for (OpOperand *use : uses)
-    use->set(copy);
+  Value init = tensor::EmptyOp::create(b, view.getType(), view.getSizes());
+  Value copy =
+      buildGeneric(b, {view.getResult()}, init,
+                   [](ImplicitLocOpBuilder &, ValueRange in) { return in[0]; });
+  view.getResult().replaceAllUsesExcept(copy, copy.getDefiningOp());
   Unfused unfused;
   (void)fuse(copy.getDefiningOp(), unfused);
 }

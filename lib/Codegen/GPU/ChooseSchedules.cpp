@@ -71,8 +71,8 @@ public:
     return schedule.kind != ScheduleKind::Team &&
            tile(schedule).isWithinLimits().is(true);
   }
-  /// The same, except that a batch that may not decide anything is taken to be
-  /// within the limit of 32-bit divisions.
+  /// Whether no later schedule of this vector width could be needed. For a
+  /// batch-invariant fusion, the number of rows must not change that answer.
   bool covers(Schedule schedule) const {
     if (fusion.isBatchInvariant)
       schedule.indexBits = 64;
@@ -88,7 +88,8 @@ public:
 
 private:
   GPUTiling tile(const Schedule &schedule) const { return {fusion, schedule}; }
-  /// These are unknown where the batch may not decide anything.
+  /// In a batch-invariant fusion these are unknown, so that they sway no
+  /// choice.
   Index getBytes() const {
     return fusion.isBatchInvariant ? Index()
                                    : product(fusion.sizes) * narrowest;

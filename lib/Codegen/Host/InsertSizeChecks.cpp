@@ -43,6 +43,7 @@ public:
   void check(tensor::PadOp pad);
   void check(tensor::ConcatOp concat);
   void check(tensor::InsertSliceOp insert);
+  void check(kernel::ViewOp view);
   void check(tensor::ReshapeOp reshape);
   void check(scf::ForOp loop);
   void check(scf::WhileOp loop) {
@@ -264,6 +265,23 @@ void Checker::check(tensor::InsertSliceOp insert) {
   }
 }
 
+void Checker::check(kernel::ViewOp view) {
+  checkSizes(view.getSizes());
+  Index least = get(
+      getMixedValues(view.getStaticOffsets(), view.getOffsets(), b).front());
+  Index greatest = least, any = 1;
+  for (auto [size, stride] : llvm::zip_equal(
+           getMixedValues(view.getStaticSizes(), view.getSizes(), b),
+           getMixedValues(view.getStaticStrides(), view.getStrides(), b))) {
+    Index count = get(size), reach = (count - 1) * get(stride);
+    least = least + min(reach, 0);
+    greatest = greatest + max(reach, 0);
+    any = min(any, count);
+  }
+  requireInBounds("source", 0, getSize(view.getSource(), 0), least, greatest,
+                  any);
+}
+
 void Checker::check(tensor::ReshapeOp reshape) {
   if (!isa<RankedTensorType>(reshape.getSource().getType()) ||
       !reshape.getResultType().hasRank())
@@ -474,8 +492,8 @@ struct InsertSizeChecksPass
           .Case<linalg::LinalgOp, tensor::CastOp, tensor::ExpandShapeOp,
                 tensor::EmptyOp, tensor::SplatOp, tensor::GenerateOp,
                 tensor::PadOp, tensor::ConcatOp, tensor::InsertSliceOp,
-                tensor::ReshapeOp, tensor::DimOp, scf::ForOp, scf::WhileOp>(
-              [&](auto typed) { Checker(op).check(typed); })
+                kernel::ViewOp, tensor::ReshapeOp, tensor::DimOp, scf::ForOp,
+                scf::WhileOp>([&](auto typed) { Checker(op).check(typed); })
           .Case<tensor::ExtractOp, tensor::ExtractSliceOp, tensor::InsertOp>(
               [&](auto) {
                 cast<RuntimeVerifiableOpInterface>(op)

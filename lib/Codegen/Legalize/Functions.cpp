@@ -72,14 +72,15 @@ struct Exponential {
   }
 
   /// exp(r) - 1, for |r| <= ln(2) / 2.
-  static Number getExcess(const Number &r) {
-    Number rest = interpolate(r, -0.35L, 0.35L, r.pick(5, 11), [](Real r) {
-      // The series of (exp(r) - 1 - r) / r^2.
-      Real sum = 1;
-      for (int i = 20; i > 2; --i)
-        sum = 1 + sum * r / i;
-      return sum / 2;
-    });
+  static Number getExcess(const Number &r, int moreTerms = 0) {
+    Number rest =
+        interpolate(r, -0.35L, 0.35L, r.pick(5, 11) + moreTerms, [](Real r) {
+          // The series of (exp(r) - 1 - r) / r^2.
+          Real sum = 1;
+          for (int i = 20; i > 2; --i)
+            sum = 1 + sum * r / i;
+          return sum / 2;
+        });
     return fma(r * r, rest, r);
   }
 
@@ -110,19 +111,20 @@ struct Exponential {
   Number excess = 0;
 };
 
-/// exp(x) as 2^-shift power (1 + excess), where that power of two is normal.
-struct NormalExponential {
-  NormalExponential(const Number &x, int shift, bool isRough = false) {
+/// Splits x into k ln(2) + r, where 2^(k + shift) is a normal number.
+struct NormalPower {
+  NormalPower(const Number &x, int shift) {
     Real rounder = Exponential::getRounder(x) - getExponentBias(x) + shift;
     Number rounded = fma(x, kLog2E, rounder);
-    Number k = rounded - rounder;
-    Number r = fma(k, -kLn2, x);
+    k = rounded - rounder;
+    r = fma(k, -kLn2, x);
     power = x.withBits(rounded.getBits() << getFractionBits(x));
-    excess = Exponential::getExcess(
-        isRough ? r : fma(k, -getRoundingError(x, kLn2), r));
   }
 
-  Number power = 0, excess = 0;
+  /// r lacks k times the rounding error of ln(2).
+  Number k = 0, r = 0;
+  /// 2^(k + shift).
+  Number power = 0;
 };
 } // namespace
 
@@ -130,8 +132,10 @@ Number buildExp(const Number &x) { return Exponential::of(x).get(); }
 
 Number buildOnePlusExp(const Number &x) {
   // Below the first limit the sum is 1, and past the second infinite.
-  NormalExponential half(atMost(atLeast(x, -64), x.pick(89, 710)), -1);
-  return fma(fma(half.excess, half.power, half.power), 2, 1);
+  NormalPower half(atMost(atLeast(x, -64), x.pick(89, 710)), -1);
+  Number excess =
+      Exponential::getExcess(fma(half.k, -getRoundingError(x, kLn2), half.r));
+  return fma(fma(excess, half.power, half.power), 2, 1);
 }
 
 Number buildExp2(const Number &x) {
@@ -267,9 +271,12 @@ static Number buildErfInF32(const Number &x) {
       0.000559528358, -9.48194065e-05, 6.45823047e-06};
   // From 4 on, the result rounds to 1.
   Number a = atMost(abs(x), 4);
-  NormalExponential erfc(fma(a, evaluate(a, kMinimax), -a), 0,
-                         /*isRough=*/true);
-  return copySign(fma(-erfc.power, erfc.excess, 1 - erfc.power), x);
+  NormalPower erfc(fma(a, evaluate(a, kMinimax), -a), 0);
+  // Near 0, no 1 is added that would hide the excess's own error.
+  Number excess = Exponential::getExcess(erfc.r, /*moreTerms=*/1);
+  Number magnitude = fma(-erfc.power, excess, 1 - erfc.power);
+  // Its own sign is clear, which saves a step of `copySign`.
+  return x.withBits(magnitude.getBits() | (x.getBits() & INT32_MIN));
 }
 
 Number buildErf(const Number &x) {

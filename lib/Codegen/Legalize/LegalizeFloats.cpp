@@ -2,6 +2,7 @@
 
 #include "Codegen/Legalize/Float8.h"
 #include "Codegen/Legalize/Functions.h"
+#include "Codegen/Legalize/Interleave.h"
 
 #include "Codegen/Passes.h"
 #include "Codegen/Target.h"
@@ -346,8 +347,14 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
   }
 
   void runOnOperation() override {
-    if (!gpu)
+    SetVector<Block *> withPolynomials;
+    if (!gpu) {
+      getOperation()->walk([&](Operation *op) {
+        if (isLongFunction(op) && isa<VectorType>(op->getResult(0).getType()))
+          withPolynomials.insert(op->getBlock());
+      });
       getOperation()->walk(expandOnePlusExp);
+    }
     WalkResult result = getOperation()->walk([&](Operation *op) -> WalkResult {
       if (gpu && needsLibrary(op))
         return op->emitOpError("on ")
@@ -361,6 +368,8 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    for (Block *block : withPolynomials)
+      interleaveChains(*block);
     expandFloat8Truncations(getOperation(),
                             gpu && convertsFloat8Pairs(getOperation()));
   }

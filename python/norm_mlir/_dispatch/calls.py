@@ -52,6 +52,9 @@ class Caller:
     """What messages about an array's memory call it, if not by its field."""
     shows_statistics: bool
     """If not, on the host they are NumPy arrays, which are the cheapest to make."""
+    sorts_rows: bool = False
+    """Whether layer and RMS norm put contiguous rows in row-major order, however x
+    has them."""
 
 
 _USER = Caller({}, shows_statistics=True)

@@ -14,6 +14,13 @@ def memory_order(shape: Shape, strides: Shape) -> Shape:
     return tuple(sorted(axes, key=lambda axis: (-abs(strides[axis]), shape[axis] == 1)))
 
 
+def sort_rows(shape: Shape, order: Shape) -> Shape:
+    """Row-major, if `order` ends in the last axis and has others out of turn."""
+    long = [axis for axis in order if shape[axis] != 1]
+    is_shuffled = long != sorted(long) and long[-1] == max(long)
+    return tuple(sorted(order)) if is_shuffled else order
+
+
 def repeats_elements(shape: Shape, strides: Shape) -> bool:
     """Whether an axis is broadcast."""
     return 0 not in shape and any(

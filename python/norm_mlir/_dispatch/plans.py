@@ -22,7 +22,7 @@ from .arrays import DTYPES, GPU_ACCESS_BYTES, Form, View, dense
 from .axes import Side, find_sides
 from .calls import UPDATE, Call
 from .geometry import Geometry, find_order
-from .layouts import Shape, has_whole_rows, memory_order
+from .layouts import Shape, has_whole_rows, memory_order, sort_rows
 from .specialization import Programs, Row
 
 
@@ -104,6 +104,8 @@ class _Planner:
         dtype = promote(*(DTYPES[forms[name].dtype] for name in terms))
         self.dtype, self.wide = dtype.name, working_type(dtype).name
         self.order = memory_order(x.shape, x.strides)
+        if call.caller.sorts_rows and call.op in ROW_NORMS:
+            self.order = sort_rows(x.shape, self.order)
         self.is_shared = call.is_synchronized or call.op == FISHER
         self.sides = find_sides(call.op, call.axis, call.groups, x.shape)
         self.broadcasts = {}
@@ -202,7 +204,8 @@ class _Planner:
             )
         # Nothing is read from an empty argument, so it can be any of these arrays.
         for number in list_carried(geometry.sizes, views):
-            arguments.append(flat._replace(kernel_shape=(0, number)))
+            carrier = [each for each in arguments if not each.is_dense][-1]
+            arguments.append(carrier._replace(kernel_shape=(0, number)))
         programs = self.list_programs(geometry, tuple(operands))
         return Plan(programs, tuple(arguments), tuple(self.list_results()))
 
@@ -229,7 +232,10 @@ class _Planner:
         if call.op in ROW_NORMS:
             dtypes = tuple((each.name, each.dtype) for each in operands)
             kind = call.op, dtypes, call.eps, call.eps_mode, call.activation, self.wrt
-            return Programs(exact, resizable, general, Row(kind, channels.shape))
+            inner = range(min(exact.parameters), len(exact.sizes))
+            behind = tuple(exact.sizes[a] for a in inner if a not in exact.parameters)
+            row = Row(kind, channels.shape, behind, exact.with_static(inner))
+            return Programs(exact, resizable, general, row)
         # Several feature axes are an image's axes, whose sizes vary as the others do.
         return Programs(
             exact, resizable if len(channels.shape) == 1 else general, general

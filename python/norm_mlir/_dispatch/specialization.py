@@ -24,6 +24,10 @@ class Row(NamedTuple):
     kind: Hashable
     shape: Shape
     """That of the normalized axes."""
+    behind: Shape
+    """The sizes of any other axes that follow them in memory, as an image's do."""
+    any_batch: Program
+    """With both of those static."""
 
 
 class Programs(NamedTuple):
@@ -60,4 +64,9 @@ class History:
             limit = FREE_SHAPES if is_image else MAX_CHANNEL_COUNTS
             if not self._admit(("widths", row.kind, is_image), row.shape, limit):
                 return general
+            # So is whether the image behind the channels is.
+            images = "images", row.kind, row.shape
+            if row.behind and not self._admit(images, row.behind, FREE_SHAPES):
+                return family
+            family = row.any_batch
         return exact if self._admit(("shapes", family), exact, FREE_SHAPES) else family

@@ -14,7 +14,7 @@ from torch._prims_common import suggest_memory_format
 
 from .._dispatch.calls import Call
 from .._dispatch.kernels import Replay, find_replay
-from .._dispatch.layouts import memory_order
+from .._dispatch.layouts import memory_order, sort_rows
 from .._ir.programs import INFERENCE, ROW_NORMS
 from ._version import INSTALLED
 
@@ -95,7 +95,8 @@ def lay_out(call: Call) -> bool:
     if call.op in ROW_NORMS and 1 in x.stride():
         axes = range(x.dim())
         order = axes if format == torch.contiguous_format else (0, *axes[2:], 1)
-        if memory_order(tuple(x.shape), x.stride()) == tuple(order):
+        shape = tuple(x.shape)
+        if sort_rows(shape, memory_order(shape, x.stride())) == tuple(order):
             return False
     call.replace_x(x.contiguous(memory_format=format))
     return True
@@ -173,6 +174,13 @@ def check_kind(name: str, value: object, dtypes: Sequence[Any] = _FLOATS) -> Non
 
 def check_like_input(name: str, value: Tensor | None, x: Tensor) -> None:
     _check_operand(name, value, x, tuple(x.shape), "like input")
+
+
+def check_per_channel(x: Tensor, **parameters: Tensor | None) -> None:
+    """Refuses those that would broadcast. `check` does the rest."""
+    for name, each in parameters.items():
+        if getattr(each, "ndim", 1) != 1:
+            _check_operand(name, each, x, (x.shape[1],), _PER_CHANNEL)
 
 
 def _check_parameter(name: str, value: Tensor | None, call: Call) -> None:

@@ -20,6 +20,7 @@ PYTORCH = Caller(
         "dsum": "the gradient of the sum",
     },
     shows_statistics=False,
+    sorts_rows=True,
 )
 
 

@@ -205,6 +205,7 @@ def instance_norm(
     channel computes the same, and keeps a channels-last layout.
     """
     channels = _arguments.count_channels(_arguments.get_shape(input))
+    _arguments.check_per_channel(input, weight=weight, bias=bias)
     if input.layout == torch.strided:
         input = input.contiguous()
     if not use_input_stats:

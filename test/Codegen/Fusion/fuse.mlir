@@ -187,11 +187,12 @@ func.func @keys(%qkv: tensor<8x3x2x16xf32>) -> tensor<8x2xf32> {
 
 // CHECK-LABEL: @a_view_that_is_returned
 // CHECK-SAME: %[[FLAT:[^:]*]]: tensor<?xf32>, %[[PITCH:[^:]*]]:
+// CHECK-NOT: norm_kernel.view
 // CHECK: %[[COPY:.*]] = norm_kernel.fusion {{.*}} ins(%[[FLAT]] :
 // CHECK-SAME: strided [0] by [0, %[[PITCH]], 1]
 // CHECK: return %[[COPY]]
-func.func @a_view_that_is_returned(%flat: tensor<?xf32>, %pitch: index) -> tensor<4x8xf32> {
-  %rows = norm_kernel.view %flat to offset: [0], sizes: [4, 8], strides: [%pitch, 1]
-      : tensor<?xf32> to tensor<4x8xf32>
-  return %rows : tensor<4x8xf32>
+func.func @a_view_that_is_returned(%flat: tensor<?xf32>, %pitch: index, %n: index) -> tensor<?x8xf32> {
+  %rows = norm_kernel.view %flat to offset: [0], sizes: [%n, 8], strides: [%pitch, 1]
+      : tensor<?xf32> to tensor<?x8xf32>
+  return %rows : tensor<?x8xf32>
 }

@@ -104,7 +104,7 @@ def Kernel_ViewOp : Kernel_Op<"view", [
   let description = [{
     This is `memref.reinterpret_cast` for tensors. A slice cannot say as much,
     since its source would have to go on to the end of the last row's stride.
-    Nothing checks that the elements exist. `--norm-fuse` removes the op.
+    The call fails unless the elements exist. `--norm-fuse` removes the op.
   }];
   let arguments = (ins
     1DTensorOf<[AnyInteger, AnyFloat]>:$source,

@@ -23,8 +23,10 @@ static bool canShard(const LoopNest &nest, size_t loop, GridOp grid,
                      ArrayRef<GridAxis> axes) {
   if (axes.empty())
     return true;
+  if (nest.couplings[loop] == Coupling::Full)
+    return false;
   if (nest.groupLoop != static_cast<int64_t>(loop))
-    return nest.couplings[loop] != Coupling::Full;
+    return true;
   int64_t devices = shard::collectiveProcessGroupSize(axes, grid);
   return devices > 0 && nest.groups % devices == 0;
 }
@@ -197,6 +199,9 @@ static SmallVector<AffineMap> getMaps(Operation *op) {
 static FailureOr<shard::ShardingOption>
 chooseSharding(Operation *op, ArrayRef<Sharding> operands,
                ArrayRef<Sharding> results) {
+  if (!isPure(op))
+    return op->emitOpError("already spans ranks, so it cannot be sharded; "
+                           "remove its 'over' clause");
   FailureOr<shard::ShardingOption> option =
       shard::detail::defaultGetShardingOption(op, operands, results);
   if (failed(option) || option->empty)
