@@ -341,6 +341,27 @@ def test_sharding(name, axis, ops):
     check_on_ranks(partitioned, program, inputs, run)
 
 
+def test_uneven_shards_of_a_row():
+    program = """
+    shard.grid @grid(shape = 2)
+    !x = tensor<2x7xf32>
+    func.func @main(%x: !x) -> !x {
+      %uneven = shard.sharding @grid split_axes = [[], [0]]
+          sharded_dims_offsets = [0, 5, 7] : !shard.sharding
+      %given = shard.shard %x to %uneven : !x
+      %used = shard.shard %given to %uneven annotate_for_users : !x
+      %r:2 = norm.rms_norm %used : !x
+      %y = shard.shard %r#0 to %uneven : !x
+      %returned = shard.shard %y to %uneven annotate_for_users : !x
+      return %returned : !x
+    }"""
+    passes = "--pass-pipeline=builtin.module(func.func(shard-partition))"
+    x = normal((2, 7))
+    results = harness.run_on_ranks(opt(program, passes), [[x[:, :5]], [x[:, 5:]]])
+    y = np.concatenate([each.outputs[0] for each in results], axis=1)
+    contract.check(contract.rms_norm(x)[:1], [y])
+
+
 @pytest.mark.parametrize("target", harness.TARGETS)
 def test_the_ranks_must_be_the_grids_devices(target):
     program, (x, *others) = program_for("batch_norm", masked=False)

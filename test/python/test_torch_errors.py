@@ -88,6 +88,7 @@ MISTAKES = [
         r"^skip has shape \(4, 3\), but must have shape \(2, 4, 3\)",
     ),
     (lambda x: N.instance_norm(x, weight=x), ValueError, "^weight has shape"),
+    (lambda x: N.add_rms_norm(x, x, x[0, 0]), TypeError, r"tensor of shape \(3,\)"),
     (lambda x: N.add_rms_norm(x, None, (3,)), TypeError, "^skip must be a PyTorch"),
     (lambda x: N.add_layer_norm(x, x.int(), (3,)), TypeError, "^skip has dtype"),
     (lambda x: N.rms_norm(x, (3,), activation="elu"), ValueError, "'gelu_tanh'.*'elu'"),

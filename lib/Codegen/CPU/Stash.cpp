@@ -2,21 +2,12 @@
 
 #include "Codegen/CPU/Stash.h"
 #include "Codegen/CPU/Loops.h"
-#include "Codegen/Legalize/Functions.h"
+#include "Codegen/Emit/Cost.h"
 
 namespace mlir::norm::codegen {
 
 /// A stash must save more instructions than this for each vector.
 static constexpr int64_t kStashCost = 6;
-
-/// Roughly, in instructions for each vector.
-static int64_t getCost(Operation *op) {
-  if (op->hasTrait<OpTrait::ConstantLike>())
-    return 0;
-  if (isLongFunction(op))
-    return 16;
-  return isa<arith::DivFOp, arith::TruncFOp, math::SqrtOp>(op) ? 4 : 1;
-}
 
 Index getStashPitch(const Tiling &tiling) {
   return tiling.isColumns() ? tiling.columns

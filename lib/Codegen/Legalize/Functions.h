@@ -13,13 +13,6 @@
 
 namespace mlir::norm::codegen {
 
-/// Whether `op` is a function that takes tens of instructions.
-inline bool isLongFunction(Operation *op) {
-  return isa<math::ErfOp, math::ErfcOp, math::Exp2Op, math::ExpM1Op,
-             math::ExpOp, math::Log1pOp, math::Log2Op, math::LogOp,
-             math::PowFOp, math::TanhOp>(op);
-}
-
 Number buildExp(const Number &x);
 /// The same bits as `1 + buildExp(x)`, without the steps for tiny values.
 Number buildOnePlusExp(const Number &x);

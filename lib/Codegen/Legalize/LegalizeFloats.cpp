@@ -1,5 +1,6 @@
 //===- LegalizeFloats.cpp - Float ops that a target computes rightly ------===//
 
+#include "Codegen/Emit/Cost.h"
 #include "Codegen/Legalize/Float8.h"
 #include "Codegen/Legalize/Functions.h"
 #include "Codegen/Legalize/Interleave.h"

@@ -72,6 +72,11 @@ def _find_axis(
 ) -> int | tuple[int, ...]:
     """The first of the last axes, or else all the axes, counted from the front."""
     shape = tuple(shape)
+    if isinstance(normalized_shape, Tensor) and normalized_shape.is_floating_point():
+        raise TypeError(
+            "normalized_shape must be a sequence of sizes, not a tensor of shape "
+            f"{tuple(normalized_shape.shape)}; pass the weight after it"
+        )
     try:
         sizes = tuple(normalized_shape)
     except TypeError:

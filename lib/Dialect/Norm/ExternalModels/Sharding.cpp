@@ -72,6 +72,31 @@ static LogicalResult checkShardings(const LoopNest &nest, GridOp grid,
                  succeeded(check("result", results, nest.results)));
 }
 
+/// Upstream drops the rest of an axis that the devices do not divide, and gives
+/// no value for a change of sharding that it does not know.
+static LogicalResult checkParts(Operation *op, GridOp grid,
+                                const Sharding &input, ArrayRef<Value> parts) {
+  if (llvm::is_contained(parts, Value()))
+    return op->emitOpError(
+        "has an operand that cannot be resharded; for uneven pieces, annotate "
+        "every value with the same sharded_dims_offsets, since "
+        "--sharding-propagation drops them");
+  if (!input.getStaticShardedDimsOffsets().empty())
+    return success();
+  for (auto [axis, size] : llvm::enumerate(
+           cast<ShapedType>(op->getOperand(0).getType()).getShape())) {
+    ArrayRef<GridAxis> axes = getGridAxes(input, axis);
+    int64_t devices =
+        axes.empty() ? 1 : shard::collectiveProcessGroupSize(axes, grid);
+    if (size > 0 && devices > 0 && size % devices != 0)
+      return op->emitOpError()
+             << "cannot share the " << size << " elements on axis " << axis
+             << " of the input evenly among " << devices
+             << " devices; give the pieces with sharded_dims_offsets";
+  }
+  return success();
+}
+
 static Value buildCommunicator(ImplicitLocOpBuilder &b, GridOp grid,
                                SmallVector<int64_t> axes) {
   if (std::ssize(axes) == grid.getRank())
@@ -142,7 +167,8 @@ static LogicalResult partitionOp(Operation *op, ArrayRef<Value> parts,
   LoopNest nest(op);
   const Sharding &input = operands.front();
   GridOp grid = shard::getGridOrNull(op, input.getGridAttr(), symbols);
-  if (failed(checkShardings(nest, grid, operands, results)))
+  if (failed(checkShardings(nest, grid, operands, results)) ||
+      failed(checkParts(op, grid, input, parts)))
     return failure();
 
   int64_t groups = nest.groups;

@@ -28,3 +28,21 @@ func.func @halo(%x: !x) {
   %y:4 = norm.batch_norm %0 : !x
   return
 }
+
+func.func @a_rest(%x: tensor<4x7xf32>) {
+  %columns = shard.sharding @grid split_axes = [[], [0]] : !shard.sharding
+  %0 = shard.shard %x to %columns : tensor<4x7xf32>
+  // expected-error @+1 {{cannot share the 7 elements on axis 1 of the input evenly among 2 devices}}
+  %y:3 = norm.layer_norm %0 : tensor<4x7xf32>
+  return
+}
+
+func.func @offsets_are_lost(%x: !x) {
+  %uneven = shard.sharding @grid split_axes = [[], [0]] sharded_dims_offsets = [0, 5, 6] : !shard.sharding
+  %even = shard.sharding @grid split_axes = [[], [0]] : !shard.sharding
+  %0 = shard.shard %x to %uneven : !x
+  %1 = shard.shard %0 to %even annotate_for_users : !x
+  // expected-error @+1 {{has an operand that cannot be resharded}}
+  %y:3 = norm.layer_norm %1 : !x
+  return
+}
