@@ -66,6 +66,13 @@ def test_a_row_has_the_same_bits_in_any_batch(op, sizes, dtype, target):
     check(op, sizes, dtype, target)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("f32", 4), ("bf16", 2)])
+def test_wide_rows_of_an_odd_length_share_few_sectors(dtype, size):
+    x, g = normal((ROWS, 1001)), normal(1001)
+    report = harness.run(write("layer_norm", x.shape, dtype), [x, g], "cuda-sim").report
+    assert report["bytes_read"] + report["bytes_written"] <= 2.2 * x.size * size
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("target", harness.TARGETS)
 @pytest.mark.parametrize("width", [768, 20_001, 65_536])

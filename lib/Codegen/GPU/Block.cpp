@@ -97,11 +97,16 @@ void GPUTiling::padRuns() {
   auto [narrowest, widest] = getElementBytes(fusion);
   if (isColumns() || schedule.vector * widest >= kAccessBytes)
     return;
-  // With padding, the order of a run's values depends on where it starts.
-  if (fusion.isBatchInvariant)
-    return;
-  // Short runs would be mostly padding, and a lone run starts on a sector.
   sector = kSectorBytes / narrowest;
+  if (fusion.isBatchInvariant) {
+    // One warp covers the same sectors however its threads are turned.
+    isRotated = fusion.reduces() && runAxes.empty() &&
+                schedule.blockPanels == 1 && schedule.rowThreads > kWarpSize &&
+                schedule.rowThreads % kWarpSize == 0 &&
+                !equal(innerSize % sector, 0).is(true);
+    return;
+  }
+  // Short runs would be mostly padding, and a lone run starts on a sector.
   isPadded =
       (0 < innerSize % sector) & (2 * sector < innerSize) & (1 < panels * runs);
   if (!hasGaps())
@@ -115,16 +120,20 @@ void GPUTiling::padRuns() {
   chunks = max(ceilDiv(rows, chunkRows), 1);
 }
 
+Index GPUTiling::getMisalignment(Position position) const {
+  position.inner = 0;
+  Index offset =
+      getOffset(fusion, llvm::to_vector(llvm::seq(fusion.getRank())), position);
+  return offset % sector / schedule.vector;
+}
+
 Position GPUTiling::getPaddedRow(const Position &position,
                                  const Index &row) const {
   Position padded = getRow(position, row);
   if (!hasGaps())
     return padded;
-  Position run = padded;
-  run.inner = 0;
-  Index offset =
-      getOffset(fusion, llvm::to_vector(llvm::seq(fusion.getRank())), run);
-  padded.inner = padded.inner - select(isPadded, offset % sector, 0);
+  padded.inner = padded.inner -
+                 select(isPadded, getMisalignment(padded) * schedule.vector, 0);
   padded.lanes.valid =
       padded.lanes.valid & (0 <= padded.inner) & (padded.inner < innerSize);
   return padded;
@@ -279,6 +288,9 @@ int64_t GPUTiling::getMergeBytes(const Phase &phase) const {
   const Reduction &reduction = phase.reduction;
   bool masked = countsPerLane(phase);
   int64_t bytes = 0;
+  if (isRotated)
+    bytes += schedule.rowThreads * reduction.getBytes() +
+             std::ssize(reduction.types) * kAccessBytes;
   if (!getPanelMerge().fitsSubgroup())
     bytes += getBundleMerge().getSharedBytes(reduction, masked);
   int64_t tableBytes = getBundleMerge().getStatistics() * reduction.getBytes() +

@@ -9,6 +9,8 @@
 //
 // Where accesses are narrow and runs start anywhere in a sector, a run is
 // *padded* with missing rows out to whole sectors. No two warps then share one.
+// Padding changes the order of a run's values, so a batch-invariant fusion
+// *rotates* its threads instead: they trade rows, and trade results back.
 //
 //===----------------------------------------------------------------------===//
 
@@ -56,6 +58,9 @@ public:
 
   /// As in Tiling, but a row that is padding has no valid lanes.
   Position getPaddedRow(const Position &position, const Index &row) const;
+  bool rotates() const { return isRotated; }
+  /// How many rows into a sector the run at `position` starts.
+  Index getMisalignment(Position position) const;
   /// Whether missing rows may come before others.
   bool hasGaps() const { return !isPadded.is(false); }
   /// Whether each lane of moments has a count of its own.
@@ -117,6 +122,7 @@ private:
   /// The elements of the narrowest data in a sector.
   int64_t sector = 1;
   Predicate isPadded = false;
+  bool isRotated = false;
 };
 
 } // namespace mlir::norm::codegen

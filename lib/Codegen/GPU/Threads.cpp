@@ -65,6 +65,10 @@ GPUThread::GPUThread(KernelBuilder &b, const GPUTiling &tiling,
   panelStart = tiling.getPanelStart(panel);
   std::tie(firstRow, endRow) = tiling.getChunkRows(chunk);
   rowThread = schedule.rowThreads == 1 ? 0 : local / schedule.strip;
+  if (tiling.rotates())
+    rowThread =
+        (rowThread + schedule.rowThreads - tiling.getMisalignment(panelStart)) %
+        schedule.rowThreads;
   columnThread = local % schedule.strip;
   start = panelStart.advance(columnThread * schedule.vector, panelStart.lanes);
   if (tiling.isColumns() &&
@@ -211,6 +215,24 @@ void GPUThread::recall(const Index &tile, ArrayRef<Position> rows,
           }));
 }
 
+/// Gives each thread the result for the rows that it would have had unrotated.
+Partial GPUThread::rotateBack(const Partial &own) {
+  Partial traded{own.kind, {}};
+  Values arrays;
+  for (Value value : own.values) {
+    arrays.push_back(
+        allocateShared(b, getElementTypeOrSelf(value), schedule.rowThreads));
+    store(b, value, arrays.back(), {rowThread});
+  }
+  gpu::BarrierOp::create(b);
+  for (auto [value, array] : llvm::zip_equal(own.values, arrays)) {
+    Value lane = load(b, array, {thread});
+    traded.values.push_back(
+        isa<VectorType>(value.getType()) ? lane : extract(b, lane, 0));
+  }
+  return traded;
+}
+
 Partial GPUThread::reduce(const Phase &phase, const Bindings &results) {
   bool isFirst = results.empty();
   if (isFirst && tiling.holdsInShared()) {
@@ -247,6 +269,8 @@ Partial GPUThread::reduce(const Phase &phase, const Bindings &results) {
                             tiling.countsPerLane(phase) ? Chain::Counts::PerLane
                                                         : Chain::Counts::Shared)
                           .run(select(active, getTiles(), 0), reduceTile);
+  if (tiling.rotates())
+    own = rotateBack(own);
   if (merge.fitsSubgroup())
     return allReduce(b, own, ScopeKind::Subgroup, merge.rows, merge.columns,
                      merge.span);

@@ -56,6 +56,7 @@ private:
   Bindings getInvariants(ArrayRef<Value> roots, const Bindings &results);
   void hold(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
   void recall(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
+  Partial rotateBack(const Partial &own);
   Bindings shareInvariants();
 
   KernelBuilder &b;

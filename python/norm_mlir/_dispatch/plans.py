@@ -233,7 +233,9 @@ class _Planner:
             dtypes = tuple((each.name, each.dtype) for each in operands)
             kind = call.op, dtypes, call.eps, call.eps_mode, call.activation, self.wrt
             inner = range(min(exact.parameters), len(exact.sizes))
-            behind = tuple(exact.sizes[a] for a in inner if a not in exact.parameters)
+            behind = tuple(
+                geometry.sizes[a] for a in inner if a not in exact.parameters
+            )
             row = Row(kind, channels.shape, behind, exact.with_static(inner))
             return Programs(exact, resizable, general, row)
         # Several feature axes are an image's axes, whose sizes vary as the others do.

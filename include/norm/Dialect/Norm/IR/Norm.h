@@ -30,7 +30,7 @@ struct CommunicatorResource
 
 /// An op that is a collective if it has a communicator, and pure otherwise.
 template <typename OpT>
-struct PureAlone : OpTrait::TraitBase<OpT, PureAlone> {
+struct PureAlone : OpTrait::TraitBase<OpT, PureAlone> { // NOLINT(*-crtp-*)
   void getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
     if (isAlone())
       return;
