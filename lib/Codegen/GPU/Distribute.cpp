@@ -375,9 +375,10 @@ void GPUDistribution::emitMerge(KernelBuilder &b, const Fusion &fusion,
     return static_cast<int64_t>(llvm::bit_ceil(static_cast<uint64_t>(
         std::clamp<int64_t>(size.getConstant().value_or(limit), 1, limit))));
   };
-  int64_t rows = atMost(merge.chunks, kThreads / atMost(merge.statistics, 8));
-  int64_t columns =
-      std::max(atMost(merge.statistics, kThreads / rows), kWarpSize / rows);
+  // The grid's shape sets the order of the merge.
+  Index known = fusion.isBatchInvariant ? Index() : merge.statistics;
+  int64_t rows = atMost(merge.chunks, kThreads / atMost(known, 8));
+  int64_t columns = std::max(atMost(known, kThreads / rows), kWarpSize / rows);
   Grid grid{max(ceilDiv(merge.statistics, columns), 1), rows * columns};
   TileEmitter tiles(b, fusion);
   Index length = ceilDiv(merge.chunks, rows);
