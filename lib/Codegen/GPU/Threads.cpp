@@ -217,19 +217,14 @@ void GPUThread::recall(const Index &tile, ArrayRef<Position> rows,
 
 /// Gives each thread the result for the rows that it would have had unrotated.
 Partial GPUThread::rotateBack(const Partial &own) {
-  Partial traded{own.kind, {}};
-  Values arrays;
-  for (Value value : own.values) {
-    arrays.push_back(
-        allocateShared(b, getElementTypeOrSelf(value), schedule.rowThreads));
-    store(b, value, arrays.back(), {rowThread});
-  }
+  PartialBuffer table =
+      allocateTable(b, own.getReduction(), schedule.rowThreads);
+  table.store(b, own, {rowThread});
   gpu::BarrierOp::create(b);
-  for (auto [value, array] : llvm::zip_equal(own.values, arrays)) {
-    Value lane = load(b, array, {thread});
-    traded.values.push_back(
-        isa<VectorType>(value.getType()) ? lane : extract(b, lane, 0));
-  }
+  Partial traded = table.load(b, {thread});
+  for (auto [lane, value] : llvm::zip_equal(traded.values, own.values))
+    if (!isa<VectorType>(value.getType()))
+      lane = extract(b, lane, 0);
   return traded;
 }
 
