@@ -8,9 +8,10 @@ from pathlib import Path
 
 from . import report
 from .jobs import Job, select
-from .results import COMPILED, EAGER, NO_CUDNN, NORM, Results, Row
+from .results import APEX, COMPILED, EAGER, LIGER, NO_CUDNN, NORM, QUACK, Results, Row
 
 GPU_PEERS = {"pytorch": EAGER, "no-cudnn": NO_CUDNN, "compile": COMPILED}
+GPU_PEERS |= {"liger": LIGER, "quack": QUACK, "apex": APEX}
 FAILED = "FAILED"
 
 
@@ -41,12 +42,8 @@ def positive_real(text: str) -> float:
     return float(text)
 
 
-def add_options(
-    parser: argparse.ArgumentParser,
-    suites: Sequence[str],
-    peers: Mapping[str, str],
-    output: Path,
-) -> None:
+def add_choices(parser: argparse.ArgumentParser, suites: Sequence[str]) -> None:
+    """The options that `choose` reads."""
     add = parser.add_argument
     add(
         "--suite",
@@ -63,6 +60,17 @@ def add_options(
         help="keep the cases whose names have all these words, which may also be "
         "forward, backward, large and form=NAME; may be repeated",
     )
+    add("--list", action="store_true", help="print the chosen cases, and run nothing")
+
+
+def add_options(
+    parser: argparse.ArgumentParser,
+    suites: Sequence[str],
+    peers: Mapping[str, str],
+    output: Path,
+) -> None:
+    add_choices(parser, suites)
+    add = parser.add_argument
     add(
         "--peers",
         type=names_among(peers),
@@ -75,7 +83,6 @@ def add_options(
     add(
         "--output", type=Path, default=output, metavar="DIR", help="the report's folder"
     )
-    add("--list", action="store_true", help="print the chosen cases, and run nothing")
 
 
 def say(message: str) -> None:

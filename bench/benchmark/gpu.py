@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from .contest import (
 )
 from .formulas import Tensor
 from .jobs import Job
-from .problem import Problem, in_memory_order
+from .libraries import LIBRARIES
+from .problem import Problem
 from .results import COMPILED, COPY, EAGER, NO_CUDNN, NORM, Row
 
 # Calls rotate over copies of their tensors, which together are this many times the L2
@@ -102,6 +103,7 @@ def describe_machine(settings: Settings) -> dict[str, str]:
     ptx = norm_mlir.compile(program, settings.target, chip=settings.chip).ptx
     chip = settings.chip or re.findall(r"\.target (\w+)", ptx)[0]
     versions = {NORM: f"{norm_mlir.__version__}, for {chip}", EAGER: torch.__version__}
+    versions |= {n: LIBRARIES[n].describe() for n in settings.peers if n in LIBRARIES}
     if settings.target != "cuda":
         return {"GPU": "none; the times of this rehearsal mean nothing"} | versions
     libraries = f"CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
@@ -131,8 +133,33 @@ def _copy_by_kernel(problem: Problem, _: str) -> Contender:
     return Contender(partial(torch.neg, x, out=y), None)
 
 
-_PEERS = {EAGER: pytorch.eager, NO_CUDNN: _without_cudnn, COMPILED: pytorch.compiled}
-_COPIES = {f"{COPY} (memcpy)": _copy_by_driver, f"{COPY} (kernel)": _copy_by_kernel}
+_PEERS: dict[str, Maker] = {EAGER: pytorch.eager, NO_CUDNN: _without_cudnn}
+_PEERS[COMPILED] = pytorch.compiled
+_PEERS |= {name: library.contend for name, library in LIBRARIES.items()}
+COPIES = {f"{COPY} (memcpy)": _copy_by_driver, f"{COPY} (kernel)": _copy_by_kernel}
+
+
+def bind(
+    function: Any, operands: Sequence[str], problem: Problem, direction: str
+) -> Contender:
+    """A call of a case's compiled program, whose shapes may join or split axes."""
+
+    def view(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        # An empty argument only carries a size or a stride of a slice.
+        if 0 in shape:
+            return tensor.new_empty(shape, dtype=torch.int8)
+        return tensor.as_strided([math.prod(shape)], [1]).view(shape)
+
+    def read(returned: Any) -> list[Tensor]:
+        results = returned if isinstance(returned, tuple) else [returned]
+        pairs = zip(results, problem.outputs(direction), strict=False)
+        return [each.as_strided(like.shape, like.stride()) for each, like in pairs]
+
+    arguments = [
+        view(problem.tensors[name], shape)
+        for name, (_, _, shape) in zip(operands, function._arguments, strict=False)
+    ]
+    return Contender(partial(function, *arguments), read)
 
 
 def _rotate(
@@ -152,8 +179,8 @@ class Runner:
         self._gpu = GPU() if settings.target == "cuda" else Host()
         self._api = torch.get_device_module(self._gpu.device)
         self._settings = settings
-        self._makers: dict[str, Maker] = {NORM: self._bind}
-        self._makers |= {name: _PEERS[name] for name in settings.peers} | _COPIES
+        self.makers: dict[str, Maker] = {NORM: self._bind}
+        self.makers |= {name: _PEERS[name] for name in settings.peers} | COPIES
         self._compile = functools.lru_cache(maxsize=1)(self._compile_case)
         # A case's directions follow each other.
         self._prepare = functools.lru_cache(maxsize=1)(self._make_problems)
@@ -163,23 +190,23 @@ class Runner:
             # It would keep what it chose while other workers shared the GPU.
             config.autotune_local_cache = False
 
-    def try_once(self, case: Case, direction: str, name: str) -> None:
+    def try_once(self, case: Case, direction: str, make: Maker) -> None:
         """Fills the caches on disk. Only a fault raises; `run` reports other errors."""
         with contextlib.suppress(Exception):
             problem = Problem(case, self._allocate, solved=False)
-            self._makers[name](problem, direction).call()
+            make(problem, direction).call()
             del problem
         self._api.synchronize()
         cuda.empty_cache()
 
-    def run(self, job: Job, direction: str) -> Row:
+    def run(self, job: Job, direction: str, makers: Mapping[str, Maker]) -> Row:
         row = Row.of(job.table, job.case, direction)
         try:
             problem, others = self._prepare(job.case)
         except cuda.OutOfMemoryError:
             row.missing["all"] = "the case does not fit in the GPU's memory"
         else:
-            self._hold(row, problem, others)
+            self._hold(row, problem, others, makers)
         # After a fault this raises, so that the next row gets a new process.
         self._api.synchronize()
         return row
@@ -204,15 +231,8 @@ class Runner:
         case = problem.case
         if not (case.is_plain or case.f8):
             return self._bind_package(problem, direction)
-        tensors = [problem.tensors[name] for name in case.arguments(direction)]
-        arguments = [in_memory_order(each, case) for each in tensors]
-
-        def read(returned: Any) -> list[Tensor]:
-            data, *others = returned if isinstance(returned, tuple) else [returned]
-            data = data.movedim(-1, 1) if case.channels_last else data
-            return [data, *others][: len(problem.checked(direction))]
-
-        return Contender(partial(self._compile(case, direction), *arguments), read)
+        function = self._compile(case, direction)
+        return bind(function, case.arguments(direction), problem, direction)
 
     def _bind_package(self, problem: Problem, direction: str) -> Contender:
         target, count = self._settings.target, len(problem.checked(direction))
@@ -231,15 +251,21 @@ class Runner:
             lambda: (replay(), returned, direct), read and (lambda _: read(returned))
         )
 
-    def _hold(self, row: Row, problem: Problem, others: Sequence[Problem]) -> None:
+    def _hold(
+        self,
+        row: Row,
+        problem: Problem,
+        others: Sequence[Problem],
+        makers: Mapping[str, Maker],
+    ) -> None:
         """Results are checked after direct calls, and again after a graph's replay."""
-        makers = {n: partial(_rotate, make, others) for n, make in self._makers.items()}
+        makers = {n: partial(_rotate, make, others) for n, make in makers.items()}
         direct, _ = admit(row, problem, makers)
         makers = {name: partial(self._capture, each) for name, each in direct.items()}
         contenders, _ = admit(row, problem, makers)
         for name in direct.keys() - contenders.keys():
             reason = f"in a graph: {row.missing.pop(name)}"
-            if name == NORM:
+            if name.startswith(NORM):
                 row.missing[name] = reason
             else:
                 contenders[name] = direct[name]
@@ -262,13 +288,19 @@ def serve_trials(
 ) -> None:
     runner = Runner(settings)
     for job, direction, name in tasks:
-        runner.try_once(job.case, direction, name)
+        runner.try_once(job.case, direction, runner.makers[name])
         report(None)
 
 
 def serve_rows(
-    settings: Settings, tasks: Iterator[tuple[Job, str]], report: Callable[[Row], None]
+    settings: Settings,
+    tasks: Iterator[tuple[Job, str, Mapping[str, str]]],
+    report: Callable[[Row], None],
 ) -> None:
+    """A task names the peers that faulted or hung in their trials, and says how."""
     runner = Runner(settings)
-    for task in tasks:
-        report(runner.run(*task))
+    for job, direction, lost in tasks:
+        makers = {n: make for n, make in runner.makers.items() if n not in lost}
+        row = runner.run(job, direction, makers)
+        row.missing |= lost
+        report(row)

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,6 +12,7 @@ import workers
 
 from . import command, gpu, report
 from .jobs import GPU_SUITES, Job
+from .libraries import LIBRARIES
 from .results import COMPILED, NORM, Results, Row
 
 _HUNG_SECONDS = 90
@@ -31,17 +32,21 @@ def _order(jobs: Sequence[Job]) -> list[Job]:
     return sorted(jobs, key=rank)
 
 
-def _shrink(jobs: Sequence[Job]) -> list[Job]:
+def shrink(jobs: Sequence[Job]) -> list[Job]:
     """The simulator would take hours over the real sizes."""
     small = (dataclasses.replace(job, case=job.case.shrink()) for job in jobs)
     return list(dict.fromkeys(small))
 
 
+def explain(lost: workers.Lost) -> str:
+    errors = [line for line in lost.output.splitlines() if "Error: " in line]
+    return "; ".join([lost.reason, *errors[-1:]])
+
+
 def _fail(job: Job, direction: str, lost: workers.Lost) -> Row:
     command.say(f"{job} {direction}: {lost.reason}\n{lost.output}")
     row = Row.of(job.table, job.case, direction)
-    errors = [line for line in lost.output.splitlines() if "Error: " in line]
-    row.missing[NORM] = "; ".join([lost.reason, *errors[-1:]])
+    row.missing[NORM] = explain(lost)
     return row
 
 
@@ -51,10 +56,13 @@ def _measure(
     """All cores compile and try the kernels, and then one process has the GPU."""
     tasks = [(job, direction) for job in jobs for direction in job.directions]
     trials = [(*task, NORM) for task in tasks]
+    for name, library in LIBRARIES.items():
+        if name in settings.peers and library.is_installed:
+            trials += [(*task, name) for task in tasks if library.has(task[0].case)]
     if COMPILED in settings.peers:
         # A backward pass needs the forward one, so it compiles both.
         trials += [(job, job.directions[-1], COMPILED) for job in jobs]
-    now = time.monotonic()
+    now, lost = time.monotonic(), defaultdict[Job, dict[str, str]](dict)
     command.say(f"compiling {len(jobs)} cases")
     for (job, direction, name), outcome in workers.run(
         partial(gpu.serve_trials, settings),
@@ -66,16 +74,18 @@ def _measure(
         if name == NORM and isinstance(outcome, workers.Lost):
             tasks.remove((job, direction))
             yield _fail(job, direction, outcome)
+        elif isinstance(outcome, workers.Lost):
+            lost[job][name] = explain(outcome)
 
-    for task, row in workers.run(
+    for (job, direction, _), row in workers.run(
         partial(gpu.serve_rows, settings),
-        tasks,
+        [(job, direction, lost[job]) for job, direction in tasks],
         jobs=1,
         seconds=_HUNG_SECONDS,
         deadline=deadline,
         is_failure=lambda row: bool(row.failures),
     ):
-        yield _fail(*task, row) if isinstance(row, workers.Lost) else row
+        yield _fail(job, direction, row) if isinstance(row, workers.Lost) else row
 
 
 def run(jobs: Sequence[Job], options: argparse.Namespace, start: float) -> None:
@@ -86,7 +96,7 @@ def run(jobs: Sequence[Job], options: argparse.Namespace, start: float) -> None:
     except (RuntimeError, ValueError) as error:
         sys.exit(f"bench: {error}")
     command.make_folder(options.output)
-    jobs = _order(jobs if options.target == "cuda" else _shrink(jobs))
+    jobs = _order(jobs if options.target == "cuda" else shrink(jobs))
     count = sum(len(job.directions) for job in jobs)
     deadline = start + 60 * (options.minutes or float("inf"))
     for row in _measure(

@@ -9,9 +9,11 @@ from matplotlib.ticker import NullLocator
 from .jobs import GPU_SUITES
 from .results import AVX2, NATIVE, NORM, PEERS, Results
 
-# The colours are Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#56B4E9", "#E69F00", "#009E73", "#CC79A7")
-_MARKERS = "osP^Dv"
+# The colours are Okabe and Ito's, which colour-blind readers can tell apart. The last
+# three are for a GPU's peers, and so may repeat those that only the CPU's have.
+_COLOURS = ["#0072B2", "#D55E00", "#56B4E9", "#E69F00", "#009E73", "#CC79A7"]
+_COLOURS += ["#009E73", "#CC79A7", "#000000"]
+_MARKERS = "osP^Dv<>X"
 _TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
 
 

@@ -111,6 +111,14 @@ def compiled(problem: Problem, direction: str) -> Contender:
     return contender
 
 
+def contend(layer: Layer, problem: Problem, direction: str) -> Contender:
+    """Another library's layer, whose backward pass goes through autograd's engine."""
+    arguments = find_arguments(problem, training=direction != FORWARD)
+    if direction == FORWARD:
+        return _forward(layer, arguments)
+    return _backward(layer, arguments, problem, direct=False)
+
+
 def in_training(functional: Any, problem: Problem, direction: str) -> Contender:
     """The calls as a model makes them, with all of autograd's costs."""
     layer = make_layer(problem.case, functional)

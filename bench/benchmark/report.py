@@ -23,7 +23,7 @@ _TITLES = {
 _ABSENT = "-"
 
 
-def _tabulate(head: Sequence[str], lines: Iterable[Sequence[str]], align: str) -> str:
+def tabulate(head: Sequence[str], lines: Iterable[Sequence[str]], align: str) -> str:
     rule = ["---", *[align] * (len(head) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *lines))
 
@@ -76,7 +76,7 @@ def _tabulate_cases(rows: Sequence[Row]) -> str:
         means = [_format_ratio(geometric_mean(map(f, rows))) for f in ratios.values()]
         before, after = [""] * len(names + floors), [""] * len(counts)
         lines.append(["geometric mean", *before, *means, *after])
-    return _tabulate(["Case", *names, *floors, *ratios, *counts], lines, "--:")
+    return tabulate(["Case", *names, *floors, *ratios, *counts], lines, "--:")
 
 
 def _tabulate_remarks(results: Results) -> str:
@@ -88,13 +88,13 @@ def _tabulate_remarks(results: Results) -> str:
         ).items()
     )
     lines = [[name, text, str(count)] for (name, text), count in sorted(counts.items())]
-    return _tabulate(["Contender", "Remark", "Rows"], lines, "---")
+    return tabulate(["Contender", "Remark", "Rows"], lines, "---")
 
 
 def tabulate_summary(results: Results) -> str:
     checks = [[name, "", outcome, ""] for name, outcome in results.checks.items()]
     head = ["What", "Goal", "Measured", "Met"]
-    return _tabulate(head, [*summarize(results), *checks], "---")
+    return tabulate(head, [*summarize(results), *checks], "---")
 
 
 def _write_sections(results: Results, has_plot: bool) -> Iterator[str]:

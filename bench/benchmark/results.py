@@ -10,7 +10,8 @@ from cases import Case
 NORM, COPY = "norm", "copy"
 EAGER, COMPILED = "PyTorch", "torch.compile"
 ONEDNN, ONNX_RUNTIME, NO_CUDNN = "oneDNN", "ONNX Runtime", "PyTorch without cuDNN"
-PEERS = (EAGER, NO_CUDNN, COMPILED, ONEDNN, ONNX_RUNTIME)
+LIGER, QUACK, APEX = "Liger", "quack", "apex"
+PEERS = (EAGER, NO_CUDNN, COMPILED, ONEDNN, ONNX_RUNTIME, LIGER, QUACK, APEX)
 # The same case in another build, through another interface, and at a tenth the size.
 STATIC, DIRECT, NARROW = "norm, static", "norm, called directly", "norm, a tenth"
 NATIVE, AVX2 = "native", "avx2"

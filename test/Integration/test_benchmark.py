@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 
 import harness
 import pytest
@@ -12,6 +14,7 @@ import run as bench
 import torch
 from benchmark import contest, growth, jobs, norm, pytorch, report, summary
 from benchmark.cpu import Runner
+from benchmark.libraries import LIBRARIES
 from benchmark.problem import Problem
 from benchmark.results import (
     COMPILED,
@@ -19,6 +22,7 @@ from benchmark.results import (
     NORM,
     ONEDNN,
     ONNX_RUNTIME,
+    QUACK,
     Results,
     Row,
 )
@@ -33,6 +37,7 @@ from cases import (
     main_cases,
 )
 from linalg_cases import LinalgCase
+from torch.nn import functional
 
 TINY = "group_norm 2x256x7x11 f32 NCHW"
 LIBRARY = bench.LIBRARIES / "libNorm.so"
@@ -213,6 +218,100 @@ def test_a_peer_that_is_absent_idle_or_wrong_is_left_out(tmp_path):
     assert row.seconds.keys() == {EAGER}
     assert len(row.failures) == 1
     assert "wrong results" in row.missing[ONEDNN]
+
+
+def rms(x, weight, eps=1):
+    return functional.rms_norm(x, weight.shape, weight, eps)
+
+
+def layer(x, weight, bias, eps=1):
+    return functional.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def quack_rms(x, weight=None, bias=None, residual=None, *, eps=1, prenorm=False):
+    x = x if residual is None else x + residual
+    return (rms(x, weight, eps), x) if prenorm else rms(x, weight, eps)
+
+
+def quack_forward(x, weight, bias=None, eps=1, return_rstd=False, return_mean=False):
+    y, mean, rstd = torch.native_layer_norm(x, weight.shape, weight, bias, eps)
+    return (y, rstd, mean) if return_rstd and return_mean else y
+
+
+def quack_backward(x, weight, dout, rstd, mean):
+    given = (dout, x, weight.shape, mean, rstd, weight, weight, [True] * 3)
+    return torch.ops.aten.native_layer_norm_backward(*given)
+
+
+class ApexGroupNorm(torch.nn.GroupNorm):
+    def __init__(self, num_groups, num_channels, eps=1, *, act=""):
+        super().__init__(num_groups, num_channels, eps)
+        self.act = {"": torch.clone, "silu": functional.silu}[act]
+
+    def forward(self, x):
+        return self.act(super().forward(x))
+
+
+# The libraries need a GPU. These take their arguments in the same order.
+STAND_INS = {
+    "liger_kernel": {},
+    "liger_kernel.functional": {
+        "rms_norm": rms,
+        "layer_norm": layer,
+        "fused_add_rms_norm": lambda x, r, w, eps: (rms(s := x + r, w, eps), s),
+    },
+    "liger_kernel.transformers.functional": {
+        "liger_group_norm": lambda x, w, b, _, groups, eps: functional.group_norm(
+            x, groups, w, b, eps
+        )
+    },
+    "quack": {},
+    "quack.rmsnorm": {
+        "rmsnorm": quack_rms,
+        "layernorm_fwd": quack_forward,
+        "layernorm_bwd": quack_backward,
+    },
+    "apex": {},
+    "apex.contrib.group_norm": {"GroupNorm": ApexGroupNorm},
+    "apex.normalization.fused_layer_norm": {
+        "fused_rms_norm_affine": lambda x, w, _, eps: rms(x, w, eps),
+        "fused_layer_norm_affine": lambda x, w, b, _, eps: layer(x, w, b, eps),
+    },
+}
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_a_gpu_library_is_called_for_each_form_that_it_has(name, monkeypatch):
+    for module, members in STAND_INS.items():
+        stand_in = SimpleNamespace(__spec__=ModuleSpec(module, None), **members)
+        monkeypatch.setitem(sys.modules, module, stand_in)
+    library, forms = LIBRARIES[name], set()
+    cases = {job.case.shrink() for job in jobs.list_gpu_jobs(jobs.GPU_SUITES)}
+    for case in (each for each in cases if each.element == "f32" and library.has(each)):
+        problem, (op, *_, layout) = Problem(case), str(case).split()
+        forms.add(f"{op.removeprefix('slice+')} {layout}")
+        for direction in case.directions:
+            row = Row.of("added", case, direction)
+            contest.admit(row, problem, {name: library.contend})
+            assert row.missing == {} and row.errors[name] < 2**-14
+    assert forms == set(library.forms)
+
+
+def test_a_gpu_library_that_is_absent_or_broken_is_left_out(tmp_path, monkeypatch):
+    def find_reason(op):
+        case = Case(op, (4, 8), "f32", False)
+        row = Row.of("added", case, FORWARD)
+        contest.admit(row, Problem(case), {QUACK: LIBRARIES[QUACK].contend})
+        assert not row.failures
+        return row.missing[QUACK]
+
+    monkeypatch.setitem(sys.modules, "quack", None)
+    assert find_reason("rms_norm") == "quack-kernels is not installed"
+    monkeypatch.delitem(sys.modules, "quack")
+    (tmp_path / "quack.py").write_text("raise ImportError('it needs CUTLASS')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_reason("rms_norm") == "ImportError: it needs CUTLASS"
+    assert find_reason("batch_norm") == "it has no kernel for this form"
 
 
 def timed(case, direction=FORWARD, table="main", **seconds):
