@@ -4,6 +4,8 @@
   tests      the tests that run kernels; further options go to pytest
   sanitizer  compute-sanitizer on a kernel of each schedule
   bench      the benchmark; it takes --suite, --filter, --peers, --rounds and --list
+  tune       times the schedules near the chosen ones; it takes --suite, --filter,
+             --rounds, --chip, --skip and --list
 
 The exit status is 1 if a case fails.
 """
@@ -21,7 +23,7 @@ from pathlib import Path
 
 # A pack has this file at its top.
 PACK = Path(__file__).resolve().parent
-PARTS = ("demo", "tests", "sanitizer", "bench")
+PARTS = ("demo", "tests", "sanitizer", "bench", "tune")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[str]]:
@@ -42,7 +44,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     add("--minutes", type=float, default=7.5, help="when to stop; 7.5 by default")
     add("--jobs", type=int, help="cases at a time; by default the cores, up to 16")
     options, others = parser.parse_known_args()
-    if others and options.part not in ("tests", "bench"):
+    if others and options.part not in ("tests", "bench", "tune"):
         parser.error(f"{options.part} does not take {others[0]}")
     for name in ("minutes", "jobs"):
         if (value := vars(options)[name]) is not None and not value > 0:
@@ -82,6 +84,9 @@ def enter(site: Path, scratch: Path) -> None:
         # Those in bin/ would start Python for each of thousands of commands.
         NORM_BIN_DIR=str(site / "norm_mlir" / "bin"),
         NORM_CACHE_DIR=str(scratch / "norm"),
+        # Kernels pass from the workers that compile to the one that times by these.
+        NORM_CACHE_SIZE="1g",
+        CUDA_CACHE_PATH=str(scratch / "cuda"),
         TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
         HYPOTHESIS_STORAGE_DIRECTORY=str(scratch / "hypothesis"),
         TMPDIR=str(scratch),

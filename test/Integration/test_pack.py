@@ -1,6 +1,7 @@
 """The pack's parts on the simulator, and what they do when a case faults or hangs."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,13 +12,15 @@ from pathlib import Path
 
 import faulty
 import harness
+import programs
 import pytest
-from benchmark import gpu, gpu_command, report
-from benchmark.jobs import Job
-from benchmark.results import EAGER, NORM, Results
-from cases import BACKWARD, FORWARD, SCHEDULE_CASES
+from benchmark import contest, gpu, gpu_command, report
+from benchmark.jobs import GPU_SUITES, Job, list_gpu_jobs
+from benchmark.problem import Problem
+from benchmark.results import COMPILED, EAGER, NORM, Results, Row
+from cases import BACKWARD, FORWARD, SCHEDULE_CASES, SMALL_CHIP, added_cases
 from layers import noise
-from pack import demo, make, sanitizer, tests
+from pack import demo, make, neighbours, sanitizer, tests, tune
 from pack.session import Session, serve_with
 from test_benchmark import TINY, command
 
@@ -186,6 +189,157 @@ def test_the_benchmark_goes_on_after_a_fault(serve, monkeypatch):
     assert (lost.direction, timed.direction) == (FORWARD, BACKWARD)
     assert lost.missing[NORM] == "its process ended: Aborted"
     assert NORM in timed.seconds
+
+
+def serve_with_a_faulty_peer(serve, settings, tasks, report):
+    gpu._PEERS[COMPILED] = lambda *_: os.abort()
+    getattr(gpu, serve)(settings, tasks, report)
+
+
+@pytest.mark.full
+def test_a_peer_that_faults_is_left_out(monkeypatch):
+    for serve in ("serve_trials", "serve_rows"):
+        monkeypatch.setattr(gpu, serve, partial(serve_with_a_faulty_peer, serve))
+    settings = gpu.Settings("cuda-sim", None, [COMPILED, EAGER], 1)
+    jobs = [Job("main", SCHEDULE_CASES["subgroup"], left_out=(BACKWARD,))]
+    (row,) = gpu_command._measure(settings, jobs, 1, float("inf"))
+    assert row.missing == {COMPILED: "its process ended: Aborted"}
+    assert row.fastest_peer == EAGER and not row.failures
+
+
+def find_neighbours(case, direction=FORWARD):
+    program = programs.write(case, direction)
+    return neighbours.find(program, SMALL_CHIP, math.prod(case.shape))
+
+
+def test_neighbours_are_other_kinds_and_steps_that_compile():
+    formula, *others = find_neighbours(SCHEDULE_CASES["shared"])
+    (old,) = map(neighbours._parse, formula.schedules)
+    new = [
+        neighbours._parse(schedule) for each in others for schedule in each.schedules
+    ]
+    assert not formula.change and len({each.change for each in others}) == len(new)
+    assert {each["kind"] for each in new} >= {"shared", "cluster", "split"}
+    threads = {int(each["row_threads"]) for each in new if each["kind"] == old["kind"]}
+    assert len(threads) > 1 and int(old["row_threads"]) in threads
+    for each in others:
+        # With a second schedule, a call might run that one.
+        assert each.source.count("schedule<") == 1
+        assert (
+            each.schedules[0]
+            in harness.command(
+                "norm-opt", "-", "--norm-to-gpu", stdin=each.source
+            ).stdout
+        )
+
+
+def test_every_number_of_a_schedule_takes_a_step():
+    old = {"kind": "team", "vector": "8", "tile": "3", "new_field": "2"}
+    changes = {neighbours._compare(old, new) for new in neighbours._step(old)}
+    steps = ["tile 3 → 6", "tile 3 → 2", "new_field 2 → 4", "new_field 2 → 1"]
+    assert changes > {f"team: {step}" for step in (*steps, "strip 1 → 2")}
+    assert not any("vector" in each or "→ 0" in each for each in changes)
+
+
+@pytest.mark.parametrize("form", ["add", "adaptive", "channels", "slice", "f8_rows"])
+def test_a_fused_forms_program_takes_the_cases_tensors(form):
+    case = added_cases()[form][-1].shrink()
+    problem, direction = Problem(case), case.directions[-1]
+    source, operands = programs.describe(case, direction)
+    make = tune._make(gpu.Settings("cuda-sim", None, [], 1), operands, source)
+    row = Row.of("added", case, direction)
+    contest.admit(row, problem, {NORM: make})
+    assert row.missing == {} and NORM in row.errors
+
+
+def test_tuning_takes_each_large_shape_before_it_repeats_one():
+    cases = [job.case for job in tune.order(list_gpu_jobs(GPU_SUITES))]
+    assert {case.op for case in cases[:12]} == {case.op for case in cases}
+    first = {(c.op, c.shape, c.channels_last, c.element) for c in cases[:40]}
+    assert len(first) == 40 and {element for *_, element in first} == {"bf16"}
+    small = [case.bytes < 2 << 20 for case in cases]
+    assert small == sorted(small)
+
+
+def read_tuning(session):
+    cases = json.loads((session.output / tune.JSON).read_text())["cases"]
+    return cases, (session.output / tune.TABLE).read_text()
+
+
+@pytest.mark.full
+def test_tuning_rehearses_without_times(session):
+    options = ["--filter=inference bf16 NCHW", "--filter=sync f32 NCHW", "--skip=2"]
+    assert tune.run(replace(session, arguments=[*options, "--rounds=1"]))
+    (case,), table = read_tuning(session)
+    assert (case["case"].split()[0], case["direction"]) == ("sync_batch_norm", BACKWARD)
+    assert sum(entry["passed"] for entry in case["entries"]) > 8
+    times = [case["loss"], case["floor"], *(e["seconds"] for e in case["entries"])]
+    assert set(times) == {None}
+    assert "gives no times" in table and "%" not in table
+
+
+def test_tuning_stops_in_time(session, capsys):
+    assert not tune.run(replace(session, arguments=[f"--filter={TINY}"], seconds=0))
+    assert "2 not run in time; go on with --skip=0" in capsys.readouterr().out
+    assert read_tuning(session)[0] == []
+
+
+def serve_trials_with_a_fault(settings, tasks, report):
+    def watch(task):
+        return os.abort() if "fault" in task.sources.values() else task
+
+    tune.serve_trials(settings, map(watch, tasks), report)
+
+
+@pytest.mark.full
+def test_a_neighbour_that_is_wrong_faults_or_has_no_room(monkeypatch):
+    case = SCHEDULE_CASES["team"]
+    formula, *others = find_neighbours(case)
+    sources = {
+        "wrong": formula.source.replace("arith.subf", "arith.addf"),
+        "fault": "fault",
+        "no room": neighbours._LIST.sub(
+            "#norm_kernel.schedule<kind = team, layout = rows, vector = 4, tile = 2, "
+            "row_threads = 1024, panel_blocks = 1000, max_rows = 12000, tasks = 3000>",
+            formula.source,
+        ),
+        "right": next(each.source for each in others if "split" in each.change),
+    }
+    found = [formula, *(neighbours.Candidate(k, [], v) for k, v in sources.items())]
+    monkeypatch.setattr(neighbours, "find", lambda *_: found)
+    monkeypatch.setattr(tune, "serve_trials", serve_trials_with_a_fault)
+    settings = gpu.Settings("cuda-sim", SMALL_CHIP, [], 1)
+    cases = [(Job("main", case), FORWARD)]
+    (result,) = tune.measure(settings, SMALL_CHIP, cases, 1, float("inf"))
+    assert [(e.passed, e.failure.partition(",")[0]) for e in result.entries] == [
+        (True, ""),
+        (False, "wrong results"),
+        (False, "its process ended: Aborted"),
+        (False, ""),
+        (True, ""),
+    ]
+
+
+def test_the_report_gives_the_loss_and_the_winner(session):
+    def record(name, direction, *times):
+        entries = [
+            tune.Entry(f"step {n}" * (n > 0), [f"<{name}{n}>"]) for n in range(3)
+        ]
+        row = Row("main", name, direction)
+        row.seconds = {tune._name(n): time for n, time in enumerate(times)}
+        row.missing = {tune._name(2): "wrong results"} if len(times) < 3 else {}
+        task = tune.Task(None, direction, [], dict.fromkeys(range(3)))
+        tune._record(result := tune.Result(name, direction, entries), task, row, True)
+        return result
+
+    results = [record("a", FORWARD, 1, 2), record("b", BACKWARD, 9, 6, 4)]
+    tune.write(session.output, {}, results)
+    cases, table = read_tuning(session)
+    assert [case["loss"] for case in cases] == [1, 2.25]
+    assert "Forward and backward: the formula loses 50.0%" in table
+    assert "| b backward | 3/3 | 9000 | 4000 | - | 125.0% | step 2 |" in table
+    assert "The best (step 2):\n\n    <b2>" in table
+    assert "FAILED (step 2; wrong results):\n\n    <a2>" in table
 
 
 def test_the_benchmark_without_a_gpu(monkeypatch):
