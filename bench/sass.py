@@ -1,5 +1,6 @@
 """Assembles PTX, and reads the machine code and its use of resources."""
 
+import functools
 import importlib.metadata
 import re
 import subprocess
@@ -22,7 +23,9 @@ class Kernel:
 
 
 def _run(*line: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
-    return subprocess.run(line, input=stdin, capture_output=True, text=True, check=True)
+    done = subprocess.run(line, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 def _read_code(text: str) -> list[str]:
@@ -41,10 +44,15 @@ def _read_code(text: str) -> list[str]:
     ]
 
 
-def _disassemble(cubin: Path) -> dict[str, list[str]]:
+@functools.lru_cache(maxsize=64)
+def _disassemble(cubin: bytes) -> dict[str, list[str]]:
+    """Takes a second, and cases that differ only in their grids share their code."""
     files = importlib.metadata.files("nvidia-cuda-nvdisasm") or []
     nvdisasm = next(str(file.locate()) for file in files if file.name == "nvdisasm")
-    parts = re.split(r"^\.text\.(\w+):", _run(nvdisasm, "-c", cubin).stdout, flags=re.M)
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        listing = _run(nvdisasm, "-c", file.name).stdout
+    parts = re.split(r"^\.text\.(\w+):", listing, flags=re.M)
     return {
         name: _read_code(text)
         for name, text in zip(parts[1::2], parts[2::2], strict=True)
@@ -62,7 +70,7 @@ def assemble(
         cubin = Path(folder, "kernels.cubin")
         ptxas = harness.BIN / "ptxas"
         log = _run(ptxas, *options, "-o", cubin, "-", stdin=ptx).stderr
-        code = _disassemble(cubin) if read else {}
+        code = _disassemble(cubin.read_bytes()) if read else {}
     pattern = (
         r"entry function '(\w+)'.*?(\d+) bytes stack frame.*?Used (\d+) regi([^\n]*)"
     )

@@ -19,8 +19,8 @@ class Overlap(StrEnum):
     """What keeps memory busy while a block merges, from the worst to the best."""
 
     IDLE = "idle"
-    ON_CHIP = "on chip"
-    """Nothing does, but all the data was requested before the first merge."""
+    NOTHING_LEFT = "nothing left"
+    """The grid is one wave, which has asked for all its data before it merges."""
     OWN_LOADS = "own loads"
     """The block's copies, prefetches or loads are pending at the barriers."""
     OTHER_BLOCKS = "other blocks"
@@ -49,7 +49,7 @@ class TracedLaunch:
         wave = MULTIPROCESSORS * self.launch.capacity(self.kernel)
         is_one_wave = self.launch.blocks <= wave
         if is_one_wave and not self.trace.loads_after_merging:
-            return Overlap.ON_CHIP
+            return Overlap.NOTHING_LEFT
         if self.resident_blocks >= 2:
             return Overlap.OTHER_BLOCKS
         # A block's last merge holds up only the block that takes its place.

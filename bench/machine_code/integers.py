@@ -46,6 +46,10 @@ def _truth(x: NDArray[np.bool_]) -> Bits:
     return x.astype(np.int64)
 
 
+def _total(terms: list[Bits]) -> Bits:
+    return sum(terms[1:], terms[0])
+
+
 def _look_up(table: Bits, a: Bits, b: Bits, c: Bits) -> Bits:
     def choose(bits: int, inputs: list[Bits]) -> Bits:
         half = 1 << len(inputs) >> 1
@@ -67,7 +71,7 @@ def _move(_: Modifiers, sources: list[Bits]) -> list[Bits]:
 
 @_models("IADD3 UIADD3 VIADD", "X")
 def _add(_: Modifiers, sources: list[Bits]) -> list[Bits]:
-    total = sum(sources[1:], sources[0])
+    total = _total(sources)
     return [total & WORD, _truth(total > WORD), total >> 33]
 
 
@@ -75,24 +79,31 @@ def _add(_: Modifiers, sources: list[Bits]) -> list[Bits]:
 def _multiply_add(modifiers: Modifiers, sources: list[Bits]) -> list[Bits]:
     a, b, *addends = sources
     if not {"WIDE", "HI"} & set(modifiers):
-        return [sum(addends, a * b) & WORD]
+        return [_total([a * b, *addends]) & WORD]
     product = _typed(modifiers, a) * _typed(modifiers, b)
-    low = sum(addends[2:], addends[0] + (product & WORD))
-    high: Bits = addends[1] + (product >> 32 & WORD) + (low >> 32)
+    low = _total([product & WORD, addends[0], *addends[2:]])
+    high = _total([product >> 32 & WORD, addends[1], low >> 32])
     return [low & WORD, high & WORD, high >> 32]["HI" in modifiers :]
 
 
 @_models("LEA ULEA", "HI X SX32")
 def _shift_add(modifiers: Modifiers, sources: list[Bits]) -> list[Bits]:
     a, b, *rest = sources
-    carry = rest.pop() if "X" in modifiers else 0
+    carry = [rest.pop()] if "X" in modifiers else []
     if "HI" in modifiers:
         wide = _signed(a) if "SX32" in modifiers else rest[0] << 32 | a & WORD
         shifted = wide << rest[-1] >> 32
     else:
         shifted = a << rest[-1]
-    total = (shifted & WORD) + b + carry
+    total = _total([shifted & WORD, b, *carry])
     return [total & WORD, total >> 32]
+
+
+@_models("-LEA -ULEA")
+def _shift_subtract(_: Modifiers, sources: list[Bits]) -> list[Bits]:
+    """LEA negates after it shifts, which matters to the carry."""
+    a, b, count = sources
+    return _add((), [~(a << count) & WORD, b, np.ones(1, np.int64)])
 
 
 @_models("SHF USHF", "L R U32 S32 U64 S64 HI W")
@@ -141,7 +152,7 @@ def _select(_: Modifiers, sources: list[Bits]) -> list[Bits]:
 @_models("IMNMX VIMNMX VIADDMNMX", "U32")
 def _extreme(modifiers: Modifiers, sources: list[Bits]) -> list[Bits]:
     *addends, other, is_minimum = sources
-    a, b = _typed(modifiers, sum(addends[1:], addends[0])), _typed(modifiers, other)
+    a, b = _typed(modifiers, _total(addends)), _typed(modifiers, other)
     return [np.where((a < b) == is_minimum, a, b) & WORD]
 
 

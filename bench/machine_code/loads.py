@@ -21,8 +21,7 @@ class Loads:
         self._most = self._now.copy()
         self._is_prefetching = np.zeros(blocks, bool)
         self._is_merging = np.zeros(blocks, bool)
-        self._has_exchanged = np.zeros(blocks, bool)
-        self.merges = False
+        self.has_merged = np.zeros(blocks, bool)
         self.has_idled = np.zeros(blocks, bool)
         """Whether the block has merged with nothing in flight."""
         self.loads_after_merging = False
@@ -42,7 +41,7 @@ class Loads:
         np.maximum(self._most, self._now, out=self._most)
         blocks = self._blocks(sizes)
         self._is_prefetching &= ~blocks
-        self.loads_after_merging |= bool((blocks & self._has_exchanged).any())
+        self.loads_after_merging |= bool((blocks & self.has_merged).any())
         self.loads_after_idling |= bool((blocks & self.has_idled).any())
 
     def _arrive(self, sizes: Bits) -> None:
@@ -88,11 +87,9 @@ class Loads:
 
     def exchange(self, warps: Lanes) -> None:
         """Tells a merge's barrier from one that only follows a wait for copies."""
-        blocks = self._blocks(warps) & self._blocks(self._most)
-        self._is_merging |= blocks
-        self._has_exchanged |= blocks
+        self._is_merging |= self._blocks(warps) & self._blocks(self._most)
 
     def barrier(self, warps: Lanes) -> None:
         merging = self._blocks(warps) & self._is_merging
-        self.merges |= bool(merging.any())
+        self.has_merged |= merging
         self.has_idled |= merging & ~self._blocks(self._now) & ~self._is_prefetching

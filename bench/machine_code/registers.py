@@ -74,6 +74,8 @@ def _resolve(instruction: Instruction) -> tuple[str, list[str], list[str]]:
         return "data", results, []
     if opcode in ("SHFL", "VOTE", "VOTEU", "P2R", "R2P"):
         return opcode, results, sources
+    if opcode.endswith("LEA") and sources[0].startswith("-"):
+        opcode, sources[0] = f"-{opcode}", sources[0][1:]
     if opcode not in MODELS or not MODELS[opcode][1].issuperset(modifiers):
         return "unknown", results, []
     if opcode in ("LDL", "STL"):

@@ -1,5 +1,6 @@
 """Runs the control flow of a sample of a grid's blocks, and scales up the counts."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -50,7 +51,6 @@ class Trace:
     idles: bool
     """Whether a block does so with nothing in flight."""
     loads_after_merging: bool
-    """Whether it loads after any exchange, even one inside a warp."""
     loads_after_idling: bool
 
     @property
@@ -59,12 +59,10 @@ class Trace:
 
 
 def _sample(blocks: int, count: int) -> Bits:
-    """One from each equal part, at offsets that no period in the grid can follow."""
-    if blocks <= count:
-        return np.arange(blocks)
-    starts = np.arange(count + 1) * blocks // count
-    offsets = (np.arange(count) + 0.5) * (math.sqrt(5) - 1) / 2 % 1
-    return starts[:-1] + (offsets * np.diff(starts)).astype(np.int64)
+    """Spread evenly over the grid, and over each period that divides it."""
+    golden = round(blocks * (math.sqrt(5) - 1) / 2)
+    step = next(n for n in itertools.count(golden) if math.gcd(n, blocks) == 1)
+    return np.sort((blocks // 2 + step * np.arange(min(count, blocks))) % blocks)
 
 
 def _describe_launch(grid: Grid, block: Bits, thread: Bits) -> dict[str, Value]:
@@ -305,7 +303,7 @@ def trace(code: Sequence[str], grid: Grid, sample: int = SAMPLED_BLOCKS) -> Trac
         round(run.loaded_bytes * scale),
         round(run.stored_bytes * scale),
         int(loads.most.sum()) // max(int(np.count_nonzero(loads.most)), 1),
-        loads.merges,
+        bool(loads.has_merged.any()),
         bool(loads.has_idled.any()),
         loads.loads_after_merging,
         loads.loads_after_idling,
