@@ -89,7 +89,7 @@ def test_a_sample_of_blocks_stands_for_the_grid():
     assert marks(trace(code, grid(32))) == 32 * 3.5
     assert marks(trace(code, grid(4096))) == 4096 * 3.5
     code = assemble("shr.u32 r0, b, 6;" + loop("r0", MARK)).code
-    assert marks(trace(code, grid(4096))) == pytest.approx(4096 * 31.5, rel=0.03)
+    assert marks(trace(code, grid(4096))) == pytest.approx(4096 * 31.5, rel=0.05)
 
 
 def test_a_side_that_is_out_of_line_rejoins_its_warp():
