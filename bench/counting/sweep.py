@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import programs
 import sass
-from cases import FORWARD, ROW_NORMS, Case
+from cases import BACKWARD, FORWARD, ROW_NORMS, Case
 
 from .launches import compile_to_ptx
 
@@ -51,6 +51,10 @@ def list_cases() -> list[Case]:
     return cases
 
 
+def list_compilations() -> list[tuple[Case, str, str]]:
+    return list(itertools.product(list_cases(), (FORWARD, BACKWARD), CHIPS))
+
+
 def find_faults(case: Case, direction: str, chip: str) -> list[str]:
     """In all the kernels, including those for tensors that are not aligned."""
     ptx = compile_to_ptx(programs.write(case, direction), chip)
@@ -67,11 +71,9 @@ def find_faults(case: Case, direction: str, chip: str) -> list[str]:
 def run(words: Sequence[str], sample: int | None) -> bool:
     """Prints the faults and their totals, and returns whether there were none."""
     chosen = [
-        (case, direction, chip)
-        for case in list_cases()
-        for direction in case.directions
-        for chip in CHIPS
-        if all(word in f"{case} {direction} {chip}" for word in words)
+        each
+        for each in list_compilations()
+        if all(word in " ".join(map(str, each)) for word in words)
     ]
     if sample is not None and sample < len(chosen):
         chosen = random.Random(0).sample(chosen, sample)
