@@ -138,7 +138,8 @@ def test_an_empty_batch():
 
 def test_convert_changes_only_classes():
     class WithActivation(nn.BatchNorm2d):
-        pass
+        def forward(self, x):
+            return super().forward(x).tanh()
 
     model = make_model().extend([WithActivation(4).double(), nn.SyncBatchNorm(4)])
     model[3].eval()

@@ -63,6 +63,28 @@ def test_a_layer_that_may_be_thawed_is_synchronized():
     assert isinstance(ours.convert(layer, sync=True), ours.SyncBatchNorm)
 
 
+def test_a_recognized_layer_can_be_synchronized_later_and_reverted():
+    model = ours.convert(make_model("functional"))
+    assert not isinstance(model[1], ours.SyncBatchNorm)
+    assert isinstance(ours.convert(model, sync=True)[1], ours.SyncBatchNorm)
+    assert ours.report(model) == [
+        ("1", True, "sync_batch_norm, within its own forward")
+    ]
+    assert_steps_agree(model, make_model("functional"), randn(*IMAGES))
+    assert type(ours.revert(model)[1]) is KINDS["functional"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_revert_undoes_synchronization(kind):
+    model, theirs = ours.convert(make_model(kind), sync=True), make_model(kind)
+    assert_steps_agree(model, theirs, randn(*IMAGES))
+    ours.revert(model)
+    for layer, wanted in zip(model.modules(), theirs.modules(), strict=True):
+        kinds = map(parametrize.type_before_parametrizations, (layer, wanted))
+        assert len(set(kinds)) == 1 and vars(layer).keys() == vars(wanted).keys()
+    assert_steps_agree(model, theirs, randn(*IMAGES))
+
+
 def test_a_parametrization_can_still_be_removed():
     model = make_model("parametrized")
     earlier = copy.deepcopy(model)
@@ -129,7 +151,7 @@ class ConditionalByHand(nn.BatchNorm2d):
 
 def patched(channels):
     layer = nn.BatchNorm2d(channels)
-    layer.forward = layer.forward
+    layer.forward = lambda x: nn.BatchNorm2d.forward(layer, x)
     return layer
 
 
@@ -194,7 +216,7 @@ def test_a_frozen_layer_needs_nothing():
         def forward(self, x):
             return F.batch_norm(x, self.running_mean, self.running_var)
 
-    assert type(ours.convert(Frozen(), sync=True)) is Frozen
+    assert not isinstance(ours.convert(Frozen(), sync=True), ours.SyncBatchNorm)
 
 
 def test_a_subclass_counts_neither_a_recomputed_batch_nor_a_refused_one():

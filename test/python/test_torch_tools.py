@@ -59,7 +59,7 @@ def test_tools_that_match_classes_do_not_fold_it(how):
             return True
 
     block, x = make_block(how), randn(2, 3, 4, 4).float()
-    with pytest.raises(AssertionError, match="did not find fuser method"):
+    with pytest.raises(RuntimeError, match=LOST):
         torch.ao.quantization.fuse_modules(block, ["0", "1"])
     graph = torch.fx.GraphModule(block, Leaves().trace(block))
     assert_close(fuse(graph, no_trace=True)(x), block(x))

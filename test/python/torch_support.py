@@ -1,7 +1,11 @@
-"""Seeded tensors, and the comparison of two PyTorch models."""
+"""Seeded tensors, the comparison of two PyTorch models, and what a model runs."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 import torch
+from norm_mlir.torch._autograd import Normalize
 from torch.testing import assert_close
 
 needs_torchscript = pytest.mark.skipif(
@@ -33,3 +37,31 @@ def take_step(model, *inputs):
 def assert_steps_agree(model, reference, *inputs, atol=1e-10, rtol=1e-10):
     steps = (take_step(each, *inputs) for each in (model, reference))
     assert_close(*steps, atol=atol, rtol=rtol)
+
+
+@contextmanager
+def watch_kernels():
+    """Lists each forward kernel that plain tensors reach, as "op + activation"."""
+    calls, forward = [], Normalize.forward
+
+    def watch(*arguments):
+        call = arguments[-1][0]
+        calls.append(" + ".join(filter(None, [call.op, call.activation])))
+        return forward(*arguments)
+
+    with patch.object(Normalize, "forward", staticmethod(watch)):
+        yield calls
+
+
+def count_saved_bytes(model, *inputs):
+    storages = {}
+
+    def pack(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = (
+            tensor.untyped_storage().nbytes()
+        )
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        model(*inputs)
+    return sum(storages.values())

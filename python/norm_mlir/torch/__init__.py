@@ -10,7 +10,7 @@
 
 from . import _version as _version
 from . import functional
-from ._models import convert, freeze_running_stats
+from ._models import convert, freeze_running_stats, revert
 from ._modules import (
     BatchNorm1d,
     BatchNorm2d,
@@ -25,6 +25,9 @@ from ._modules import (
     SyncBatchNorm1d,
     SyncBatchNorm3d,
 )
+from ._recognized import new_recognized as new_recognized
+from ._report import report
+from ._sequences import new_fusing as new_fusing
 from ._subclasses import new_synchronized as new_synchronized
 
 __all__ = [
@@ -43,10 +46,13 @@ __all__ = [
     "convert",
     "freeze_running_stats",
     "functional",
+    "report",
+    "revert",
 ]
 
 # A pickle names a class by its module, and must outlive the private ones.
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
-new_synchronized.__module__ = __name__
+for _new in (new_fusing, new_recognized, new_synchronized):
+    _new.__module__ = __name__

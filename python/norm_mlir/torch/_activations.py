@@ -1,7 +1,10 @@
 """The activations, in PyTorch's own ops."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._dispatch import checks
 from .._ir.activations import ACTIVATIONS
@@ -45,6 +48,41 @@ class _TensorMath:
 
 
 _MATH = _TensorMath()
+
+
+# By the name of PyTorch's function. Each takes what follows the input, and gives the
+# name of norm's activation, if there is one.
+FUNCTIONS: dict[str, Callable[..., str | None]] = {
+    "relu": lambda inplace=False: "relu",
+    "relu6": lambda inplace=False: "relu6",
+    "silu": lambda inplace=False: "silu",
+    "hardswish": lambda inplace=False: "hardswish",
+    "hardtanh": lambda min_val=-1, max_val=1, inplace=False: (
+        "relu6" if (min_val, max_val) == (0, 6) else None
+    ),
+    "leaky_relu": lambda negative_slope=0.01, inplace=False: (
+        "leaky_relu" if negative_slope == 0.01 else None
+    ),
+    "gelu": lambda approximate="none": {"none": "gelu", "tanh": "gelu_tanh"}.get(
+        approximate
+    ),
+}
+# The function that each module calls, and the attributes that it passes.
+_MODULES: dict[type, tuple[str, ...]] = {
+    nn.GELU: ("gelu", "approximate"),
+    nn.Hardswish: ("hardswish",),
+    nn.Hardtanh: ("hardtanh", "min_val", "max_val"),
+    nn.LeakyReLU: ("leaky_relu", "negative_slope"),
+    nn.ReLU: ("relu",),
+    nn.ReLU6: ("hardtanh", "min_val", "max_val"),
+    nn.SiLU: ("silu",),
+}
+
+
+def identify_module(module: Any) -> str | None:
+    if (call := _MODULES.get(type(module))) is None:
+        return None
+    return FUNCTIONS[call[0]](*[getattr(module, name) for name in call[1:]])
 
 
 def activate(activation: str | None, z: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ def _save(ctx: Any, call: Call, results: Sequence[Array], is_op: bool) -> None:
         call.groups,
         activation,
         call.eps,
+        call.eps_mode,
         call.peers,
         bias_shape,
     )
@@ -48,8 +49,13 @@ def _save(ctx: Any, call: Call, results: Sequence[Array], is_op: bool) -> None:
         statistics = results[first : first + len(SAVED[op])]
     # Only an activation's gradient reads the bias and the residual, and the caller may
     # overwrite what is not read.
+    # With given statistics, only the weight's gradient reads x.
+    is_linear = op == INFERENCE and not (weight is not None and weight.requires_grad)
     if activation is None:
         bias = residual = None
+        x = None if is_linear else x
+    elif activation == "relu" and is_linear:
+        x, bias, residual, y = None, None, None, results[0]
     elif activation == "relu" and residual is not None:
         # y shows where ReLU was open, and the next layer is likely to save it anyway.
         bias, residual, y = None, None, results[0]
@@ -76,8 +82,10 @@ def _differentiate(
     """The gradients of x, weight, bias and residual. Autograd converts their types."""
     if dy is None:
         return dsum, None, None, None
-    op, axis, groups, activation, eps, peers, bias_shape = ctx.options
+    op, axis, groups, activation, eps, eps_mode, peers, bias_shape = ctx.options
     x, weight, bias, residual, mask, y = tensors
+    if x is None and op == INFERENCE:
+        x = dy.detach()
     if x is None:
         return None, None, None, _activations.differentiate(activation, y, dy)
     wrt = _WRT[needs]
@@ -95,9 +103,9 @@ def _differentiate(
     else:
         mean, var = statistics
     call = make_call(
-        op, axis, x, weight, bias, residual, activation, eps, mask=mask, groups=groups,
-        dy=dy, wrt=wrt, peers=peers, caller=PYTORCH, mean=mean, var=var, count=count,
-        mean_square=mean_square, dsum=dsum if needs[0] else None, y=y,
+        op, axis, x, weight, bias, residual, activation, eps, eps_mode, mask=mask,
+        groups=groups, dy=dy, wrt=wrt, peers=peers, caller=PYTORCH, mean=mean, var=var,
+        count=count, mean_square=mean_square, dsum=dsum if needs[0] else None, y=y,
     )  # fmt: skip
     replay = None if peers or is_grad_enabled() or is_watched() else find_replay(call)
     dx, dweight, dbias, dresidual = (replay and replay(call.arrays, None)) or _run(call)
@@ -118,7 +126,7 @@ def _run(call: Call) -> Sequence[Any]:
         dy, dsum, call.x, call.scale, call.bias, call.residual, call.mask, call.y
     ):
         return execute(call)
-    return _library.backward(call)
+    return _library.backward(call) if _library.takes(call) else _formulas.backward(call)
 
 
 class Normalize(torch.autograd.Function):

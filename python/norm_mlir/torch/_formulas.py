@@ -48,7 +48,10 @@ class _Norm:
         else:
             self.mean = 0 if self.op == "rms_norm" else self.average(x, "its mean")
             self.var = self.average(self.keep(x - self.mean).square(), "its variance")
-        self.r = (self.var + call.eps).rsqrt()
+        is_floor = call.eps_mode == "max"
+        self.r = (
+            self.var.clamp(min=call.eps) if is_floor else self.var + call.eps
+        ).rsqrt()
         self.z = self.normalized = self.keep(x - self.mean) * self.r
         weight, bias, residual = call.scale, call.bias, call.residual
         self.weight = 1 if weight is None else self.spread_parameter(weight)
@@ -109,6 +112,7 @@ def forward(call: Call) -> list[Tensor]:
     # Elementwise ops keep any order of axes. `vmap` lets none ask for channels last.
     if (
         not _arguments.keeps_channels_last(call)
+        or torch.jit.is_tracing()
         or suggest_memory_format(x) == torch.contiguous_format
     ):
         data = [each.contiguous() for each in data]
@@ -126,9 +130,10 @@ def backward(call: Call) -> list[Tensor | None]:
     kept = norm.keep(dz)
     dx = g = kept * norm.weight
     if norm.op != INFERENCE:
-        dx = dx - norm.normalized * norm.average(
-            g * norm.normalized, "its mean of dy * y"
-        )
+        slope = norm.average(g * norm.normalized, "its mean of dy * y")
+        if call.eps_mode == "max":
+            slope = slope.masked_fill(norm.var < call.eps, 0)
+        dx = dx - norm.normalized * slope
         if norm.op != "rms_norm":
             dx = dx - norm.average(g, "its mean of dy")
     dx = norm.keep(dx * norm.r).reshape(x.shape)

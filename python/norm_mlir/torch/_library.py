@@ -72,6 +72,14 @@ def unpack(op: str | None, *packed: Any, **fields: Any) -> Call:
     )
 
 
+def takes(call: Call) -> bool:
+    """The schemas have no `eps_mode`, and ONNX has no translation of the ops."""
+    may_be_onnx = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    return call.eps_mode == "add" and not (
+        may_be_onnx and torch.onnx.is_in_onnx_export()
+    )
+
+
 def forward(call: Call) -> list[Tensor]:
     """y, any sum, and then the statistics."""
     name, packed = _pack(call)

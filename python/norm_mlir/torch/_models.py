@@ -1,15 +1,22 @@
 """Changes to all the norm layers of a model."""
 
 import warnings
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from torch import nn
+from torch.ao.nn.intrinsic import _FusedModule
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.utils import parametrize
 
-from . import _modules, _probe
+from . import _classes, _modules, _probe, _quantization, _sequences
+from ._classes import LEAF, Convertible, get_class, get_original, is_patched
 from ._modules import Fused, SyncBatchNorm
+from ._recognized import Recognized, derive_recognized, recognize
+from ._sequences import Fusing
+from ._steps import Mismatch
 from ._subclasses import Redirected, derive_synchronized
-from ._synchronized import Synchronized
+from ._synchronized import SYNCHRONIZATION, Synchronized
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -34,19 +41,61 @@ _SYNCHRONIZED: dict[Any, Any] = {
     _modules.BatchNorm3d: _modules.SyncBatchNorm3d,
     SyncBatchNorm: SyncBatchNorm,
 }
+_NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+PATCHED = "its forward has been replaced on the layer itself"
+
+_quantization.register(_OURS)
+_quantization.register(
+    {k: _SYNCHRONIZED[v] for k, v in _OURS.items() if v in _SYNCHRONIZED}
+)
 
 
-def _check_model(model: object) -> None:
+def check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+
+
+def is_named_norm(layer: nn.Module) -> bool:
+    """Whether its class says so. That never makes `convert` take a layer."""
+    name = getattr(layer, "original_name", type(layer).__name__)
+    return isinstance(layer, _NORMS) or "norm" in str(name).lower()
+
+
+def list_candidates(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    """The modules that may be one norm: no other lies inside, nor a weight."""
+
+    def is_candidate(layer: nn.Module) -> bool:
+        if isinstance(layer, Fusing):
+            return False
+        return isinstance(layer, (*_NORMS, Convertible)) or not any(
+            each._parameters or each._buffers or is_named_norm(each)
+            for each in layer.modules()
+            if each is not layer
+        )
+
+    return [(name, each) for name, each in model.named_modules() if is_candidate(each)]
+
+
+def choose_class(layer: nn.Module, old: type) -> Any:
+    """The class that runs the layer on a kernel, or raises `Mismatch`."""
+    if isinstance(layer, _probe.SCRIPTED):
+        raise Mismatch("it is TorchScript")
+    if is_patched(layer):
+        raise Mismatch(PATCHED)
+    if old in _OURS:
+        return _OURS[old]
+    if parametrize.is_parametrized(layer):
+        raise Mismatch("it has a parametrization")
+    recognize(layer, old)
+    return derive_recognized(old)
 
 
 def convert(model: Model, sync: bool = False, process_group: Any = None) -> Model:
     """Turns the norm layers of `model` into norm's, in place, and returns it.
 
     Only their classes change, so they keep their parameters, buffers, hooks and
-    training flags. Subclasses of PyTorch's layers may compute more, so they keep their
-    own `forward`, and change only to be synchronized.
+    training flags. A layer of another class than PyTorch's is taken if it computes a
+    norm, and at most an activation. `report` tells which were.
 
     Args:
         sync: Synchronizes every batch norm, and names it by its place in `model`.
@@ -55,64 +104,103 @@ def convert(model: Model, sync: bool = False, process_group: Any = None) -> Mode
     Raises:
         ValueError: A batch norm cannot be synchronized. Nothing has changed.
     """
-    _check_model(model)
+    check_model(model)
+    candidates = {layer for _, layer in list_candidates(model)}
+    # Quantization's own containers insist on PyTorch's classes inside.
+    for each in model.modules():
+        if isinstance(each, _FusedModule):
+            candidates.difference_update(each.modules())
     changes = []
     for name, layer in model.named_modules():
         try:
-            changes.append((name, layer, *_plan(layer, sync)))
+            change = _plan_sync(layer) if sync else None
         except _probe.Refusal as refusal:
             raise ValueError(
                 f"cannot synchronize {name or 'the model'}, a {type(layer).__name__}: "
                 f"{refusal}. No layer has been converted"
             ) from None
+        if change is None and isinstance(layer, Convertible):
+            change = get_class(layer), {}
+        elif change is None and layer in candidates:
+            with suppress(Mismatch):
+                change = choose_class(layer, get_class(layer)), {}
+        if change:
+            changes.append((name, layer, *change))
+
     for name, layer, new, attributes in changes:
-        if new is not type(layer):
-            layer.__class__ = new
-            if "eps" in vars(layer):
-                attributes["_eps"] = vars(layer)["eps"]
-        layer.__dict__.update(attributes)
+        before = set(vars(layer))
+        _change(layer, new, attributes)
         if isinstance(layer, Synchronized):
             layer._name_by_default(name or None)
             if layer.process_group is None:
                 layer.__dict__["process_group"] = process_group
+        if added := sorted(vars(layer).keys() - before):
+            vars(layer)["_added"] = (*layer._added, *added)
+    for each in list(model.modules()):
+        if _sequences.can_fuse(each):
+            _classes.set_class(each, _sequences.derive_fusing(get_class(each)))
     return model
 
 
-def _plan(layer: nn.Module, sync: bool) -> tuple[type, dict[str, Any]]:
-    """The layer's new class, and the attributes that go with it."""
-    old: Any = parametrize.type_before_parametrizations(layer)
-    new, attributes = old, {}
-    # Such a `forward` hides any class's, and may rely on the present one.
-    is_patched = "forward" in vars(layer) and not isinstance(layer, _probe.SCRIPTED)
-    if sync and not isinstance(layer, Synchronized) and _probe.is_batch_norm(layer):
-        if is_patched:
-            raise _probe.Refusal(
-                "its forward has been replaced on the layer itself; "
-                "convert the model before that is done"
-            )
-        new = _SYNCHRONIZED.get(_OURS.get(old, old))
-        if new is None:
-            must_call = _probe.examine(layer)
-            new = old if must_call is None else _derive(old)
-            attributes = {"_must_call": True} if must_call else {}
-    elif not (is_patched and old is nn.SyncBatchNorm):
-        new = _OURS.get(old, old)
-        if sync and not isinstance(layer, Synchronized):
-            _probe.check_lookalike(layer)
-
-    if new is old:
-        return type(layer), {}
-    if issubclass(new, Redirected) and (later := getattr(layer, "cls_to_become", None)):
+def _change(layer: nn.Module, new: type, attributes: dict[str, Any]) -> None:
+    state, old = vars(layer), get_class(layer)
+    original = get_original(layer) or old
+    if new is not old:
+        _classes.set_class(layer, new)
+    if isinstance(layer, Fused | Redirected):
         # A lazy layer changes its class again in its first call.
-        attributes["cls_to_become"] = _derive(later)
-    if parametrize.is_parametrized(layer):
-        # That class holds the parametrized tensors, and copies of the layer share it.
-        new = type(f"Parametrized{new.__name__}", (new,), dict(vars(type(layer))))
-    return new, attributes
+        later = getattr(original, "cls_to_become", None)
+        state.update(LEAF, _original=later or original)
+        if later and isinstance(layer, Redirected):
+            state["cls_to_become"] = _derive(later)
+        if "eps" in state:
+            state["_eps"] = state["eps"]
+    state.update(attributes)
+
+
+def _plan_sync(layer: nn.Module) -> tuple[type, dict[str, Any]] | None:
+    """A batch norm's synchronized class, and the attributes that go with it."""
+    if isinstance(layer, Synchronized):
+        return None
+    if isinstance(layer, Recognized):
+        layer = _classes.copy_as(layer, get_original(layer))
+    if not _probe.is_batch_norm(layer):
+        _probe.check_lookalike(layer)
+        return None
+    if is_patched(layer) and not isinstance(layer, _probe.SCRIPTED):
+        raise _probe.Refusal(f"{PATCHED}; convert the model before that is done")
+    old = get_class(layer)
+    if new := _SYNCHRONIZED.get(_OURS.get(old, old)):
+        return new, {}
+    if (must_call := _probe.examine(layer)) is None:
+        return None
+    return derive_synchronized(old), {"_must_call": True} if must_call else {}
 
 
 def _derive(old: type) -> Any:
     return _SYNCHRONIZED.get(_OURS.get(old, old)) or derive_synchronized(old)
+
+
+def revert(model: Model) -> Model:
+    """Gives the layers of `model` the classes that `convert` found, and returns it.
+
+    They are no longer synchronized, unless they were before. A layer that has since
+    been given an option which its class lacked stays as it is, with a warning.
+    """
+    check_model(model)
+    for name, layer in model.named_modules():
+        if (original := get_original(layer)) is None:
+            continue
+        option = layer._find_option()
+        if option in (None, SYNCHRONIZATION) or issubclass(original, Fused):
+            _classes.restore(layer, original)
+        else:
+            warnings.warn(
+                f"cannot revert {name or 'the model'}, a {type(layer).__name__}, which "
+                f"would lose its {option}; set that to None first",
+                stacklevel=2,
+            )
+    return model
 
 
 class freeze_running_stats:
@@ -133,14 +221,14 @@ class freeze_running_stats:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        _check_model(model)
+        check_model(model)
         self._model = model
-        self._entries: list[list[Fused | Redirected]] = []
+        self._entries: list[list[Convertible]] = []
 
     def __enter__(self) -> None:
         layers = []
         for name, layer in self._model.named_modules():
-            if isinstance(layer, Fused | Redirected):
+            if isinstance(layer, Convertible):
                 layers.append(layer)
             elif layer.training and getattr(layer, "track_running_stats", False):
                 warnings.warn(

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._dispatch import checks
@@ -11,27 +12,52 @@ from .._dispatch.calls import Activation
 from .._dispatch.ranks import check_timeout
 from . import functional
 from ._arguments import check_kind
-from ._modes import is_plain
+from ._classes import LEAF, Convertible
+from ._modes import is_plain, needs_pytorchs_ops, record_class
 from ._rows import normalize_rows
 from ._synchronized import Splittable, Synchronized
 
 
-class Fused(nn.Module):
-    """Adds `activation` to the arguments of a layer of PyTorch's.
-
-    New attributes have their defaults in the class, so that `convert` need only change
-    a layer's class.
-    """
+class Fused(Convertible):
+    """Adds `activation` to the arguments of a layer of PyTorch's."""
 
     activation: Activation | None = None
-    # Set by `freeze_running_stats`.
-    _is_frozen = False
+    _op: str
 
     def __init__(
         self, *args: Any, activation: Activation | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self.activation = activation
+        self.__dict__.update(LEAF)
+
+    def _normalize(
+        self, input: Tensor, residual: Tensor | None, activation: Activation | None
+    ) -> Tensor:
+        raise NotImplementedError
+
+    def _find_option(self) -> str | None:
+        return "activation" if self.activation else super()._find_option()
+
+    def _stands_aside(self, input: Tensor) -> bool:
+        """Whether the layer was converted, and this call is one for PyTorch's ops."""
+        if self._original is None or not needs_pytorchs_ops(self, input):
+            return False
+        if is_pytorchs := self._is_pytorchs():
+            record_class(self._original)
+        return is_pytorchs
+
+    def _is_pytorchs(self) -> bool:
+        return self._find_option() is None
+
+    def _has_own_forward(self) -> bool:
+        """Whether no subclass has replaced it."""
+        return bool(type(self).forward.__module__ == __name__)
+
+    def _run_fused(self, input: Tensor, activation: Any) -> Tensor | None:
+        if self.activation or not self._has_own_forward():
+            return None
+        return self._normalize(input, None, activation)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "activation":
@@ -102,10 +128,38 @@ def _weigh_next_batch(counter: Tensor) -> float | Tensor:
 
 
 class _BatchNorm(Fused):
+    _op = "batch_norm"
+
     def forward(
         self, input: Tensor, residual: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         """`mask` is true where data counts, and is shaped like input without axis 1."""
+        if residual is None and mask is None and self._stands_aside(input):
+            return self._run_pytorchs(input)
+        return self._normalize(input, residual, self.activation, mask)
+
+    def _run_pytorchs(self, input: Tensor) -> Tensor:
+        is_tracking = self.training and self.track_running_stats
+        if not (is_tracking and (self._is_frozen or self.momentum is None)):
+            return super().forward(input)
+        # PyTorch's layer would update what is frozen, or break a graph to count.
+        self._check_input_dim(input)
+        running = self.running_mean, self.running_var
+        mean, var = (each.clone() for each in running)
+        y = F.batch_norm(input, mean, var, self.weight, self.bias, True, 1.0, self._eps)
+        if not self._is_frozen:
+            factor = 1 / self.num_batches_tracked.add_(1).double()
+            for old, new in zip(running, (mean, var), strict=True):
+                old.add_((new - old) * factor)
+        return y
+
+    def _normalize(
+        self,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation | None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
         _check_rank(self, input)
         mean, var, momentum = self.running_mean, self.running_var, self.momentum
         counter = None
@@ -126,7 +180,7 @@ class _BatchNorm(Fused):
             momentum,
             self._eps,
             residual=residual,
-            activation=self.activation,
+            activation=activation,
             mask=mask,
         )
         if counter is not None:
@@ -196,31 +250,36 @@ class SyncBatchNorm3d(Synchronized, BatchNorm3d):
 
 
 class _InstanceNorm(Fused):
+    _op = "instance_norm"
+
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and self._stands_aside(input):
+            return super().forward(input)
+        return self._normalize(input, residual, self.activation)
+
+    def _normalize(
+        self, input: Tensor, residual: Tensor | None, activation: Activation | None
+    ) -> Tensor:
         _check_rank(self, input)
         if input.dim() == self._get_no_batch_dim():
             batched = None if residual is None else residual.unsqueeze(0)
-            return self._normalize(input.unsqueeze(0), batched).squeeze(0)
-        return self._normalize(input, residual)
+            return self._normalize(input.unsqueeze(0), batched, activation).squeeze(0)
+        return functional.instance_norm(
+            input, *self._list_arguments(), residual=residual, activation=activation
+        )
 
-    def _normalize(self, input: Tensor, residual: Tensor | None) -> Tensor:
+    # PyTorch's `forward` calls this.
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        return F.instance_norm(input, *self._list_arguments())
+
+    def _list_arguments(self) -> tuple[Any, ...]:
         uses_input = self.training or not self.track_running_stats
         mean, var = self.running_mean, self.running_var
         # Without them the call would save other tensors, which checkpointing refuses.
         if self._is_frozen:
             mean, var = (None if a is None else a.clone() for a in (mean, var))
-        return functional.instance_norm(
-            input,
-            mean,
-            var,
-            self.weight,
-            self.bias,
-            uses_input,
-            0.0 if self.momentum is None else self.momentum,
-            self._eps,
-            residual=residual,
-            activation=self.activation,
-        )
+        momentum = 0.0 if self.momentum is None else self.momentum
+        return mean, var, self.weight, self.bias, uses_input, momentum, self._eps
 
 
 class InstanceNorm1d(_InstanceNorm, nn.InstanceNorm1d):
@@ -241,10 +300,19 @@ class GroupNorm(Splittable, Fused, nn.GroupNorm):
     It also takes `process_group`, `name` and `timeout`, as its function does.
     """
 
+    _op = "group_norm"
+
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and self._stands_aside(input):
+            return super().forward(input)
+        return self._normalize(input, residual, self.activation)
+
+    def _normalize(
+        self, input: Tensor, residual: Tensor | None, activation: Activation | None
+    ) -> Tensor:
         return functional._group_norm(
             input, self.num_groups, self.weight, self.bias, self._eps, residual,
-            self.activation, self._find_peers(),
+            activation, self._find_peers(),
         )  # fmt: skip
 
     def _describe(self) -> str:
@@ -301,6 +369,9 @@ class _RowNorm(Splittable, Fused):
         super().__setstate__(state)
         self._update_hook()
 
+    def _find_option(self) -> str | None:
+        return super()._find_option() if self.axes is None else "axes"
+
     def _update_hook(self) -> None:
         # A handle's number could be that of another hook in an unpickled layer.
         if any(getattr(self, each) is not None for each in _OWN_SETTINGS):
@@ -323,10 +394,19 @@ class LayerNorm(_RowNorm, nn.LayerNorm):
     `functional.layer_norm` does.
     """
 
+    _op = "layer_norm"
+
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and self._stands_aside(input):
+            return super().forward(input)
+        return self._normalize(input, residual, self.activation)
+
+    def _normalize(
+        self, input: Tensor, residual: Tensor | None, activation: Activation | None
+    ) -> Tensor:
         return normalize_rows(
             "layer_norm", input, self.normalized_shape, self.weight, self.bias,
-            self._eps, residual, self.activation, self.axes, self._find_peers(),
+            self._eps, residual, activation, self.axes, self._find_peers(),
         )  # fmt: skip
 
     def _describe(self) -> str:
@@ -336,10 +416,19 @@ class LayerNorm(_RowNorm, nn.LayerNorm):
 class RMSNorm(_RowNorm, nn.RMSNorm):
     """`torch.nn.RMSNorm`, with a residual and the other options of `LayerNorm`."""
 
+    _op = "rms_norm"
+
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and self._stands_aside(x):
+            return super().forward(x)
+        return self._normalize(x, residual, self.activation)
+
+    def _normalize(
+        self, input: Tensor, residual: Tensor | None, activation: Activation | None
+    ) -> Tensor:
         return normalize_rows(
-            "rms_norm", x, self.normalized_shape, self.weight, None, self._eps,
-            residual, self.activation, self.axes, self._find_peers(),
+            "rms_norm", input, self.normalized_shape, self.weight, None, self._eps,
+            residual, activation, self.axes, self._find_peers(),
         )  # fmt: skip
 
     def _describe(self) -> str:

@@ -17,8 +17,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.overrides import TorchFunctionMode
 
+from ._calls import match_batch_norm
 from ._modules import Fused
-from ._subclasses import derive, match_batch_norm
+from ._subclasses import derive
 
 # Some layers split their batch into equal parts.
 _SAMPLES = 24
@@ -192,6 +193,7 @@ def _make_stand_in(module: nn.Module) -> Any:
     for name, value in vars(module).items():
         state[name] = {} if name.endswith("_hooks") else _replace(value)
     state.pop("forward", None)
+    state.pop("_original", None)
     state.update(training=True, _compiled_call_impl=None)
     return twin
 

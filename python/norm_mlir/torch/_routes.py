@@ -2,7 +2,7 @@
 
 There are three ways. Plain tensors go straight to the kernels, because an op of
 `torch.library` costs more than the kernel of a megabyte. Whatever traces or intercepts
-ops gets the registered ones. Transforms and higher derivatives get formulas.
+ops gets the registered ones. Transforms, higher derivatives and ONNX get formulas.
 
 A call looks for a replay first. Only plain tensors that passed the checks leave one, so
 finding it settles everything that depends on the tensors.
@@ -48,7 +48,8 @@ def normalize(call: Call, statistics: list[Any] | None = None) -> Any:
 def _normalize_openly(call: Call, statistics: list[Any] | None) -> Any:
     """Uses ops that PyTorch can see."""
     _arguments.check(call)
-    y, *others = _formulas.forward(call) if is_transformed() else _library.forward(call)
+    is_spelled = is_transformed() or not _library.takes(call)
+    y, *others = _formulas.forward(call) if is_spelled else _library.forward(call)
     if call.running_mean is not None:
         running = call.running_mean, call.running_var
         _formulas.update_running(running, others, call.factor)

@@ -8,40 +8,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ._calls import BatchNormArguments
+from ._calls import match_batch_norm
+from ._classes import Derived
+from ._modes import needs_pytorchs_ops
 from ._modules import SyncBatchNorm
 from ._synchronized import Synchronized
-
-
-def _bind_native(
-    input: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-    cudnn_enabled: bool,
-) -> BatchNormArguments:
-    return BatchNormArguments(
-        input, running_mean, running_var, weight, bias, training, momentum, eps
-    )
-
-
-def match_batch_norm(
-    function: Any, args: Any, kwargs: Any
-) -> BatchNormArguments | None:
-    """The arguments of `functional.batch_norm`, if the call is of PyTorch's."""
-    if function is nn.functional.batch_norm:
-        return BatchNormArguments(*args, **kwargs)
-    if function is torch.batch_norm:
-        return _bind_native(*args, **kwargs)
-    return None
 
 
 class _Redirection(TorchFunctionMode):
@@ -61,14 +35,11 @@ class _Redirection(TorchFunctionMode):
         return Synchronized._call_batch_norm(self.layer, *given)
 
 
-class Redirected(Synchronized):
+class Redirected(Derived, Synchronized):
     """The first base of the classes that `derive_synchronized` makes."""
 
-    _original: type
     # Whether a training call that uses no batch norm of PyTorch's is an error.
     _must_call = False
-    # Set by `freeze_running_stats`.
-    _is_frozen = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "activation" and isinstance(value, str) and not hasattr(self, name):
@@ -79,12 +50,14 @@ class Redirected(Synchronized):
         super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        state = self.__getstate__()
-        state.pop("_is_frozen", None)
-        return new_synchronized, (self._original,), state
+        return self._reduce(new_synchronized)
 
 
 def _run(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if not (layer._is_frozen or layer._may_talk()) and needs_pytorchs_ops(
+        layer, *args[:1]
+    ):
+        return forward(layer, *args, **kwargs)
     counter = getattr(layer, "num_batches_tracked", None) if layer.training else None
     before = counter.clone() if isinstance(counter, Tensor) else None
     redirection, counts = _Redirection(layer), False

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._dispatch import checks
 from .._dispatch.calls import Peers
@@ -12,12 +12,14 @@ from .._dispatch.ranks import check_timeout
 from .._dispatch.tokens import Token, copy_token, make_token
 from . import functional
 from ._calls import BatchNormArguments
+from ._classes import Convertible
 from ._peers import find_group, find_peers
 
 _Identity = tuple[str, list[int]]
 """A process group's name and ranks."""
 # That of all ranks, however many there are when the pickle is loaded.
 _WORLD: _Identity = ("", [])
+SYNCHRONIZATION = "synchronization"
 
 
 class _SavedToken(list[int]):
@@ -30,7 +32,7 @@ class _SavedToken(list[int]):
         return list, (tuple(self),)
 
 
-class _OverRanks(nn.Module):
+class _OverRanks(Convertible):
     process_group: Any = None
     name: str | None = None
     timeout: float | None = None
@@ -118,6 +120,20 @@ class Synchronized(_OverRanks):
     def _describe(self) -> str:
         return f"SyncBatchNorm({getattr(self, 'num_features', '')})"
 
+    def _may_talk(self) -> bool:
+        distributed = torch.distributed
+        return bool(
+            self.training
+            and distributed.is_available()
+            and distributed.is_initialized()
+        )
+
+    def _find_option(self) -> str | None:
+        return super()._find_option() or SYNCHRONIZATION
+
+    def _is_pytorchs(self) -> bool:
+        return self._find_option() == SYNCHRONIZATION and not self._may_talk()
+
     def _call_batch_norm(self, *args: Any, **kwargs: Any) -> Tensor:
         """Takes the arguments of `functional.batch_norm`."""
         # Without running statistics, evaluation uses this rank's batch alone.
@@ -149,6 +165,10 @@ class Splittable(_OverRanks):
             if value is not None:
                 self._name_by_default(None)
         super().__setattr__(name, value)
+
+    def _find_option(self) -> str | None:
+        is_alone = self.process_group is None and self._missing_group is None
+        return super()._find_option() if is_alone else "process_group"
 
     def _find_peers(self) -> Peers | None:
         if self.process_group is None and self._missing_group is None:
