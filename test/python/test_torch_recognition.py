@@ -7,6 +7,7 @@ import random
 import subprocess
 import types
 import weakref
+from functools import partial
 from unittest.mock import patch
 
 import layer_classes
@@ -34,7 +35,7 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch_support import (
     assert_steps_agree,
     count_saved_bytes,
@@ -48,7 +49,12 @@ GAIN, SETTINGS = 1, types.SimpleNamespace(gain=1)
 
 
 class Watching(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops = set()
+
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.ops.add(function.name())
         return function(*args, **(kwargs or {}))
 
 
@@ -106,8 +112,9 @@ def test_a_floor_under_the_norm_stays_a_floor():
         4, 1, 1, 1
     )
     assert count_kernels(layer, theirs, x) == 1
-    with Watching():
+    with Watching() as mode:
         assert_steps_agree(layer, theirs, x)
+    assert {"norm_mlir::normalize", "norm_mlir::normalize_grad"} <= mode.ops
 
 
 @pytest.mark.parametrize("kind", [Spelled, Normalized, Frozen])
@@ -250,6 +257,26 @@ def test_whatever_forward_reads_may_change_later(monkeypatch):
     assert count_kernels(*layers, x) == 0
 
 
+def test_an_attribute_that_was_missing_may_appear():
+    def forward(self, x):
+        try:
+            return spell(self, x) * self.gain
+        except AttributeError:
+            return spell(self, x)
+
+    layers = make_pair(define(forward))
+    assert count_kernels(*layers, randn(*ROWS)) == 1
+    for layer in layers:
+        layer.gain = 2
+    assert count_kernels(*layers, randn(*ROWS)) == 0
+
+
+def test_a_function_that_was_imported_by_name():
+    function = F.layer_norm
+    kind = define(lambda s, x: function(x, (WIDTH,), s.weight, s.bias))
+    assert count_kernels(*make_pair(kind), randn(*ROWS)) == 1
+
+
 def test_settings_and_tensors_may_be_replaced():
     layers, x = make_pair(Spelled), randn(*ROWS)
     assert count_kernels(*layers, x) == 1
@@ -299,6 +326,18 @@ def test_a_first_call_may_come_in_any_context():
         assert calls == ["rms_norm"]
     with torch.device("meta"):
         assert ours.report(ours.convert(Spelled()))[0].converted
+
+
+def test_a_first_call_under_selective_checkpointing():
+    layer, theirs = make_pair(Spelled)
+    layer.eps = theirs.eps = 7.5
+    contexts = partial(create_selective_checkpoint_contexts, [])
+    layer.forward = partial(
+        checkpoint, layer.forward, use_reentrant=False, context_fn=contexts
+    )
+    with Watching() as mode:
+        assert_steps_agree(layer, theirs, randn(*ROWS))
+    assert "norm_mlir::rms_norm_grad" in mode.ops
 
 
 def test_the_raiser_is_asked_once_for_all_layers_and_batches():

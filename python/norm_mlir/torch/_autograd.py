@@ -126,7 +126,7 @@ def _run(call: Call) -> Sequence[Any]:
         dy, dsum, call.x, call.scale, call.bias, call.residual, call.mask, call.y
     ):
         return execute(call)
-    return _library.backward(call) if _library.takes(call) else _formulas.backward(call)
+    return _library.backward(call)
 
 
 class Normalize(torch.autograd.Function):

@@ -28,6 +28,8 @@ _SETTINGS = "int axis, SymInt groups, float eps, str? activation"
 _PEERS = "str? group, str? name, float? timeout"
 _ARGUMENTS = f"{_INPUTS}, Tensor[] statistics, {_SETTINGS}, {_PEERS}"
 _MORE = "Tensor? skip, Tensor? dsum, Tensor? y, int[]? axes, str op"
+# Follows the name in `op` if epsilon is a floor under the variance.
+_FLOOR = ", max"
 # The places of those arguments.
 STATISTICS, SKIP = (len(each.split(",")) for each in (_INPUTS, _ARGUMENTS))
 
@@ -47,9 +49,10 @@ def _pack(call: Call) -> tuple[str, tuple[Any, ...]]:
     packed = *inputs, statistics, *settings, *where
     more = call.skip, call.dsum, call.y, axes
     is_split = peers is not None and call.op != "sync_batch_norm"
-    if not is_split and all(each is None for each in more):
-        return call.op, packed
-    return "normalize" if peers is None else "sync_normalize", (*packed, *more, call.op)
+    op = call.op + _FLOOR * (call.eps_mode == "max")
+    if not is_split and op == call.op and all(each is None for each in more):
+        return op, packed
+    return "normalize" if peers is None else "sync_normalize", (*packed, *more, op)
 
 
 def unpack(op: str | None, *packed: Any, **fields: Any) -> Call:
@@ -57,9 +60,10 @@ def unpack(op: str | None, *packed: Any, **fields: Any) -> Call:
     x, weight, bias, residual, mask, statistics, *rest = packed[:SKIP]
     axis, groups, eps, activation, group, name, timeout = rest
     if op is None:
-        skip, dsum, y, axes, op = packed[SKIP:]
+        skip, dsum, y, axes, name_of_op = packed[SKIP:]
         axis = axis if axes is None else tuple(axes)
-        fields.update(skip=skip, dsum=dsum, y=y)
+        op, is_floor, _ = name_of_op.partition(_FLOOR)
+        fields.update(skip=skip, dsum=dsum, y=y, eps_mode="max" if is_floor else "add")
     if group is not None:
         token = None
         # Over ranks, only a gradient takes statistics.
@@ -69,14 +73,6 @@ def unpack(op: str | None, *packed: Any, **fields: Any) -> Call:
     fields.update(zip(SAVED[op], statistics, strict=False), mask=mask, groups=groups)
     return make_call(
         op, axis, x, weight, bias, residual, activation, eps, caller=PYTORCH, **fields
-    )
-
-
-def takes(call: Call) -> bool:
-    """The schemas have no `eps_mode`, and ONNX has no translation of the ops."""
-    may_be_onnx = torch.jit.is_tracing() or torch.compiler.is_exporting()
-    return call.eps_mode == "add" and not (
-        may_be_onnx and torch.onnx.is_in_onnx_export()
     )
 
 

@@ -24,6 +24,13 @@ def is_transformed() -> bool:
     return bool(forward_ad._current_level >= 0 or _are_functorch_transforms_active())
 
 
+def is_for_onnx() -> bool:
+    # `torch.onnx` is imported on first use, which takes long.
+    return bool(
+        (torch.jit.is_tracing() or is_exporting()) and torch.onnx.is_in_onnx_export()
+    )
+
+
 def is_watched() -> bool:
     """Whether it must see each op, whatever the tensors."""
     return bool(

@@ -199,7 +199,7 @@ def make_plan(
         trace = _trace.record(mode, forward, forms, tensors, _KNOWN)
         try:
             plan = Plan(trace)
-            with mode:
+            with mode, torch._C.DisableTorchFunction():
                 y = plan.run([each.like for each in trace.given])
         except (TypeError, ValueError) as error:
             raise Mismatch(f"no kernel takes it: {error}") from None

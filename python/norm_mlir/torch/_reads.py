@@ -81,6 +81,7 @@ class _Code(NamedTuple):
     """Each starts with a global or a variable of a closure. Attributes follow."""
     attributes: tuple[str, ...]
     imports: tuple[str, ...]
+    catches: bool
 
 
 def _list_instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -93,9 +94,10 @@ def _list_instructions(code: CodeType) -> Iterator[dis.Instruction]:
 @functools.lru_cache(1024)
 def _scan(code: CodeType) -> _Code:
     paths: list[list[str]] = []
-    attributes, imports, path = [], [], None
+    attributes, imports, path, catches = [], [], None, False
     for each in _list_instructions(code):
         op, name = each.opname, each.argval
+        catches |= op == "PUSH_EXC_INFO"
         is_free = op.endswith("_DEREF") and name in code.co_freevars
         if op in _WRITES or (is_free and op != "LOAD_DEREF"):
             what = "an item" if name is None else name
@@ -111,7 +113,7 @@ def _scan(code: CodeType) -> _Code:
         elif op == "IMPORT_NAME":
             imports.append(name)
     unique = tuple(dict.fromkeys(map(tuple, paths)))
-    return _Code(unique, tuple(attributes), tuple(imports))
+    return _Code(unique, tuple(attributes), tuple(imports), catches)
 
 
 def _is_trusted(value: Any) -> bool:
@@ -140,6 +142,8 @@ class Reads:
     def __init__(self, layer: nn.Module, original: type) -> None:
         self.names: dict[str, None] = {}
         """The attributes that the code mentions."""
+        self.functions: set[str] = set()
+        """The names of PyTorch's and Python's functions that it mentions."""
         self.problem: str | None = None
         """Why no trace can stand for `forward`, if so."""
         self._layer = layer
@@ -148,11 +152,16 @@ class Reads:
         self._values: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         self._owners: list[tuple[Any, set[str]]] = []
+        self._absent: list[tuple[Mapping[str, Any], str]] = []
+        self._catches = False
         try:
             self._visit(layer, "the layer")
             forward = self._check(functools.partial(getattr, original), "forward")
             self._visit(forward, "forward")
             self._follow_names()
+            # Only code that catches errors can tell that an attribute is missing.
+            for place, name in self._absent if self._catches else ():
+                self._read(place, name)
         except Mismatch as mismatch:
             self.problem = str(mismatch)
         self._getters, self._keys, self._expected = zip(*self._checks, strict=True)
@@ -191,6 +200,7 @@ class Reads:
             self._visit_items(value, label)
         elif _is_trusted(value):
             self._values.append(value)
+            self.functions.add(value.__name__)
         elif id(value) in self._seen:
             self._values.append(self._seen[id(value)][0])
         else:
@@ -249,8 +259,8 @@ class Reads:
     def _visit_function(self, function: FunctionType) -> None:
         self._values.append(function)
         code = _scan(function.__code__)
-        if vars(function):
-            self._owners.append((function, set()))
+        self._catches |= code.catches
+        self._owners.append((function, set()))
         self._visit((function.__defaults__, function.__kwdefaults__), "a default")
         self.names.update(dict.fromkeys(code.attributes))
         for module in code.imports:
@@ -308,8 +318,8 @@ class Reads:
             ):
                 raise Mismatch(f"it may call a module's {name}")
             places += [vars(owner)[store] for store in _STORES]
-        # To find no such attribute would be an error, so the name is a tensor's.
-        if name in _OF_TENSORS and not any(name in each for each in places):
+        if not any(name in each for each in places):
+            self._absent += [(each, name) for each in (*places, *map(vars, classes))]
             return
         for place in places:
             self._read(place, name)

@@ -171,7 +171,8 @@ def _find_plan(
     """A plan and its shape: `shape`, or else the first guess that has a plan."""
     planner = _Planner(layer, original)
     tensors = planner.reads.get_tensors()
-    if planner.reads.problem or _STATISTICS.isdisjoint(planner.reads.names):
+    names = planner.reads.functions.union(planner.reads.names)
+    if planner.reads.problem or _STATISTICS.isdisjoint(names):
         raise Mismatch(planner.reads.problem or "it takes no statistics")
     if any(map(nn.parameter.is_lazy, tensors)):
         raise Mismatch("it is lazy, and has not been called yet")

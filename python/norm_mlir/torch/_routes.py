@@ -16,7 +16,7 @@ from .._dispatch.calls import Call
 from .._dispatch.kernels import find_replay
 from . import _arguments, _formulas, _library
 from ._autograd import AddAndNormalize, Normalize, apply, apply_with_skip
-from ._modes import is_plain, is_transformed, is_watched
+from ._modes import is_for_onnx, is_plain, is_transformed, is_watched
 
 
 def normalize(call: Call, statistics: list[Any] | None = None) -> Any:
@@ -48,7 +48,7 @@ def normalize(call: Call, statistics: list[Any] | None = None) -> Any:
 def _normalize_openly(call: Call, statistics: list[Any] | None) -> Any:
     """Uses ops that PyTorch can see."""
     _arguments.check(call)
-    is_spelled = is_transformed() or not _library.takes(call)
+    is_spelled = is_transformed() or is_for_onnx()
     y, *others = _formulas.forward(call) if is_spelled else _library.forward(call)
     if call.running_mean is not None:
         running = call.running_mean, call.running_var
