@@ -52,8 +52,10 @@ class TracedLaunch:
             return Overlap.NOTHING_LEFT
         if self.resident_blocks >= 2:
             return Overlap.OTHER_BLOCKS
-        # A block's last merge holds up only the block that takes its place.
-        idles = self.trace.loads_after_idling if is_one_wave else self.trace.idles
+        # A block's last merge holds up only a block that takes its place.
+        first = self.trace.first_idle
+        has_successor = first is not None and first + wave < self.launch.blocks
+        idles = has_successor or self.trace.loads_after_idling
         return Overlap.IDLE if idles else Overlap.OWN_LOADS
 
 

@@ -48,8 +48,8 @@ class Trace:
     """The most in a block, on average over the blocks that load."""
     merges: bool
     """Whether a block's warps exchange values at a barrier."""
-    idles: bool
-    """Whether a block does so with nothing in flight."""
+    first_idle: int | None
+    """The first sampled block that does so with nothing in flight."""
     loads_after_merging: bool
     loads_after_idling: bool
 
@@ -206,12 +206,16 @@ class _Run:
         if instruction.opcode == "CALL":
             return nobody
         if instruction.opcode == "BRA":
+            avoiding_a_division = []
             for start, taken in ((instruction.target, nobody), (pc + 1, lanes)):
                 path = list(self._straight_on(start))
                 text = "\n".join(self.code[each].text for each in path)
                 polls = path[-1] == pc and re.search("STRONG|ATOM|SYNCS", text)
                 if polls or self.code[path[-1]].text.startswith("CALL"):
                     return taken
+                avoiding_a_division += [taken] * ("FCHK" in text)
+            if len(avoiding_a_division) == 1:
+                return avoiding_a_division[0]
             if instruction.target <= pc:
                 raise NotModelled(f"the trips of '{instruction.text}' depend on data")
         rank = lanes.reshape(-1, WARP).cumsum(axis=1)
@@ -287,8 +291,9 @@ def trace(code: Sequence[str], grid: Grid, sample: int = SAMPLED_BLOCKS) -> Trac
     """Follows integers and predicates only: floats and what is loaded are unknown.
 
     A branch on such data avoids a call, which is the slow path of a division or a root,
-    and leaves a polling loop. One block in n is the last of n to arrive. At any other
-    such branch, each warp is taken to run both sides.
+    and then a whole division, which is that of a product with a reciprocal. It leaves a
+    polling loop. One block in n is the last of n to arrive. At any other such branch,
+    each warp is taken to run both sides.
     """
     blocks = _sample(grid.blocks, sample)
     run = _Run(code, grid, blocks)
@@ -304,7 +309,7 @@ def trace(code: Sequence[str], grid: Grid, sample: int = SAMPLED_BLOCKS) -> Trac
         round(run.stored_bytes * scale),
         int(loads.most.sum()) // max(int(np.count_nonzero(loads.most)), 1),
         bool(loads.has_merged.any()),
-        bool(loads.has_idled.any()),
+        min(map(int, blocks[loads.has_idled]), default=None),
         loads.loads_after_merging,
         loads.loads_after_idling,
     )

@@ -39,10 +39,15 @@ norm_add_library(NormCodegen
   GPU/BlockMerge.cpp
   GPU/CheckSchedules.cpp
   GPU/ChooseSchedules.cpp
+  GPU/Copies.cpp
   GPU/Distribute.cpp
   GPU/HostCode.cpp
   GPU/LowerThreadScopes.cpp
+  GPU/Registers.cpp
+  GPU/RunningMoments.cpp
+  GPU/Share.cpp
   GPU/SharedMemory.cpp
+  GPU/SplitOffsets.cpp
   GPU/Threads.cpp
   Host/Bufferize.cpp
   Host/CarriedBuffers.cpp
@@ -57,6 +62,7 @@ norm_add_library(NormCodegen
   Legalize/BFloat16.cpp
   Legalize/CheckSupported.cpp
   Legalize/DefineEdgeCases.cpp
+  Legalize/Estimates.cpp
   Legalize/FlattenVectors.cpp
   Legalize/Float8.cpp
   Legalize/Functions.cpp

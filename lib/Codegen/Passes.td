@@ -898,6 +898,39 @@ def LowerThreadScopesPass
     "vector::VectorDialect"];
 }
 
+def SplitOffsetsPass : Pass<"norm-split-offsets", "gpu::GPUModuleOp"> {
+  let summary = "Give each access a variable start and a constant offset";
+  let description = [{
+    A GPU adds a constant to an address for free, so the rows of a tile can
+    share one pointer. Left in one sum, the constants are lost once LLVM has
+    narrowed it or merged it into bitwise ops, and each row takes two registers.
+
+    Before:
+
+    ```mlir
+    gpu.module @kernels {
+      gpu.func @f(%m: memref<4096xf32>, %i: index, %x: vector<4xf32>) kernel {
+        %c4 = arith.constant 4 : index
+        %c32 = arith.constant 32 : index
+        %row = arith.addi %i, %c32 : index
+        %at = arith.muli %row, %c4 : index
+        vector.store %x, %m[%at] : memref<4096xf32>, vector<4xf32>
+        gpu.return
+      }
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %view = memref.subview %m[...] [1] [1] : ...
+    %c128 = arith.constant 128 : index
+    vector.store %x, %view[%c128] ...
+    ```
+  }];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
+}
+
 def LowerKernelsToNVVMPass
     : Pass<"norm-lower-kernels-to-nvvm", "gpu::GPUModuleOp"> {
   let summary = "Convert kernels to NVVM that needs no libdevice";

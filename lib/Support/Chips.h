@@ -46,6 +46,9 @@ struct Chip {
   int64_t clusterBlocks;
 
   constexpr int64_t getSharedBytes() const { return sharedKilobytes << 10; }
+  constexpr bool hasAsynchronousCopies() const { return name != "sm_75"; }
+  /// Every chip can, but LLVM's back end only knows that from sm_90 on.
+  constexpr bool canPrefetch() const { return ptxVersion >= 80; }
 
   /// How many blocks one multiprocessor holds at once. `registers` is per
   /// thread.

@@ -31,20 +31,28 @@ static Value buildIsBelow(ImplicitLocOpBuilder &b, Value variance,
                                arith::ConstantFloatOp::create(b, type, bound));
 }
 
-SmallVector<LoopOperand> Steps::buildGradientSums(Value invStd,
-                                                  ArrayRef<int64_t> kept) {
-  Value plain = mask ? map({outputGrad, getMask()},
-                           [](const Arithmetic &m, ValueRange in) {
-                             return m.keep(m.get(in[0]), in[1]);
-                           })
-                     : buildCast(b, outputGrad, statisticsType);
+SmallVector<LoopOperand>
+Steps::buildGradientSums(Value invStd, ArrayRef<int64_t> kept, Value factor) {
+  Value plain = mask || factor
+                    ? map({outputGrad, perParameter(factor), getMask()},
+                          [](const Arithmetic &m, ValueRange in) {
+                            return m.keep(m.mul(in[0], in[1]), in[2]);
+                          })
+                    : buildCast(b, outputGrad, statisticsType);
   Value weighted = map(
-      {outputGrad, input, perStatistic(mean), perStatistic(invStd), getMask()},
+      {outputGrad, perParameter(factor), input, perStatistic(mean),
+       perStatistic(invStd), getMask()},
       [](const Arithmetic &m, ValueRange in) {
-        Value normalized = m.mul(buildDeviation(m, in[1], in[2]), in[3]);
-        return m.keep(m.mul(in[0], normalized, kContract), in[4]);
+        Value normalized = m.mul(buildDeviation(m, in[2], in[3]), in[4]);
+        return m.keep(m.mul(m.mul(in[0], in[1]), normalized, kContract), in[5]);
       });
   return sum({plain, weighted}, kept);
+}
+
+/// Where the scale runs along all that is reduced, the two uses share no sums.
+/// Scaling dy then takes one product where scaling the terms would take two.
+bool Steps::scalesFirst() const {
+  return !axes.parameters.empty() && getReducedAxes() == axes.parameters;
 }
 
 /// dx = ((dy * inner - shift) - (x - mean) * slope) * gain.
@@ -53,7 +61,7 @@ Value Steps::buildInputGradient(Value invStd, SmallVector<LoopOperand> sums) {
   bool scalesLast = getSmallAxes() == axes.statistics;
   LoopOperand inner = perParameter(scalesLast ? Value() : scale);
   LoopOperand gain = scalesLast ? buildGain(invStd) : perStatistic(invStd);
-  if (inner.tensor)
+  if (inner.tensor && !scalesFirst())
     for (LoopOperand &term : sums)
       term.tensor = map({term, inner}, [](const Arithmetic &m, ValueRange in) {
         return m.mul(in[0], in[1]);
@@ -109,7 +117,9 @@ Value Steps::buildInputGradient(Value invStd, SmallVector<LoopOperand> sums) {
 
 SmallVector<Value> Steps::buildGradients(bool frozen) {
   Value invStd = buildInvStd();
-  SmallVector<LoopOperand> sums = buildGradientSums(invStd, getSmallAxes());
+  Value factor = !frozen && scalesFirst() ? scale : Value();
+  SmallVector<LoopOperand> sums =
+      buildGradientSums(invStd, getSmallAxes(), factor);
   Value dx = frozen ? map(
                           {outputGrad, buildGain(invStd)},
                           [](const Arithmetic &m, ValueRange in) {
@@ -117,6 +127,8 @@ SmallVector<Value> Steps::buildGradients(bool frozen) {
                           },
                           dataType)
                     : buildInputGradient(invStd, sums);
+  if (factor)
+    sums = buildGradientSums(invStd, getSmallAxes());
   sums = sum({sums[1], sums[0]}, axes.parameters);
   return {dx, sums[0].tensor, sums[1].tensor};
 }

@@ -140,7 +140,7 @@ Steps::Moments Steps::buildMoments() {
 
 Steps::Moments Steps::buildMomentsAboutZero() {
   Value squares = map({input}, [](const Arithmetic &m, ValueRange in) {
-    return m.mul(in[0], in[0]);
+    return m.mul(in[0], in[0], kContract);
   });
   auto total = SumOp::create(b, squares, getReducedAxes());
   markIfBatchInvariant(total);
@@ -180,8 +180,7 @@ Value Steps::buildInvStd() {
       v = arith::MaximumFOp::create(m.b, v, guard);
     else
       v = m.add(v, guard);
-    Value stddev = math::SqrtOp::create(m.b, v);
-    return m.div(buildConstant(m.b, m.type, 1), stddev);
+    return math::RsqrtOp::create(m.b, v, Arithmetic::Flags::afn).getResult();
   });
 }
 

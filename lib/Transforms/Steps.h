@@ -29,12 +29,12 @@ struct Arithmetic {
   Value mul(Value x, Value y, Flags flags = Flags::none) const {
     return apply<arith::MulFOp>(x, y, flags);
   }
-  Value div(Value x, Value y) const {
-    return apply<arith::DivFOp>(x, y, Flags::none);
+  Value div(Value x, Value y, Flags flags = Flags::none) const {
+    return apply<arith::DivFOp>(x, y, flags);
   }
   /// `sum / count`, or 0 for the sum of no values.
   Value average(Value sum, Value count) const {
-    return div(sum, buildDivisor(b, count, type));
+    return div(sum, buildDivisor(b, count, type), Flags::afn);
   }
   /// `x`, or 0 where `mask` is false. A product would let a NaN through.
   Value keep(Value x, Value mask) const {
@@ -105,8 +105,9 @@ public:
   Value buildOutput();
 
   /// The sums of dy and of dy * (x - mean) * r, over all but the `kept` axes.
-  SmallVector<LoopOperand> buildGradientSums(Value invStd,
-                                             ArrayRef<int64_t> kept);
+  /// dy is first multiplied by any `factor`, which is like the scale.
+  SmallVector<LoopOperand>
+  buildGradientSums(Value invStd, ArrayRef<int64_t> kept, Value factor = {});
 
   /// The gradients of the input, the scale and the bias. The statistics are
   /// those of the input, unless they are `frozen`.
@@ -122,6 +123,7 @@ private:
   void markIfBatchInvariant(Operation *reduction);
   /// r * scale, along those axes.
   LoopOperand buildGain(Value invStd);
+  bool scalesFirst() const;
   Value buildInputGradient(Value invStd, SmallVector<LoopOperand> sums);
 
   NormalizationOpInterface op;

@@ -114,7 +114,7 @@ on_both = pytest.mark.parametrize("direction", ["forward", "backward"])
         ("registers", (4, 6, 400), 1),
         ("cluster", (4, 6, 4000), 1),
         ("team", (4, 2, 11_000), 1),
-        ("split", (4, 2, 50_000), 1),
+        ("team", (4, 2, 50_000), 1),
         ("cluster", (4, 200, 40), 2),
         ("cluster", (4, 6, 1225), 1),
     ],
@@ -150,6 +150,70 @@ def test_in_place(gpu, direction, kind):
     program, inputs, expected = build(direction, "batch_norm", (7, 14, 1000), {}, "f4")
     result = run(gpu, program, inputs, f"--schedule={kind}", "--in-place=0:0")
     contract.check(expected, result.outputs)
+
+
+# Each of these has panels that are larger than the small chip.
+OVERSIZED = [
+    ("batch_norm", (5, 2, 36_000), {}, "float32"),
+    ("batch_norm", (3, 1, 111_111), {}, "bfloat16"),
+    ("batch_norm", (9001, 64), {}, "bfloat16"),
+    ("group_norm", (1, 9000, 40), {"groups": 4, "channel_axis": 2}, "float32"),
+    ("group_norm", (2, 8, 50_000), {"groups": 2}, "float32"),
+]
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("op", "shape", "clauses", "dtype", "dynamic", "name"),
+    [
+        pytest.param(*case, dynamic, name, marks=[pytest.mark.full] * (i % 3 != j))
+        for i, case in enumerate(OVERSIZED)
+        for j, (dynamic, name) in enumerate(
+            [(False, "sm_90"), (False, "sm_75"), (True, "sm_90")]
+        )
+        # With dynamic sizes, groups are split.
+        if not (dynamic and case[0] == "group_norm")
+    ],
+    ids=str,
+)
+def test_a_team_reads_again_what_it_cannot_hold(
+    direction, op, shape, clauses, dtype, dynamic, name
+):
+    program, inputs, expected = build(direction, op, shape, clauses, dtype, dynamic)
+    chip = SMALL_CHIP.replace("sm_90", name)
+    result = run("cuda-sim", program, inputs, "--in-place=0:0", chip=chip)
+    contract.check(expected, result.outputs)
+    assert get_kind(result) == "team"
+    size = inputs[0].nbytes * (2 if direction == "backward" else 1)
+    assert size < result.report["bytes_read"] < 2 * size
+
+
+@pytest.mark.parametrize("length", [150_000, 400_004])
+def test_a_team_takes_several_phases_over_what_it_cannot_hold(gpu, length):
+    type = f"tensor<2x{length}xf32>"
+    program = f"""
+    func.func @main(%x: {type}) -> {type} {{
+      %empty = tensor.empty() : {type}
+      %y = linalg.softmax dimension(1) ins(%x : {type}) outs(%empty : {type}) -> {type}
+      return %y : {type}
+    }}"""
+    x = noise(2, length).astype("f4")
+    result = run(gpu, program, [x])
+    assert get_kind(result) == "team" and result.report["launches"] == 1
+    powers = np.exp(x.astype("f8"))
+    expected = powers / powers.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(result.outputs[0], expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("kind", ["registers", "shared", "team", "split"])
+@pytest.mark.parametrize("shape", [(4, 3, 2048), (256, 8)])
+@pytest.mark.parametrize("outliers", [1, 8, 64])
+def test_outliers_that_become_the_first_center(gpu, kind, shape, outliers):
+    x = noise(*shape).astype("f4")
+    x[(0, slice(None), slice(outliers)) if x.ndim == 3 else slice(outliers)] += 3e5
+    expected = contract.batch_norm(x)
+    program, inputs = single_op.write("batch_norm", [x], {}, expected, False)
+    contract.check(expected, run(gpu, program, inputs, f"--schedule={kind}").outputs)
 
 
 def get_schedules(program, chip):

@@ -7,16 +7,16 @@
 // CHECK-LABEL: @warp
 // CHECK: [#norm_kernel.schedule<kind = subgroup, layout = rows, vector = 4, {{[^>]*}}>,
 // CHECK-SAME: #norm_kernel.schedule<kind = registers, layout = rows, vector = 1, {{[^>]*}}>]
-func.func @warp(%x: tensor<4096x1536xf32>) -> tensor<4096x1536xf32> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<4096x1536xf32>
-  return %y#0 : tensor<4096x1536xf32>
+func.func @warp(%x: tensor<4096x768xf32>) -> tensor<4096x768xf32> {
+  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<4096x768xf32>
+  return %y#0 : tensor<4096x768xf32>
 }
 
 // CHECK-LABEL: @block
 // CHECK: [#norm_kernel.schedule<kind = registers, layout = rows, vector = 8,
-func.func @block(%x: tensor<512x16384xf16>) -> tensor<512x16384xf16> {
-  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<512x16384xf16>
-  return %y#0 : tensor<512x16384xf16>
+func.func @block(%x: tensor<512x8192xf16>) -> tensor<512x8192xf16> {
+  %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<512x8192xf16>
+  return %y#0 : tensor<512x8192xf16>
 }
 
 // Rows of 9 floats are taken 8 channels at a time, to make whole sectors.
@@ -70,6 +70,15 @@ func.func @last_wave(%x: tensor<16x400000xf32>) -> tensor<16x400000xf32> {
 func.func @whole_waves(%x: tensor<30x400000xf32>) -> tensor<30x400000xf32> {
   %y:4 = norm.batch_norm %x feature_axes([0]) : tensor<30x400000xf32>
   return %y#0 : tensor<30x400000xf32>
+}
+
+// A team takes a panel that is larger than the chip, in whole lines.
+// CHECK-LABEL: @larger_than_the_chip
+// CHECK: [#norm_kernel.schedule<kind = team, layout = columns, vector = 8, tile = {{[0-9]+}}, strip = 8,
+// CHECK-SAME: #norm_kernel.schedule<kind = split,
+func.func @larger_than_the_chip(%x: tensor<1048576x128xbf16>) -> tensor<1048576x128xbf16> {
+  %y:4 = norm.batch_norm %x : tensor<1048576x128xbf16>
+  return %y#0 : tensor<1048576x128xbf16>
 }
 
 // CHECK-LABEL: @huge

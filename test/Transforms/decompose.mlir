@@ -8,8 +8,7 @@
 // CHECK:   arith.divf
 // CHECK: %[[R:.+]] = linalg.generic {{.*}} ins(%[[VAR]] :
 // CHECK:   arith.addf
-// CHECK:   math.sqrt
-// CHECK:   arith.divf
+// CHECK:   math.rsqrt %{{.+}} fastmath<afn>
 // CHECK: %[[GAIN:.+]] = linalg.generic {{.*}} ins(%[[R]], %[[G]] :
 // CHECK:   arith.mulf
 // CHECK: %[[Y:.+]] = linalg.generic {{.*}} ins(%[[X]], %[[MEAN]], %[[GAIN]], %[[B]] :

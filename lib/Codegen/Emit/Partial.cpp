@@ -63,9 +63,7 @@ Partial Partial::keep(KernelBuilder &b, const Lanes &lanes) const {
   return kept;
 }
 
-/// Adds to `sum`, which rounding has left short by `error`, and updates both.
-static void accumulate(KernelBuilder &b, Value &sum, Value &error,
-                       Value increment) {
+void accumulate(KernelBuilder &b, Value &sum, Value &error, Value increment) {
   Value owed = error ? arith::AddFOp::create(b, increment, error) : increment;
   Value rounded = arith::AddFOp::create(b, sum, owed);
   error =
@@ -87,8 +85,11 @@ static Value mergeMeans(KernelBuilder &b, Partial &left, const Partial &right,
 
   Value &mean = left.values[1];
   Value heavy = left.getCount(), light = right.getCount();
+  auto flags = arith::FastMathFlags::none;
   if (isa<VectorType>(total.getType())) {
-    // A mask can leave either side with next to nothing.
+    // A mask can leave either side with next to nothing. The lighter side's
+    // weight is never 1, which is the only one that has to be exact.
+    flags = arith::FastMathFlags::afn;
     Value swap =
         arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, heavy, light);
     auto choose = [&](Value usual, Value swapped) -> Value {
@@ -102,8 +103,8 @@ static Value mergeMeans(KernelBuilder &b, Partial &left, const Partial &right,
     heavy = choose(left.getCount(), right.getCount());
     light = choose(right.getCount(), left.getCount());
   }
-  Value weight =
-      arith::DivFOp::create(b, light, arith::MaxNumFOp::create(b, total, one));
+  Value weight = arith::DivFOp::create(
+      b, light, arith::MaxNumFOp::create(b, total, one), flags);
   accumulate(b, mean, left.meanError,
              arith::MulFOp::create(b, delta, broadcast(b, weight, type)));
   // Scale before squaring: next to an empty side, delta may be huge.
@@ -152,12 +153,59 @@ Partial merge(KernelBuilder &b, const Partial &lhs, const Partial &rhs) {
   return merged;
 }
 
-Partial mergeAsTree(KernelBuilder &b, ArrayRef<Partial> partials) {
+Value invertCount(KernelBuilder &b, Value count) {
+  Value one = arith::ConstantOp::create(b, b.getOneAttr(count.getType()));
+  return b.createOrFold<arith::DivFOp>(
+      one, b.createOrFold<arith::MaxNumFOp>(count, one),
+      arith::FastMathFlags::afn);
+}
+
+static Value sumAsTree(KernelBuilder &b, ArrayRef<Value> terms) {
+  if (terms.size() == 1)
+    return terms.front();
+  Value left = sumAsTree(b, terms.drop_back(terms.size() / 2));
+  return b.createOrFold<arith::AddFOp>(
+      left, sumAsTree(b, terms.take_back(terms.size() / 2)));
+}
+
+Partial mergeInTwoPasses(KernelBuilder &b, ArrayRef<Partial> pieces,
+                         Value center, Value count,
+                         function_ref<Value(Value)> total) {
+  auto scale = [&](Value vector, Value scalar) -> Value {
+    return arith::MulFOp::create(b, vector,
+                                 broadcast(b, scalar, vector.getType()));
+  };
+  auto sum = [&](function_ref<Value(const Partial &)> getTerm) {
+    return total(sumAsTree(b, llvm::map_to_vector(pieces, getTerm)));
+  };
+  Value deviations = sum([&](const Partial &piece) {
+    return scale(arith::SubFOp::create(b, piece.getMean(), center),
+                 piece.getCount());
+  });
+  Value mean = math::FmaOp::create(
+      b, deviations, broadcast(b, invertCount(b, count), center.getType()),
+      center);
+  // Scale before squaring: the deviation of an empty piece may be huge.
+  Value m2 = sum([&](const Partial &piece) -> Value {
+    Value d = arith::SubFOp::create(b, piece.getMean(), mean);
+    return math::FmaOp::create(b, scale(d, piece.getCount()), d, piece.getM2());
+  });
+  return Partial::getMoments(count, mean, m2);
+}
+
+Partial mergeAll(KernelBuilder &b, ArrayRef<Partial> partials) {
+  const Partial &first = partials.front();
   if (partials.size() == 1)
-    return partials.front();
+    return first;
+  if (first.sharesCount())
+    return mergeInTwoPasses(
+        b, partials, first.getMean(),
+        sumAsTree(
+            b, llvm::map_to_vector(partials, std::mem_fn(&Partial::getCount))),
+        [](Value own) { return own; });
   size_t half = (partials.size() + 1) / 2;
-  Partial left = mergeAsTree(b, partials.take_front(half));
-  return merge(b, left, mergeAsTree(b, partials.drop_front(half)));
+  Partial left = mergeAll(b, partials.take_front(half));
+  return merge(b, left, mergeAll(b, partials.drop_front(half)));
 }
 
 Partial allReduce(KernelBuilder &b, const Partial &partial, ScopeKind kind,
@@ -191,7 +239,11 @@ Chain::Chain(KernelBuilder &b, const Reduction &reduction, int64_t lanes,
     : b(b), reduction(reduction), lanes(lanes), counts(counts),
       compensated(
           (reduction.isMoments() || reduction.kind == ReductionKind::Sum) &&
-          !(longest <= kMaxPlainChain).is(true)) {}
+          isLong(longest)) {}
+
+bool Chain::isLong(const Index &longest) {
+  return !(longest <= kMaxPlainChain).is(true);
+}
 
 Values Chain::getEmpty() const {
   Values state = Partial::getEmpty(b, reduction, lanes).values;

@@ -23,6 +23,9 @@ struct Partial {
     return {ReductionKind::Moments, {count, mean, m2}};
   }
   bool isMoments() const { return kind == ReductionKind::Moments; }
+  bool sharesCount() const {
+    return isMoments() && !isa<VectorType>(getCount().getType());
+  }
   Value getCount() const { return values[0]; }
   Value getMean() const { return values[1]; }
   Value getM2() const { return values[2]; }
@@ -47,8 +50,24 @@ struct Partial {
 /// smaller, since the mean starts there.
 Partial merge(KernelBuilder &b, const Partial &lhs, const Partial &rhs);
 
-/// Merges neighbours first, which keeps the chains of dependent ops short.
-Partial mergeAsTree(KernelBuilder &b, ArrayRef<Partial> partials);
+/// Adds to `sum`, which rounding has left short by `error`, and updates both.
+void accumulate(KernelBuilder &b, Value &sum, Value &error, Value increment);
+
+/// An estimate of 1 / max(count, 1).
+Value invertCount(KernelBuilder &b, Value count);
+
+/// Merges moments whose lanes share a count by two sums, as if their means were
+/// a tile: of the deviations from `center`, and of the squares about the mean
+/// that those give. `center` is the mean of a piece that is not much smaller
+/// than any other. `total` sums a value over the workers, who all have
+/// `pieces`.
+Partial mergeInTwoPasses(KernelBuilder &b, ArrayRef<Partial> pieces,
+                         Value center, Value count,
+                         function_ref<Value(Value)> total);
+
+/// Merges a few partials in short chains of dependent ops. Where moments share
+/// a count, the first should not be much the smaller.
+Partial mergeAll(KernelBuilder &b, ArrayRef<Partial> partials);
 
 Partial allReduce(KernelBuilder &b, const Partial &partial, ScopeKind kind,
                   int64_t rows = 1, int64_t columns = 1, int64_t span = 1,
@@ -70,6 +89,9 @@ public:
   /// A chain of at most `longest` merges.
   Chain(KernelBuilder &b, const Reduction &reduction, int64_t lanes,
         const Index &longest, Counts counts = Counts::PerLane);
+
+  /// Whether so many plain sums in a row could lose too much.
+  static bool isLong(const Index &longest);
 
   Values getEmpty() const;
   Values add(ValueRange state, const Partial &next) const;

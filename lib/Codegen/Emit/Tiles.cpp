@@ -69,10 +69,31 @@ Value TileEmitter::buildIndices(const Index &first, int64_t lanes,
                                        steps);
 }
 
+/// Where `input` changes at most once within a vector, as a channel's scale
+/// does along its images, the first and the last lane have all its values.
+Value TileEmitter::loadEnds(const Operand &input, const Position &position) {
+  int64_t width = position.lanes.width, end = position.innerEnd;
+  while (!llvm::is_contained(input.axes, end - 1))
+    --end;
+  Index period = fusion.getVolume(end, position.innerEnd);
+  if (width <= 2 || position.lanes.count || !(width <= period).is(true))
+    return {};
+  auto getEnd = [&](int64_t lane) {
+    return broadcast(
+        b, extract(b, load(input, getLane(fusion, position, lane)), 0),
+        VectorType::get(width, input.scalar.getType()));
+  };
+  Value first = getEnd(0), last = getEnd(width - 1);
+  Value isFirst = buildMask(b, {width, true, period - position.inner % period});
+  return arith::SelectOp::create(b, isFirst, first, last);
+}
+
 Value TileEmitter::load(const Operand &input, const Position &position) {
   auto type = VectorType::get(position.lanes.width, input.scalar.getType());
   Stride stride = getStride(input, position);
   if (stride == Stride::Other) {
+    if (Value two = loadEnds(input, position))
+      return two;
     Values lanes;
     for (int64_t lane : llvm::seq(position.lanes.width))
       lanes.push_back(
@@ -242,7 +263,7 @@ Partial TileEmitter::reduce(const Phase &phase, ArrayRef<Position> rows,
   if (kind == ReductionKind::Sum)
     return sum(matrices, rows);
   if (kind != ReductionKind::Moments)
-    return mergeAsTree(
+    return mergeAll(
         b, llvm::map_to_vector<4>(llvm::seq(std::ssize(rows)), [&](int64_t i) {
           return getRow(kind, matrices, i, rows[i].lanes);
         }));
@@ -275,10 +296,17 @@ Partial TileEmitter::sum(ArrayRef<Value> matrices, ArrayRef<Position> rows) {
 Partial TileEmitter::sumDeviations(const Phase &phase, ArrayRef<Position> rows,
                                    Value center, Bindings bindings) {
   Value matrix = evaluateOperands(phase, rows, bindings).front();
+  return sumDeviations(
+      llvm::map_to_vector(llvm::seq(std::ssize(rows)),
+                          [&](int64_t row) { return extract(b, matrix, row); }),
+      rows, center);
+}
+
+Partial TileEmitter::sumDeviations(ArrayRef<Value> values,
+                                   ArrayRef<Position> rows, Value center) {
   Values deviations, squares;
   SmallVector<Position> whole(rows);
-  for (auto [index, row] : llvm::enumerate(whole)) {
-    Value x = extract(b, matrix, static_cast<int64_t>(index));
+  for (auto [x, row] : llvm::zip_equal(values, whole)) {
     Value d =
         keep(arith::SubFOp::create(b, x, broadcast(b, center, x.getType())),
              row.lanes);
@@ -385,35 +413,63 @@ void TileEmitter::store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
     }
 }
 
+void TileEmitter::accumulate(ArrayRef<Position> rows, Bindings &bindings,
+                             Accumulator into) {
+  Values matrices = evaluate(fusion.across->terms, rows, bindings);
+  for (auto [index, row] : llvm::enumerate(rows)) {
+    Partial terms = getRow(fusion.across->reduction.kind, matrices,
+                           static_cast<int64_t>(index), row.lanes);
+    if (splitsPairs)
+      terms = terms.map([&](Value term) { return joinPairs(b, term); });
+    into(terms, {getOffset(fusion, fusion.getReducedAxes(), row), row.lanes});
+  }
+}
+
 void TileEmitter::apply(ArrayRef<Position> rows, Bindings bindings) {
   if (stash)
     bindings[stash->place.scalar] = loadStash(rows);
-  if (accumulator) {
-    Values matrices = evaluate(fusion.across->terms, rows, bindings);
-    for (auto [index, row] : llvm::enumerate(rows)) {
-      Partial terms = getRow(fusion.across->reduction.kind, matrices,
-                             static_cast<int64_t>(index), row.lanes);
-      if (splitsPairs)
-        terms = terms.map([&](Value term) { return joinPairs(b, term); });
-      accumulator(terms,
-                  {getOffset(fusion, fusion.getReducedAxes(), row), row.lanes});
-    }
-  }
+  if (accumulator)
+    accumulate(rows, bindings, accumulator);
   store(fusion.dataOutputs, rows, bindings);
 }
 
-void TileEmitter::applyByRow(ArrayRef<Position> rows, Bindings bindings) {
-  Slice slice = loadLeaves(fusion.getAppliedValues(), rows, bindings);
-  for (int64_t index : llvm::seq(std::ssize(rows))) {
-    Bindings own;
-    for (Value leaf : slice.leaves) {
-      Value bound = bindings[leaf];
-      auto type = dyn_cast<VectorType>(bound.getType());
-      own[leaf] =
-          type && type.getRank() == 2 ? extract(b, bound, index) : bound;
-    }
-    apply(rows[index], own);
+/// `count` rows of each matrix, from `first` on.
+static Bindings takeRows(KernelBuilder &b, Bindings bindings,
+                         ArrayRef<Value> values, int64_t first, int64_t count) {
+  for (Value value : values) {
+    Value &bound = bindings[value];
+    if (auto type = dyn_cast<VectorType>(bound.getType());
+        type && type.getRank() == 2)
+      bound = stackRows(b, llvm::map_to_vector(llvm::seq(first, first + count),
+                                               [&](int64_t i) {
+                                                 return extract(b, bound, i);
+                                               }));
   }
+  return bindings;
+}
+
+void TileEmitter::forEachRow(
+    ArrayRef<Value> values, ArrayRef<Position> rows, Bindings &bindings,
+    int64_t ahead, function_ref<void(const Position &, Bindings &)> use) {
+  auto isBound = [&](Value value) { return bindings.contains(value); };
+  Values leaves(fusion.getSlice(values, isBound).leaves.getArrayRef());
+  Values unbound = llvm::filter_to_vector(leaves, std::not_fn(isBound));
+  SmallVector<Values> vectors(unbound.size());
+  for (int64_t first = 0; first < std::ssize(rows); first += ahead) {
+    ArrayRef<Position> some = rows.drop_front(first).take_front(ahead);
+    Bindings loaded =
+        takeRows(b, bindings, llvm::filter_to_vector(leaves, isBound), first,
+                 std::ssize(some));
+    loadLeaves(values, some, loaded);
+    for (int64_t row : llvm::seq(std::ssize(some))) {
+      Bindings own = takeRows(b, loaded, leaves, row, 1);
+      for (auto [leaf, each] : llvm::zip(unbound, vectors))
+        each.push_back(extract(b, own[leaf], 0));
+      use(some[row], own);
+    }
+  }
+  for (auto [leaf, each] : llvm::zip(unbound, vectors))
+    bindings[leaf] = stackRows(b, each);
 }
 
 Bindings TileEmitter::bind(ArrayRef<Value> values, const Position &position,

@@ -65,16 +65,26 @@ public:
   /// The sums of each lane's deviations from `center`, and of their squares.
   Partial sumDeviations(const Phase &phase, ArrayRef<Position> rows,
                         Value center, Bindings bindings);
+  /// The same, given a vector of terms for each row.
+  Partial sumDeviations(ArrayRef<Value> values, ArrayRef<Position> rows,
+                        Value center);
 
   /// Computes and stores `outputs`. All loads precede all stores, so an output
   /// may share its buffer with an input.
   void store(ArrayRef<Operand> outputs, ArrayRef<Position> rows,
              Bindings bindings);
+  /// Hands over each row's terms that are reduced across the panels.
+  void accumulate(ArrayRef<Position> rows, Bindings &bindings,
+                  Accumulator into);
   /// Stores the data outputs, and gives the accumulator its terms.
   void apply(ArrayRef<Position> rows, Bindings bindings);
-  /// The same, but finishes each row before it computes the next, so that only
-  /// one row's intermediate values need registers.
-  void applyByRow(ArrayRef<Position> rows, Bindings bindings);
+
+  /// Calls `use` on each row in turn, with its part of what `values` start
+  /// from, so that only one row's intermediate values need registers. What is
+  /// not bound is loaded `ahead` rows at a time, and added to `bindings`.
+  void forEachRow(ArrayRef<Value> values, ArrayRef<Position> rows,
+                  Bindings &bindings, int64_t ahead,
+                  function_ref<void(const Position &, Bindings &)> use);
 
   /// Computes a vector of each of `values`.
   Bindings bind(ArrayRef<Value> values, const Position &position,
@@ -107,6 +117,7 @@ private:
                  const Lanes &lanes);
   Value keep(Value vector, const Lanes &lanes, TypedAttr padding = {});
   Value buildIndices(const Index &first, int64_t lanes, int64_t step);
+  Value loadEnds(const Operand &input, const Position &position);
   Value load(const Operand &input, const Position &position);
   void store(const Operand &output, const Position &position, Value vector);
 

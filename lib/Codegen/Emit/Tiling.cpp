@@ -56,9 +56,13 @@ static Index getInner(ArrayRef<int64_t> axes, const Position &position) {
 
 Index getOffset(const Fusion &fusion, ArrayRef<int64_t> axes,
                 const Position &position) {
-  Index offset = 0;
-  for (int64_t axis : axes)
-    offset = offset * fusion.sizes[axis] + position.coordinates[axis];
+  // As a sum of products, from which LLVM can take what a loop does not change.
+  Index offset = 0, stride = 1;
+  for (auto [place, axis] : llvm::enumerate(llvm::reverse(axes))) {
+    if (place > 0)
+      stride = stride * fusion.sizes[axes[axes.size() - place]];
+    offset = offset + position.coordinates[axis] * stride;
+  }
   return offset + getInner(axes, position);
 }
 
@@ -166,7 +170,8 @@ Index Tiling::countChunksFor(const Index &count) const {
 
 Predicate Tiling::isWithinLimits() const {
   Predicate within = true;
-  if (schedule.maxRows)
+  // A team reads again what it cannot hold.
+  if (schedule.maxRows && schedule.kind != kernel::ScheduleKind::Team)
     within = rows <= schedule.maxRows;
   if (schedule.minPanels)
     within = within & (schedule.minPanels <= panels);
@@ -203,8 +208,11 @@ Position Tiling::getRun(Position position, const Index &run) const {
 Position Tiling::getRow(const Position &position, const Index &row) const {
   if (runAxes.empty() && !isColumns())
     return position.advance(row * schedule.vector, position.lanes);
-  return getRun(position, row / runRows)
-      .advance(row % runRows * schedule.vector, position.lanes);
+  // Unlike a remainder, these products join those of an offset.
+  Index run = row / runRows;
+  return getRun(position, run)
+      .advance(row * schedule.vector - run * (runRows * schedule.vector),
+               position.lanes);
 }
 
 std::pair<Index, Index> Tiling::getChunkRows(const Index &chunk) const {
@@ -214,15 +222,18 @@ std::pair<Index, Index> Tiling::getChunkRows(const Index &chunk) const {
   return {begin, min(begin + chunkRows, rows)};
 }
 
+bool Tiling::variesByRow(const Operand &input) const {
+  return fusion.isData(input) || llvm::any_of(input.axes, [&](int64_t axis) {
+           return fusion.reduced.test(axis) &&
+                  (axis < innerBegin || !isColumns());
+         });
+}
+
 Values Tiling::getInvariants(ArrayRef<Value> roots, int64_t axis) const {
   auto varies = [&](Value leaf) {
     const Operand *input = fusion.findInput(leaf);
-    return input && (fusion.isData(*input) ||
-                     llvm::any_of(input->axes, [&](int64_t each) {
-                       return each == axis ||
-                              (fusion.reduced.test(each) &&
-                               (each < innerBegin || !isColumns()));
-                     }));
+    return input &&
+           (variesByRow(*input) || llvm::is_contained(input->axes, axis));
   };
   auto isInvariant = [&](Value value) {
     SetVector<Value> leaves = fusion.getSlice(value).leaves;

@@ -90,6 +90,7 @@ public:
   Position getRow(const Position &position, const Index &row) const;
   /// The first row of a chunk, and the end of its rows.
   std::pair<Index, Index> getChunkRows(const Index &chunk) const;
+  bool variesByRow(const Operand &input) const;
   /// The values that `roots` need and that are the same in every row, and also
   /// along `axis` if that is given.
   Values getInvariants(ArrayRef<Value> roots, int64_t axis = -1) const;

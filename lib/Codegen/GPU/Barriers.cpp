@@ -17,22 +17,8 @@ using NVVM::NVVMMemorySpace;
 /// LLVM's name for PTX's scope `gpu`.
 static constexpr StringLiteral kScope = "device";
 
-static Type getPointerType(KernelBuilder &b, NVVMMemorySpace space) {
-  return LLVM::LLVMPointerType::get(b.getContext(),
-                                    static_cast<unsigned>(space));
-}
-
 static Value cast(KernelBuilder &b, const Index &index, Type type) {
   return b.createOrFold<arith::IndexCastOp>(type, index.get(b));
-}
-
-static Value getPointer(KernelBuilder &b, Value array, const Index &offset,
-                        NVVMMemorySpace space) {
-  int64_t bytes =
-      mlir::cast<MemRefType>(array.getType()).getElementTypeBitWidth() / 8;
-  return LLVM::IntToPtrOp::create(
-      b, getPointerType(b, space),
-      cast(b, getAddress(b, array) + offset * bytes, b.getI64Type()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -53,9 +39,10 @@ void waitForCluster(KernelBuilder &b) {
 void storeToPeer(KernelBuilder &b, Value vector, Value array,
                  const Index &offset, const Index &rank) {
   Value own = getPointer(b, array, offset, NVVMMemorySpace::Shared);
+  Type type = b.getType<LLVM::LLVMPointerType>(
+      static_cast<unsigned>(NVVMMemorySpace::SharedCluster));
   Value remote =
-      NVVM::MapaOp::create(b, getPointerType(b, NVVMMemorySpace::SharedCluster),
-                           own, cast(b, rank, b.getI32Type()));
+      NVVM::MapaOp::create(b, type, own, cast(b, rank, b.getI32Type()));
   LLVM::StoreOp::create(b, extract(b, vector, 0), remote);
 }
 

@@ -17,6 +17,12 @@ bool ThreadMerge::fitsSubgroup() const {
          (span == 1 || (lanes == 1 && columns % span == 0));
 }
 
+int64_t ThreadMerge::getStatisticWarps() const {
+  bool isContiguous = lanes == 1 && (rows == 1 || columns == span);
+  return isContiguous && rows * span % kWarpSize == 0 ? rows * span / kWarpSize
+                                                      : 0;
+}
+
 bool ThreadMerge::shufflesFirst() const {
   return kWarpSize % columns == 0 && rows * columns % kWarpSize == 0;
 }
@@ -33,6 +39,9 @@ int64_t ThreadMerge::getSharedPitch() const {
 int64_t ThreadMerge::getSharedBytes(const Reduction &reduction,
                                     bool masked) const {
   int64_t bytes = reduction.getBytes(), perThread = bytes * lanes;
+  if (getStatisticWarps())
+    return rows * columns / kWarpSize * bytes +
+           std::ssize(reduction.types) * kAccessBytes;
   if (reduction.isMoments() && !masked)
     perThread -= bytes / 3 * (lanes - 1);
   // Each value has an aligned array of partial results, and one of results.
@@ -75,7 +84,7 @@ GPUTiling::GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule)
   padRuns();
   if (!spansBlocks())
     return;
-  Index fewest = max(ceilDiv(rows, schedule.maxRows / schedule.panelBlocks), 1);
+  Index fewest = max(ceilDiv(rows, getBlockRows()), 1);
   if (schedule.kind == ScheduleKind::Cluster) {
     // Only powers of two pack into the hardware's groups of multiprocessors.
     Index wanted = max(fewest, countChunksFor(bundles)), blocks = 1;
@@ -86,7 +95,9 @@ GPUTiling::GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule)
     return;
   }
   // The fewest rounds, and then the largest teams that need no more.
-  Index rounds = ceilDiv(bundles, schedule.tasks / fewest);
+  overflows = schedule.maxRows < rows;
+  Index rounds =
+      ceilDiv(bundles, schedule.tasks / min(fewest, schedule.panelBlocks));
   teams = max(ceilDiv(bundles, rounds), 1);
   cutAmong(min(schedule.tasks / teams, schedule.panelBlocks));
   chunks = max(ceilDiv(rows, chunkRows), 1);
@@ -163,6 +174,10 @@ bool GPUTiling::holdsInRegisters() const {
          schedule.kind == ScheduleKind::Registers;
 }
 
+int64_t GPUTiling::getHeldTiles() const {
+  return getBlockRows() / (schedule.tile * schedule.rowThreads);
+}
+
 bool GPUTiling::holdsInShared() const {
   return (schedule.kind == ScheduleKind::Shared || spansBlocks()) &&
          !holdsInRegisters();
@@ -184,8 +199,7 @@ kernel::Receivers GPUTiling::getReceivers(const Reduction &reduction) const {
   int64_t resultBytes = getBundleMerge().getStatistics() * reduction.getBytes();
   int64_t rowBytes = schedule.blockPanels * columns * fusion.getElementBytes();
   // With dynamic sizes, assume the largest team with half-full blocks.
-  int64_t blockRows = chunkRows.getConstant().value_or(
-      schedule.maxRows / schedule.panelBlocks / 2);
+  int64_t blockRows = chunkRows.getConstant().value_or(getBlockRows() / 2);
   bool relays =
       getMostChunks() > 2 &&
       getMostChunks() * resultBytes * kDataPerResult > blockRows * rowBytes;
@@ -195,6 +209,11 @@ kernel::Receivers GPUTiling::getReceivers(const Reduction &reduction) const {
 int64_t GPUTiling::getMostChunks() const {
   return chunks.getConstant().value_or(spansBlocks() ? schedule.panelBlocks
                                                      : schedule.tasks);
+}
+
+Index GPUTiling::getMostChunkRows() const {
+  bool isLimited = schedule.maxRows && !mayOverflow();
+  return isLimited && !chunkRows.getConstant() ? getBlockRows() : chunkRows;
 }
 
 int64_t GPUTiling::getUsedThreads() const {
@@ -245,7 +264,8 @@ ThreadMerge GPUTiling::getGroupMerge() const {
 //===----------------------------------------------------------------------===//
 
 Index GPUTiling::getHeldElements() const {
-  return ceilDiv(chunkRows, schedule.rowThreads) *
+  Index threadRows = ceilDiv(chunkRows, schedule.rowThreads);
+  return select(overflows, getHeldTiles() * schedule.tile, threadRows) *
          (getUsedThreads() * schedule.vector);
 }
 
@@ -254,7 +274,9 @@ Index GPUTiling::getHeldBytes(const Operand &operand) const {
 }
 
 Index GPUTiling::getAccumulators() const {
-  return product(fusion.getSizes(fusion.getReducedAxes())) *
+  Index points = max(product(fusion.getSizes(fusion.getReducedAxes())), 1);
+  return roundUp(points,
+                 schedule.tile * schedule.rowThreads * schedule.vector) *
          schedule.blockPanels;
 }
 
@@ -272,6 +294,19 @@ Index GPUTiling::getHeldBytes() const {
     for (const Operand &held : fusion.getHeldInputs())
       bytes = bytes + getHeldBytes(held);
   return bytes;
+}
+
+int64_t GPUTiling::getMostSharedBytes() const {
+  int64_t rowBytes = 0;
+  if (fusion.across)
+    rowBytes += fusion.across->reduction.getBytes();
+  if (holdsInShared())
+    for (const Operand &held : fusion.getHeldInputs())
+      rowBytes += held.getElementBytes();
+  rowBytes *= schedule.blockPanels * columns;
+  return getMergeBytes() + getHeldBytes().getConstant().value_or(
+                               getBlockRows() * rowBytes +
+                               kAccessBytes * std::ssize(fusion.inputs));
 }
 
 int64_t GPUTiling::getMergeBytes() const {

@@ -31,6 +31,8 @@ struct ThreadMerge {
 
   /// Whether shuffles alone can do it.
   bool fitsSubgroup() const;
+  /// If each warp has one statistic, the warps that share it. Otherwise 0.
+  int64_t getStatisticWarps() const;
   /// Through shared memory, warps that hold whole rows merge them first.
   bool shufflesFirst() const;
   /// The rows that are then left.
@@ -70,12 +72,21 @@ public:
 
   /// Whether the blocks of a bundle run together, and each holds its chunk.
   bool spansBlocks() const;
+  /// Whether there is a block for each multiprocessor, which takes chunk after
+  /// chunk.
+  bool takesTurns() const {
+    return fusion.across || schedule.kind == kernel::ScheduleKind::Team;
+  }
   /// Whether blocks must run together, for which MIG, MPS or a green context
   /// may leave less room than the chip has.
   bool mayNotFit() const;
   /// Whether the data waits in shared memory between reducing and applying.
   bool holdsInShared() const;
   bool holdsInRegisters() const;
+  /// Whether a team's chunk may be more than a block can hold.
+  bool mayOverflow() const { return !overflows.is(false); }
+  /// The tiles that a thread then holds.
+  int64_t getHeldTiles() const;
   /// Whether the last block of a split bundle merges its chunks, since nothing
   /// is left to apply.
   bool mergesInLastBlock() const;
@@ -83,6 +94,8 @@ public:
   kernel::Receivers getReceivers(const Reduction &reduction) const;
   /// The most chunks that a panel can have.
   int64_t getMostChunks() const;
+  /// The most rows that a chunk can have, which may be unknown.
+  Index getMostChunkRows() const;
 
   /// Those that have work, and those with the rest of the last warp.
   int64_t getUsedThreads() const;
@@ -102,20 +115,27 @@ public:
   /// The elements of each held operand in shared memory.
   Index getHeldElements() const;
   Index getHeldBytes(const Operand &operand) const;
-  /// The accumulators of each value that is reduced across the panels.
+  /// The accumulators of each value that is reduced across the panels. A
+  /// panel's are padded to whole tiles.
   Index getAccumulators() const;
   Index getAccumulatorBytes(Type type) const;
   /// All the dynamic shared memory: the accumulators, then the held operands.
   Index getHeldBytes() const;
   /// All the static shared memory.
   int64_t getMergeBytes() const;
+  /// The two together, at the largest sizes that the schedule allows.
+  int64_t getMostSharedBytes() const;
 
   Index bundles;
   /// The bundles that are worked on at once, if that is the schedule's choice.
   Index teams = 1;
+  Predicate overflows = false;
 
 private:
   int64_t getMergeBytes(const Phase &phase) const;
+  int64_t getBlockRows() const {
+    return schedule.maxRows / schedule.panelBlocks;
+  }
   void padRuns();
   void cutAmong(const Index &blocks);
 

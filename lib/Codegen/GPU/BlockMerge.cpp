@@ -133,7 +133,7 @@ void BlockMerge::mergeBlocks(Source source, Sink sink) {
                 source(statistic, min(block, size - 1), exists & lanes.valid)
                     .keep(b, lanes));
           }
-          return mergeAsTree(b, pieces);
+          return mergeAll(b, pieces);
         });
   };
 

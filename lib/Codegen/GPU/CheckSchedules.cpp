@@ -68,6 +68,8 @@ std::optional<std::string> checkSchedule(const Fusion &fusion,
   if (schedule.kind == ScheduleKind::Team &&
       schedule.tasks < schedule.panelBlocks)
     return "a team's tasks are all the blocks, so at least panel_blocks";
+  if (tiling.mayOverflow() && tiling.getHeldTiles() == 0)
+    return "each block of a team must hold a tile; raise max_rows";
   return std::nullopt;
 }
 

@@ -28,8 +28,12 @@ using llvm::divideCeilSigned;
 static constexpr int64_t kThreads = 256;
 /// One block that fills a multiprocessor needs more threads to keep it busy.
 static constexpr int64_t kLoneBlockThreads = 512;
+/// The most threads that can each have more than 128 registers.
+static constexpr int64_t kHeavyThreads = 384;
 /// The loads that a thread has in flight, and the most that it holds.
 static constexpr int64_t kTile = 8, kSubgroupTile = 12;
+/// The values of one statistic that a thread holds in registers.
+static constexpr int64_t kThreadValues = 32;
 /// A thread with fewer rows than this spends its time on the merge.
 static constexpr int64_t kMinThreadRows = 4;
 /// A block with no more data than this asks for all of it at once, so further
@@ -38,6 +42,8 @@ static constexpr int64_t kMinBlockBytes = kThreads * kTile * kAccessBytes;
 static constexpr int64_t kLineBytes = 128, kMinStripBytes = 2 * kSectorBytes;
 /// Runs shorter than a warp's access are better taken side by side.
 static constexpr int64_t kShortRunBytes = kWarpSize * kAccessBytes;
+/// The tiles that a team holds of a chunk that is larger.
+static constexpr int64_t kMinHeldTiles = 6;
 /// Waves of blocks: enough that the last, partial one costs little.
 static constexpr int64_t kBlocksPerMultiprocessor = 8;
 
@@ -47,6 +53,13 @@ static int64_t ceilPowerOf2(int64_t value) {
 
 static int64_t floorPowerOf2(int64_t value) {
   return static_cast<int64_t>(llvm::bit_floor(static_cast<uint64_t>(value)));
+}
+
+/// To what shuffles can merge: a power of two within a warp, or whole warps.
+static int64_t roundUpThreads(int64_t threads) {
+  return threads <= kWarpSize
+             ? ceilPowerOf2(threads)
+             : divideCeilSigned(threads, kWarpSize) * kWarpSize;
 }
 
 namespace {
@@ -80,6 +93,9 @@ public:
   }
   bool mayNotFit(const Schedule &schedule) const {
     return tile(schedule).mayNotFit();
+  }
+  bool overflows(const Schedule &schedule) const {
+    return tile(schedule).overflows.is(true);
   }
   bool mayHaveOddRuns() const { return !tile(base).hasWholeVectors().is(true); }
   bool outgrowsL2() const {
@@ -216,15 +232,26 @@ int64_t Chooser::getRowThreads(const Schedule &schedule, int64_t threads,
   std::optional<int64_t> known = rows.getConstant();
   if (!known)
     return most;
-  return std::min(
-      most, ceilPowerOf2(std::max(divideCeilSigned(*known, kMinThreadRows),
-                                  std::min(*known, lineRows))));
+  // A loop, and each lane that is merged on its own, need more rows to pay for
+  // them, as long as the block keeps a warp for each of the four schedulers.
+  bool loops = schedule.kind != ScheduleKind::Subgroup &&
+               schedule.kind != ScheduleKind::Registers;
+  int64_t ample = loops ? 2 * kTile : 2 * tile(schedule).getPanelMerge().lanes;
+  int64_t wanted = std::min(divideCeilSigned(*known, kMinThreadRows),
+                            std::max(divideCeilSigned(*known, ample),
+                                     divideCeilSigned(kThreads / 2, across)));
+  // A warp's contiguous panels lie side by side, so its next load ends the
+  // lines.
+  if (schedule.layout == Layout::Rows && !fusion.hasRuns())
+    lineRows /= 2;
+  wanted = std::max({wanted, std::min(*known, lineRows), int64_t{1}});
+  return std::min(most,
+                  across == 1 ? roundUpThreads(wanted) : ceilPowerOf2(wanted));
 }
 
 /// A loop's tile shares the registers with the other operands' tiles.
 int64_t Chooser::getLoopTile(const Schedule &schedule,
                              const Index &rows) const {
-  GPUTiling tiling = tile(schedule);
   bool isChunked = !fusion.reduces() || schedule.kind == ScheduleKind::Split;
   int64_t streams = std::max<int64_t>(
       fusion.countData(isChunked ? fusion.inputs : fusion.getReducedInputs()),
@@ -233,31 +260,27 @@ int64_t Chooser::getLoopTile(const Schedule &schedule,
   // fallback.
   bool isNarrow = maxVector > 1 && schedule.vector * widest < kAccessBytes;
   int64_t most = std::max<int64_t>((isNarrow ? 2 * kTile : kTile) / streams, 2);
+  // Copies to shared memory take no registers.
+  if (!isChunked && chip.hasAsynchronousCopies() && !isNarrow)
+    most = kTile;
   std::optional<int64_t> threadRows =
       max(ceilDiv(rows, schedule.rowThreads), 1).getConstant();
   bool isStatic = !isChunked && threadRows;
 
-  // Eight lanes with a chain each take a third of a lone block's registers, and
-  // rows that may be missing take more than others.
-  int64_t threads = tiling.getUsedThreads();
-  if (fusion.reduces() && tiling.getPanelMerge().lanes > 4 &&
-      tiling.isShortOfRegisters()) {
-    constexpr int64_t kShortTile = kTile * 3 / 4;
-    most = std::min(most, isStatic ? kShortTile : kTile / 2);
-    // Lanes that straddle runs must also keep track of their statistics.
-    if (tiling.span > 1)
-      most = std::min(most, std::max<int64_t>(kShortTile / streams, 2));
-  }
   most = std::min(most, threadRows.value_or(most));
   if (!isStatic)
     return most;
 
-  // The tiles are of one height, and no higher than it takes to fill them.
-  int64_t even =
-      divideCeilSigned(*threadRows, divideCeilSigned(*threadRows, most));
-  int64_t enough = divideCeilSigned(
-      kMinBlockBytes, threads * streams * schedule.vector * narrowest);
-  return std::min(std::max(even, enough), most);
+  // The tiles are of one height. Each costs about as much as a row of one
+  // operand.
+  auto getCost = [&](int64_t height) {
+    return divideCeilSigned(*threadRows, height) * (height * streams + 1);
+  };
+  int64_t best = most;
+  for (int64_t height = most - 1; height > 0; --height)
+    if (getCost(height) < getCost(best))
+      best = height;
+  return best;
 }
 
 /// Panels that need no barrier share blocks, while there are blocks to spare.
@@ -281,9 +304,14 @@ void Chooser::packPanels(Schedule &schedule) const {
 bool Chooser::fitInRegisters(Schedule &schedule, int64_t threads,
                              int64_t loads) const {
   loads /= std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
+  if (tile(schedule).getPanelMerge().lanes == 1)
+    loads = std::min(loads, kThreadValues / schedule.vector);
   Index rows = tile(schedule).rows;
   int64_t across = schedule.strip * schedule.blockPanels;
   schedule.rowThreads = getRowThreads(schedule, threads, rows);
+  while (schedule.rowThreads * across * 2 <= threads &&
+         (schedule.rowThreads * loads < rows).is(true))
+    schedule.rowThreads *= 2;
   Index needed = max(ceilDiv(rows, schedule.rowThreads), 1);
   schedule.tile = std::min(loads, needed.getConstant().value_or(kTile));
   schedule.maxRows = schedule.tile * schedule.rowThreads;
@@ -332,12 +360,24 @@ bool Chooser::fitInShared(Schedule &schedule, int64_t threads,
   if (!setLimit())
     return false;
   schedule.tile = getLoopTile(schedule, tile(schedule).chunkRows);
+  if (tile(schedule).mayOverflow()) {
+    // The ring is made of whole tiles, and should leave some room to keep.
+    int64_t threadRows =
+        schedule.maxRows / schedule.panelBlocks / schedule.rowThreads;
+    schedule.tile =
+        std::min(schedule.tile, divideCeilSigned(threadRows, kMinHeldTiles));
+    return schedule.tile > 0;
+  }
   return true;
 }
 
 /// For shared, cluster and team.
 bool Chooser::fitInBlocks(Schedule &schedule) const {
   Index bundles = getBundles(base);
+  // Eight lanes of several operands need more than 128 registers.
+  int64_t lanes = tile(base).getPanelMerge().lanes;
+  bool isHeavy = lanes > 4 && fusion.getHeldInputs().size() > 1;
+  int64_t loneThreads = isHeavy ? kHeavyThreads : kLoneBlockThreads;
   if (schedule.kind != ScheduleKind::Shared) {
     // Chunks start at whole lines, or sectors.
     schedule.taskRows = schedule.layout == Layout::Rows
@@ -346,7 +386,7 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
     schedule.panelBlocks = schedule.tasks = chip.multiprocessors;
   }
   if (schedule.kind == ScheduleKind::Team)
-    return fitInShared(schedule, kLoneBlockThreads, chip.getSharedBytes());
+    return fitInShared(schedule, loneThreads, chip.getSharedBytes());
   if (schedule.kind == ScheduleKind::Cluster) {
     schedule.panelBlocks =
         floorPowerOf2(std::min(chip.clusterBlocks, chip.multiprocessors));
@@ -355,32 +395,25 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
       return false;
   }
 
-  // Each block has a kilobyte that CUDA keeps. The moments of eight lanes take
-  // too many registers for a pair of blocks.
+  // Each block has a kilobyte that CUDA keeps.
   int64_t half = (chip.getSharedBytes() - 1024) / 2;
   Schedule trial = schedule;
-  bool isHeavy = llvm::any_of(fusion.phases,
-                              [](const Phase &phase) {
-                                return phase.reduction.isMoments();
-                              }) &&
-                 tile(base).getPanelMerge().lanes > 4;
-  bool isPaired = !isHeavy && fitInShared(trial, kThreads, half) &&
-                  covers(trial) &&
+  bool isPaired = fitInShared(trial, kThreads, half) && covers(trial) &&
                   !(schedule.kind == ScheduleKind::Shared &&
                     (bundles <= chip.multiprocessors).is(true));
 
   if (schedule.kind == ScheduleKind::Cluster) {
     // A block for each multiprocessor, or a pair, as far as the data goes.
     Index full = getBytes() / kMinBlockBytes;
-    Index wanted = max(min(2 * full, schedule.tasks),
-                       isPaired ? min(full, 2 * schedule.tasks) : 0);
+    Index wanted =
+        max(min(2 * full, schedule.tasks),
+            isPaired && lanes == 1 ? min(full, 2 * schedule.tasks) : 0);
     schedule.tasks = min(max(wanted, bundles + 1), kernel::kMaxCount)
                          .getConstant()
                          .value_or(schedule.tasks);
   }
-  return isPaired
-             ? fitInShared(schedule, kThreads, half)
-             : fitInShared(schedule, kLoneBlockThreads, chip.getSharedBytes());
+  return isPaired ? fitInShared(schedule, kThreads, half)
+                  : fitInShared(schedule, loneThreads, chip.getSharedBytes());
 }
 
 std::optional<Schedule> Chooser::getOnChip(ScheduleKind kind) const {
@@ -491,9 +524,6 @@ SmallVector<Schedule> Chooser::listOnChip(bool allowTeam) const {
 /// fills a multiprocessor, and they only pay where each has several turns.
 SmallVector<Schedule> Chooser::listAcross() const {
   constexpr int64_t kMinTurns = 8;
-  // Past the first of these, a thread spills. Up to the second, that still
-  // costs less than reading the data again.
-  constexpr int64_t kThreadElements = 24, kMaxThreadElements = 32;
   SmallVector<Schedule> list;
   if (!canReduceAcross(fusion) || fusion.isBatchInvariant ||
       base.layout != Layout::Rows)
@@ -501,7 +531,7 @@ SmallVector<Schedule> Chooser::listAcross() const {
   int64_t streams =
       std::max<int64_t>(fusion.countData(fusion.getReducedInputs()), 1);
   int64_t loads =
-      std::clamp<int64_t>(kTile / streams, 1, kThreadElements / base.vector);
+      std::clamp<int64_t>(kTile / streams, 1, kThreadValues / base.vector);
   Schedule schedule = base;
   schedule.acrossTasks = chip.multiprocessors;
   schedule.minPanels = kMinTurns * chip.multiprocessors;
@@ -511,17 +541,17 @@ SmallVector<Schedule> Chooser::listAcross() const {
     schedule.rowThreads = rowThreads;
     schedule.tile = divideCeilSigned(rows, rowThreads);
     schedule.maxRows = schedule.tile * rowThreads;
-    if (schedule.tile > std::max(loads, kMaxThreadElements / schedule.vector))
+    if (schedule.tile > std::max(loads, kThreadValues / schedule.vector))
       return;
-    int64_t panelBytes =
-        rows * schedule.vector * fusion.across->reduction.getBytes();
-    for (schedule.blockPanels = kLoneBlockThreads / rowThreads;
+    // A full tile leaves no registers for the masks of missing rows.
+    bool isHeavy = schedule.tile * schedule.vector == kThreadValues &&
+                   schedule.maxRows != rows;
+    int64_t threads = isHeavy ? kHeavyThreads : kLoneBlockThreads;
+    for (schedule.blockPanels =
+             floorPowerOf2(std::max<int64_t>(threads / rowThreads, 1));
          schedule.blockPanels > 0; schedule.blockPanels /= 2) {
-      int64_t mergeBytes = tile(schedule).getMergeBytes();
-      int64_t padding = std::ssize(fusion.across->terms) * kAccessBytes;
-      if (mergeBytes > kMaxStaticSharedBytes ||
-          schedule.blockPanels * panelBytes + padding + mergeBytes >
-              chip.getSharedBytes())
+      if (tile(schedule).getMergeBytes() > kMaxStaticSharedBytes ||
+          tile(schedule).getMostSharedBytes() > chip.getSharedBytes())
         continue;
       if (!tile(schedule).isWithinLimits().is(false))
         list.push_back(schedule);
@@ -533,7 +563,7 @@ SmallVector<Schedule> Chooser::listAcross() const {
     int64_t lineRows = kLineBytes / (schedule.vector * narrowest);
     int64_t threads =
         std::max(divideCeilSigned(known, loads), std::min(known, lineRows));
-    add(std::min(ceilPowerOf2(threads), kLoneBlockThreads), known);
+    add(std::min(roundUpThreads(threads), kLoneBlockThreads), known);
     return list;
   }
   for (int64_t threads = kWarpSize; threads <= kLoneBlockThreads; threads *= 4)
@@ -625,11 +655,14 @@ static SmallVector<Schedule> choose(const Fusion &fusion, const Chip &chip,
   // Whole lines suit DRAM better, unless it takes a team to hold them.
   SmallVector<Schedule> list;
   auto isCovered = [&] { return !list.empty() && wide.covers(list.back()); };
-  if (wide.outgrowsL2())
-    list =
+  list = listOnChip(wide, allowTeam);
+  if (wide.outgrowsL2()) {
+    SmallVector<Schedule> lines =
         listOnChip(Chooser(fusion, chip, kAccessBytes, kLineBytes), allowTeam);
-  if (list.size() != 1 || !isCovered())
-    list = listOnChip(wide, allowTeam);
+    if (lines.size() == 1 && (wide.covers(lines.back()) || list.empty() ||
+                              wide.overflows(list.front())))
+      list = lines;
+  }
   if (!isCovered())
     list.push_back(wide.getChunked());
   auto isComplete = [&] {

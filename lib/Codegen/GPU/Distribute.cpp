@@ -3,6 +3,7 @@
 #include "Codegen/Emit/Distribution.h"
 #include "Codegen/GPU/CheckSchedules.h"
 #include "Codegen/GPU/HostCode.h"
+#include "Codegen/GPU/Registers.h"
 #include "Codegen/GPU/SharedMemory.h"
 #include "Codegen/GPU/Threads.h"
 #include "Codegen/Host/Outline.h"
@@ -46,6 +47,7 @@ private:
     bool narrowDivisions = false;
     Index clusterBlocks = 1;
     bool isTeam = false;
+    std::optional<Occupancy> occupancy = std::nullopt;
   };
   /// Is given its block's index and its own in that block.
   using Body = function_ref<void(Index, Index)>;
@@ -74,10 +76,11 @@ private:
            (fusion.dataOutputs.empty() && tiling.chunks.is(1));
   }
 
-  static Grid getGrid(const GPUTiling &tiling);
+  Grid getGrid(const GPUTiling &tiling) const;
   void emitKernel(KernelBuilder &b, const Grid &grid, const Launch &launch,
                   Body body);
 
+  Chip chip = getGPU(module);
   gpu::GPUModuleOp kernels;
   /// The kernel that is emitted next, if its occupancy was checked.
   std::optional<std::string> checkedName;
@@ -119,7 +122,6 @@ void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
     OpBuilder::InsertionGuard guard(b);
     if (!kernels) {
       b.setInsertionPointToEnd(module.getBody());
-      Chip chip = getGPU(module);
       Attribute target = NVVM::NVVMTargetAttr::get(
           b.getContext(), /*optLevel=*/2, "nvptx64-nvidia-cuda", chip.name,
           "+ptx" + std::to_string(chip.ptxVersion));
@@ -131,6 +133,13 @@ void GPUDistribution::emitKernel(KernelBuilder &b, const Grid &grid,
     kernel = gpu::GPUFuncOp::create(b, name, b.getFunctionType({}, {}));
     kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
     kernel.setKnownBlockSize({{static_cast<int32_t>(grid.threads), 1, 1}});
+    if (std::optional<int64_t> blocks = grid.blocks.getConstant();
+        blocks > 0 && *blocks <= kMaxBlocksPerGrid)
+      kernel.setKnownGridSize({{static_cast<int32_t>(*blocks), 1, 1}});
+    if (grid.occupancy)
+      kernel->setAttr(
+          NVVM::NVVMDialect::getMaxnregAttrName(),
+          b.getI32IntegerAttr(static_cast<int32_t>(grid.occupancy->registers)));
     b.setInsertionPointToStart(&kernel.front());
     llvm::SaveAndRestore narrow(b.narrowDivisions, grid.narrowDivisions);
     Index block(b, gpu::BlockIdOp::create(b, gpu::Dimension::x));
@@ -168,14 +177,15 @@ void GPUDistribution::emitForEach(KernelBuilder &b, const Index &count,
              });
 }
 
-GPUDistribution::Grid GPUDistribution::getGrid(const GPUTiling &tiling) {
+GPUDistribution::Grid GPUDistribution::getGrid(const GPUTiling &tiling) const {
   ScheduleKind kind = tiling.schedule.kind;
   return {tiling.getBlocks(),
           tiling.getThreads(),
           tiling.getHeldBytes(),
           tiling.schedule.indexBits == 32,
           kind == ScheduleKind::Cluster ? tiling.chunks : 1,
-          kind == ScheduleKind::Team};
+          kind == ScheduleKind::Team,
+          getOccupancy(tiling, chip)};
 }
 
 /// Where the blocks of each bundle meet outside a cluster, as
@@ -197,21 +207,22 @@ static Values allocateMailbox(KernelBuilder &b, const GPUTiling &tiling,
 }
 
 /// Reduces a chunk and merges it with its panel's others, phase by phase, and
-/// applies the results.
+/// applies the results. `beforeMerging` comes after the first pass.
 static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
                       GPUThread &worker, ArrayRef<Values> mailboxes,
-                      Accumulator accumulator) {
+                      Accumulator accumulator,
+                      function_ref<void()> beforeMerging) {
   const Fusion &fusion = tiling.fusion;
   ThreadMerge grid = tiling.getBundleMerge();
   Bindings results;
   Partial partial;
-  Predicate storesStatistics = equal(worker.getChunk(), 0);
+  Predicate storesStatistics = equal(worker.chunk, 0);
   for (auto [phase, mailbox] : llvm::zip(fusion.phases, mailboxes)) {
     Value blocks;
     if (!tiling.chunks.is(1)) {
       Values sizes = llvm::map_to_vector(
-          std::array{worker.getChunk(), tiling.chunks, worker.countStatistics(),
-                     worker.getBundle()},
+          std::array{worker.chunk, tiling.chunks, worker.countStatistics(),
+                     worker.bundle},
           [&](const Index &each) { return each.get(b); });
       blocks =
           kernel::JoinOp::create(b, b.getType<CommunicatorType>(), sizes[0],
@@ -219,7 +230,10 @@ static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
                                  mailbox.empty() ? Value() : sizes[3], mailbox,
                                  tiling.getReceivers(phase.reduction));
     }
-    partial = worker.reduce(phase, results);
+    partial = worker.reduce(phase, results, std::exchange(accumulator, {}));
+    if (results.empty())
+      beforeMerging();
+    partial = worker.mergeInBlock(partial);
     if (blocks)
       partial = allReduce(
           b, partial, mailbox.empty() ? ScopeKind::Cluster : ScopeKind::Grid,
@@ -235,7 +249,7 @@ static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
                                  bindResults(fusion.getResults(), values));
   };
   if (!fusion.group) {
-    worker.apply(results, accumulator);
+    worker.apply(results);
     Values all = llvm::map_to_vector(
         fusion.getResults(), [&](Value result) { return results.at(result); });
     return buildIf(b, storesStatistics,
@@ -246,10 +260,10 @@ static void emitChunk(KernelBuilder &b, const GPUTiling &tiling,
   PartialBuffer table =
       allocateTable(b, partial.getReduction(), grid.getStatistics());
   Index count = worker.countStatistics();
-  enter(b, table, 0, grid, worker.getThread(), count, partial);
+  enter(b, table, 0, grid, worker.thread, count, partial);
   worker.apply(
       bindResults(fusion.group->results, worker.sumGroups(results).values));
-  buildFor(b, worker.getThread(), select(storesStatistics, count, 0),
+  buildFor(b, worker.thread, select(storesStatistics, count, 0),
            tiling.getThreads(), [&](Index statistic) {
              Position at = getPoint(fusion, fusion.getKeptAxes(),
                                     worker.getFirstStatistic() + statistic);
@@ -288,13 +302,18 @@ static void reduceAcross(KernelBuilder &b, const GPUTiling &tiling,
     return point - point % schedule.vector + (point + turn) % schedule.vector;
   };
   int64_t members = schedule.blockPanels;
-  Index size = count / members, own = thread / schedule.rowThreads * size;
+  Index size = product(tiling.fusion.getSizes(tiling.fusion.getReducedAxes()));
+  Index pitch = count / members, own = thread / schedule.rowThreads * pitch;
+  // A missing row adds nothing to the padding. Branches round it would keep
+  // ptxas from finishing the rows before, and so cost registers.
+  bool isInside =
+      !tiling.hasGaps() && tiling.getUsedThreads() == tiling.getThreads();
   auto accumulate = [&](const Partial &terms, const Access &at) {
     for (int64_t lane = 0; lane < schedule.vector; lane += width)
       accumulators.add(
           b, terms.map([&](Value term) { return slice(b, term, lane, width); }),
           {getSlot(own + at.offset + lane),
-           {width, at.lanes.valid},
+           {width, isInside ? true : at.lanes.valid},
            /*aligned=*/true});
   };
   buildFor(b, block, tiling.bundles, tiling.acrossWorkers, [&](Index bundle) {
@@ -307,7 +326,7 @@ static void reduceAcross(KernelBuilder &b, const GPUTiling &tiling,
 
   buildFor(b, thread, size, tiling.getThreads(), [&](Index point) {
     auto get = [&](Index member) {
-      return accumulators.load(b, {getSlot(member * size + point)});
+      return accumulators.load(b, {getSlot(member * pitch + point)});
     };
     partials.store(b,
                    Chain(b, reduction, /*lanes=*/1, members).run(members, get),
@@ -323,18 +342,28 @@ void GPUDistribution::emitPanels(KernelBuilder &b, const Fusion &fusion,
   SmallVector<Values> mailboxes;
   for (const Phase &phase : fusion.phases)
     mailboxes.push_back(allocateMailbox(b, tiling, phase.reduction));
+  // A block that has a multiprocessor to itself would leave memory idle while
+  // it merges. So it asks for what it, or its successor a wave later, needs
+  // next.
+  bool takesTurns = tiling.takesTurns();
+  Index all = takesTurns ? tiling.bundles * tiling.chunks : grid.blocks;
+  Index wave = takesTurns ? grid.blocks : chip.multiprocessors;
+  bool isAlone = takesTurns || grid.occupancy->blocks == 1;
   emitKernel(b, grid, launch, [&](Index block, Index thread) {
     auto work = [&](const Index &as, Accumulator accumulator = {}) {
-      GPUThread worker(b, tiling, as, thread);
+      GPUThread worker(b, tiling, chip, as, thread);
       if (fusion.reduces())
-        emitChunk(b, tiling, worker, mailboxes, accumulator);
+        emitChunk(b, tiling, worker, mailboxes, accumulator, [&] {
+          if (isAlone && chip.canPrefetch())
+            worker.prefetchNext(as + wave, (wave < all) & (as + wave < all));
+        });
       else
         worker.apply(Bindings());
     };
     if (fusion.across)
       reduceAcross(b, tiling, block, thread, partials, work);
     else if (grid.isTeam && !equal(tiling.teams, tiling.bundles).is(true))
-      buildFor(b, block, tiling.bundles * tiling.chunks, grid.blocks, work);
+      buildFor(b, block, all, wave, work);
     else if (schedule.kind == ScheduleKind::Split && !fusion.reduces())
       work(grid.blocks - 1 - block);
     else
@@ -353,9 +382,9 @@ Distribution::Merge GPUDistribution::emitPartials(KernelBuilder &b,
   GPUTiling tiling(fusion, schedule);
   Merge merge = allocateMerge(b, fusion, tiling.chunks);
   emitKernel(b, getGrid(tiling), launch, [&](Index block, Index thread) {
-    GPUThread worker(b, tiling, block, thread);
-    Partial partial = worker.reduce(fusion.phases.front());
-    Index first = worker.getChunk() * merge.statistics;
+    GPUThread worker(b, tiling, chip, block, thread);
+    Partial partial = worker.mergeInBlock(worker.reduce(fusion.phases.front()));
+    Index first = worker.chunk * merge.statistics;
     worker.forOwnStatistics(partial.values, [&](const Position &at,
                                                 Values own) {
       merge.partials.store(b, {partial.kind, std::move(own)},

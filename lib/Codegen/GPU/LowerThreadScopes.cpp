@@ -16,6 +16,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::norm::codegen {
@@ -23,8 +24,10 @@ namespace mlir::norm::codegen {
 #define GEN_PASS_DEF_LOWERTHREADSCOPESPASS
 #include "Codegen/Passes.h.inc"
 
-static Partial shuffle(KernelBuilder &b, const Partial &partial,
-                       const Index &offset, gpu::ShuffleMode mode) {
+static Value shuffle(KernelBuilder &b, Value value, const Index &offset,
+                     gpu::ShuffleMode mode) {
+  if (matchPattern(value, m_Constant()))
+    return value;
   auto toI32 = [&](const Index &index) {
     return b.createOrFold<arith::IndexCastOp>(b.getI32Type(), index.get(b));
   };
@@ -33,40 +36,107 @@ static Partial shuffle(KernelBuilder &b, const Partial &partial,
     return gpu::ShuffleOp::create(b, scalar, by, width, mode)
         .getShuffleResult();
   };
-  return partial.map([&](Value value) -> Value {
-    auto type = dyn_cast<VectorType>(value.getType());
-    if (!type)
-      return shuffleScalar(value);
-    return vector::FromElementsOp::create(
-        b, type,
-        llvm::map_to_vector(llvm::seq(type.getNumElements()),
-                            [&](int64_t lane) {
-                              return shuffleScalar(extract(b, value, lane));
-                            }));
-  });
+  auto type = dyn_cast<VectorType>(value.getType());
+  if (!type)
+    return shuffleScalar(value);
+  return vector::FromElementsOp::create(
+      b, type,
+      llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t lane) {
+        return shuffleScalar(extract(b, value, lane));
+      }));
 }
 
-/// Merges `count` threads of a warp, `stride` apart, into the first of them.
-static Partial mergeInWarp(KernelBuilder &b, Partial partial, int64_t count,
-                           int64_t stride) {
-  for (int64_t distance = 1; distance < count; distance *= 2)
-    partial =
-        merge(b, partial,
-              shuffle(b, partial, distance * stride, gpu::ShuffleMode::XOR));
+/// The bits in which the numbers of `count` lanes, `stride` apart, differ.
+static int64_t getLaneBits(int64_t count, int64_t stride = 1) {
+  return (count - 1) * stride;
+}
+
+/// The value of the first lane among those that differ only in `bits`.
+static Value getFirst(KernelBuilder &b, Value value, const Index &thread,
+                      int64_t bits) {
+  Value first = arith::AndIOp::create(b, thread.get(b),
+                                      Index(kWarpSize - 1 - bits).get(b));
+  return shuffle(b, value, {b, first}, gpu::ShuffleMode::IDX);
+}
+
+/// Merges the lanes of a warp that differ only in `bits`, into the first of
+/// them. Moments may be told their total `count`.
+static Partial mergeInWarp(KernelBuilder &b, Partial partial,
+                           const Index &thread, int64_t bits,
+                           Value count = {}) {
+  SmallVector<int64_t> distances;
+  for (int64_t distance = 1; distance <= bits; distance *= 2)
+    if (bits & distance)
+      distances.push_back(distance);
+  if (bits && partial.sharesCount()) {
+    auto total = [&](Value value) {
+      for (int64_t distance : distances)
+        value = b.createOrFold<arith::AddFOp>(
+            value, shuffle(b, value, distance, gpu::ShuffleMode::XOR));
+      return value;
+    };
+    Value center = getFirst(b, partial.getMean(), thread, bits);
+    return mergeInTwoPasses(b, partial, center,
+                            count ? count : total(partial.getCount()), total);
+  }
+  for (int64_t distance : distances)
+    partial = merge(b, partial, partial.map([&](Value value) {
+      return shuffle(b, value, distance, gpu::ShuffleMode::XOR);
+    }));
   return partial;
 }
 
-static Partial mergeSubgroup(KernelBuilder &b, Partial partial,
-                             const ThreadMerge &grid, const Index &thread) {
-  if (grid.rows * grid.span == 1)
-    return partial;
-  partial = mergeInWarp(b, partial, grid.rows, grid.columns);
-  partial = mergeInWarp(b, partial, grid.span, 1);
-  Index lane = thread % kWarpSize;
-  Index first = lane - lane % (grid.rows * grid.columns) + lane % grid.columns -
-                lane % grid.span;
-  return shuffle(b, {partial.kind, partial.values}, first,
-                 gpu::ShuffleMode::IDX);
+/// The same, into all of them. Sums commute, so there they already agree.
+static Partial mergeForWarp(KernelBuilder &b, const Partial &own,
+                            const Index &thread, int64_t bits,
+                            Value count = {}) {
+  Partial merged = mergeInWarp(b, own, thread, bits, count);
+  if (!bits || own.sharesCount() || own.kind == ReductionKind::Sum)
+    return merged;
+  return Partial{own.kind, merged.values}.map(
+      [&](Value value) { return getFirst(b, value, thread, bits); });
+}
+
+/// Loads one lane of a partial result, and keeps a shared count a scalar.
+static Partial loadLike(KernelBuilder &b, const Partial &like, Partial loaded) {
+  if (like.sharesCount())
+    loaded.values[0] = extract(b, loaded.getCount(), 0);
+  return loaded;
+}
+
+/// Where each warp has one statistic, it publishes its result, and then merges
+/// those of all the statistic's warps for itself. That takes one barrier.
+static Partial mergeWarps(KernelBuilder &b, const Partial &own,
+                          const ThreadMerge &grid, const Index &thread) {
+  int64_t sharers = grid.getStatisticWarps();
+  int64_t warps = grid.rows * grid.columns / kWarpSize;
+  Partial warpResult = mergeInWarp(b, own, thread, getLaneBits(kWarpSize));
+  PartialBuffer table = allocateTable(b, own.getReduction(), warps);
+  Index warp = thread / kWarpSize;
+  buildIf(b, equal(thread % kWarpSize, 0) & (warp < warps),
+          [&] { table.store(b, warpResult, {warp}); });
+  gpu::BarrierOp::create(b);
+
+  auto lanes = static_cast<int64_t>(llvm::PowerOf2Ceil(sharers));
+  Index member = thread % lanes, first = warp % warps / sharers * sharers;
+  Predicate exists = lanes == sharers ? true : member < sharers;
+  Partial piece =
+      loadLike(b, own, table.load(b, {first + member, {.valid = exists}}));
+  // The next turn of a loop fills the same table.
+  if (b.getBlock()->getParent()->getParentOfType<LoopLikeOpInterface>())
+    gpu::BarrierOp::create(b);
+  Value count;
+  if (APFloat each(0.0);
+      own.sharesCount() &&
+      matchPattern(warpResult.getCount(), m_ConstantFloat(&each))) {
+    Type type = own.getCount().getType();
+    count = arith::ConstantOp::create(
+        b, b.getFloatAttr(type, each.convertToDouble() *
+                                    static_cast<double>(sharers)));
+    piece.values[0] = b.createOrFold<arith::SelectOp>(
+        exists.get(b), warpResult.getCount(), buildZero(b, type));
+  }
+  return mergeForWarp(b, piece, thread, getLaneBits(lanes), count);
 }
 
 namespace {
@@ -81,14 +151,14 @@ public:
   Partial run(const Partial &partial) {
     publish(partial);
     gpu::BarrierOp::create(b);
-    mergePublished();
+    mergePublished(partial);
     gpu::BarrierOp::create(b);
     return lookUp(b, results, grid, thread, partial);
   }
 
 private:
   void publish(Partial partial);
-  void mergePublished();
+  void mergePublished(const Partial &like);
 
   KernelBuilder &b;
   ThreadMerge grid;
@@ -120,7 +190,8 @@ void WorkgroupMerge::publish(Partial partial) {
   Index slot = thread + thread / grid.columns * (pitch - grid.columns);
   Predicate writes = thread < grid.rows * grid.columns;
   if (grid.shufflesFirst()) {
-    partial = mergeInWarp(b, partial, kWarpSize / grid.columns, grid.columns);
+    partial = mergeInWarp(b, partial, thread,
+                          getLaneBits(kWarpSize / grid.columns, grid.columns));
     Index lane = thread % kWarpSize;
     slot = thread / kWarpSize * pitch + lane;
     writes = writes & (lane < grid.columns);
@@ -132,7 +203,7 @@ void WorkgroupMerge::publish(Partial partial) {
   });
 }
 
-void WorkgroupMerge::mergePublished() {
+void WorkgroupMerge::mergePublished(const Partial &like) {
   int64_t statistics = grid.getStatistics();
   int64_t pieces = grid.getSharedRows() * grid.span;
   int64_t sharers = 1;
@@ -141,28 +212,55 @@ void WorkgroupMerge::mergePublished() {
     sharers *= 2;
   results = allocateTable(b, reduction, statistics);
   int64_t steps = llvm::divideCeilSigned(pieces, sharers);
+  constexpr int64_t kMaxBatch = 16;
+  int64_t batches = llvm::divideCeilSigned(steps, kMaxBatch);
+  int64_t batch = llvm::divideCeilSigned(steps, batches);
   Index member = thread % sharers;
-  // Every thread takes every turn, because a shuffle needs its whole warp.
-  buildFor(b, 0, statistics, threads / sharers, [&](Index firstStatistic) {
-    Index statistic = firstStatistic + thread / sharers;
-    Predicate active = statistic < statistics;
-    Partial partial =
-        Chain(b, reduction, /*lanes=*/1, steps).run(steps, [&](Index step) {
-          Index piece = step * sharers + member;
-          Index lane =
-              piece / grid.span * (grid.getSharedPitch() * grid.lanes) +
-              statistic * grid.span + piece % grid.span;
-          Lanes one{.valid = active & (piece < pieces)};
-          Partial loaded{reduction.kind, {}};
-          for (auto [array, width, padding] :
-               llvm::zip(partials.arrays, lanes, getIdentity(reduction)))
-            loaded.values.push_back(
-                load(b, array, {lane / (grid.lanes / width), one}, padding));
-          return loaded;
-        });
-    results.store(b, mergeInWarp(b, partial, sharers, 1),
-                  {statistic, {.valid = active & equal(member, 0)}});
+  auto loadPiece = [&](const Index &statistic, const Index &step) {
+    Index piece = step * sharers + member;
+    Index lane = piece / grid.span * (grid.getSharedPitch() * grid.lanes) +
+                 statistic * grid.span + piece % grid.span;
+    bool exists = ((step + 1) * sharers <= pieces).is(true);
+    Lanes one{.valid = exists ? true : piece < pieces};
+    Partial loaded{reduction.kind, {}};
+    for (auto [array, width, padding] :
+         llvm::zip(partials.arrays, lanes, getIdentity(reduction)))
+      loaded.values.push_back(
+          load(b, array, {lane / (grid.lanes / width), one}, padding));
+    return loadLike(b, like, loaded);
+  };
+  // A shuffle needs its whole warp, so a warp's spare threads repeat the last
+  // statistic.
+  buildFor(b, 0, statistics, threads / sharers, [&](Index first) {
+    Index statistic = first + thread / sharers;
+    Index warpFirst = first + thread / kWarpSize * (kWarpSize / sharers);
+    buildIf(b, warpFirst < statistics, [&] {
+      Index own = min(statistic, statistics - 1);
+      Partial partial =
+          Chain(b, reduction, /*lanes=*/1, batches).run(batches, [&](Index at) {
+            return mergeAll(
+                b, llvm::map_to_vector<4>(llvm::seq(batch), [&](int64_t i) {
+                  return loadPiece(own, at * batch + i);
+                }));
+          });
+      results.store(
+          b, mergeInWarp(b, partial, thread, getLaneBits(sharers)),
+          {statistic, {.valid = (statistic < statistics) & equal(member, 0)}});
+    });
   });
+}
+
+static Partial mergeThreads(KernelBuilder &b, const Partial &own,
+                            ScopeKind scope, const ThreadMerge &grid,
+                            int64_t threads) {
+  Index thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x));
+  if (scope == ScopeKind::Subgroup)
+    return mergeForWarp(b, own, thread,
+                        getLaneBits(grid.rows, grid.columns) |
+                            getLaneBits(grid.span));
+  if (grid.getStatisticWarps())
+    return mergeWarps(b, own, grid, thread);
+  return WorkgroupMerge(b, grid, thread, threads).run(own);
 }
 
 static LogicalResult lower(AllReduceOp op) {
@@ -187,11 +285,8 @@ static LogicalResult lower(AllReduceOp op) {
   b.narrowDivisions = true;
   if (scope.getKind() >= ScopeKind::Cluster)
     return lowerBlockScope(b, op, grid, block->front());
-  Index thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x));
   op->replaceAllUsesWith(
-      (subgroup ? mergeSubgroup(b, partial, grid, thread)
-                : WorkgroupMerge(b, grid, thread, block->front()).run(partial))
-          .values);
+      mergeThreads(b, partial, scope.getKind(), grid, block->front()).values);
   op.erase();
   return success();
 }

@@ -2,6 +2,7 @@
 
 #include "Codegen/GPU/SharedMemory.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -33,6 +34,21 @@ Value viewDynamicShared(KernelBuilder &b, Type element, const Index &offset,
   Value start = offset.get(b);
   return memref::ViewOp::create(b, getSharedType(element, ShapedType::kDynamic),
                                 bytes, start, size.get(b));
+}
+
+Value getPointer(KernelBuilder &b, Value array, const Index &offset,
+                 NVVM::NVVMMemorySpace space) {
+  auto toInteger = [&](const Index &index) {
+    return b.createOrFold<arith::IndexCastOp>(b.getI64Type(), index.get(b));
+  };
+  Type type = b.getType<LLVM::LLVMPointerType>(static_cast<unsigned>(space));
+  Value start =
+      LLVM::IntToPtrOp::create(b, type, toInteger(getAddress(b, array)));
+  return LLVM::GEPOp::create(
+      b, type,
+      b.getIntegerType(
+          cast<MemRefType>(array.getType()).getElementTypeBitWidth()),
+      start, toInteger(offset));
 }
 
 PartialBuffer allocateTable(KernelBuilder &b, const Reduction &reduction,

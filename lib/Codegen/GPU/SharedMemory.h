@@ -5,6 +5,7 @@
 
 #include "Codegen/Emit/Partial.h"
 #include "Codegen/GPU/Block.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::norm::codegen {
 
@@ -14,6 +15,10 @@ Value allocateShared(KernelBuilder &b, Type element, int64_t size);
 /// An array `offset` bytes into the dynamic shared memory.
 Value viewDynamicShared(KernelBuilder &b, Type element, const Index &offset,
                         const Index &size);
+
+/// The address of an element of `array`, for the ops that take no memref.
+Value getPointer(KernelBuilder &b, Value array, const Index &offset,
+                 NVVM::NVVMMemorySpace space);
 
 /// A table has a result for each statistic.
 PartialBuffer allocateTable(KernelBuilder &b, const Reduction &reduction,

@@ -1,6 +1,8 @@
 //===- Threads.cpp - The work of a GPU thread -----------------------------===//
 
 #include "Codegen/GPU/Threads.h"
+#include "Codegen/GPU/Registers.h"
+#include "Codegen/GPU/RunningMoments.h"
 #include "Codegen/GPU/SharedMemory.h"
 
 #include "Support/Chips.h"
@@ -27,129 +29,35 @@ SmallVector<Operand> getAlignedOperands(const Tiling &tiling) {
 }
 
 GPUThread::GPUThread(KernelBuilder &b, const GPUTiling &tiling,
-                     const Index &block, const Index &thread)
-    : b(b), tiling(tiling), fusion(tiling.fusion), schedule(tiling.schedule),
-      tiles(b, fusion, TileEmitter::Data::Aligned), thread(thread),
-      active(true) {
+                     const Chip &chip, const Index &block, const Index &thread)
+    : Share(tiling, block, thread), b(b), fusion(tiling.fusion),
+      schedule(tiling.schedule), tiles(b, fusion, TileEmitter::Data::Aligned) {
   for (const Operand &operand : getAlignedOperands(tiling))
     if (!fusion.isData(operand))
       tiles.assumeAligned(operand);
-
-  if (tiling.getUsedThreads() < tiling.getThreads())
-    active = thread < tiling.getUsedThreads();
-  Index local = thread, member = 0, panel;
-  if (schedule.blockPanels > 1) {
-    member = thread / (schedule.rowThreads * schedule.strip);
-    local = thread % (schedule.rowThreads * schedule.strip);
-  }
-  // The grid is never empty, even if the tensor is.
-  bool isEven =
-      (equal(tiling.panels % schedule.blockPanels, 0) & (0 < tiling.panels))
-          .is(true);
-  if (tiling.spansBlocks()) {
-    bundle = block / tiling.chunks;
-    chunk = block % tiling.chunks;
-    panel = bundle * schedule.blockPanels + member;
-    if (!isEven)
-      active = active & (panel < tiling.panels);
-  } else {
-    // Blocks that run together take neighbouring panels, which share pages.
-    Index task = block * schedule.blockPanels + member;
-    chunk = tiling.chunks.is(1) ? 0 : task / tiling.panels;
-    panel = tiling.chunks.is(1) ? task : task % tiling.panels;
-    bundle = schedule.blockPanels == 1 ? panel : block;
-    if (!isEven)
-      active = active & (task < tiling.panels * tiling.chunks);
-  }
-
-  panelStart = tiling.getPanelStart(panel);
-  std::tie(firstRow, endRow) = tiling.getChunkRows(chunk);
-  rowThread = schedule.rowThreads == 1 ? 0 : local / schedule.strip;
-  if (tiling.rotates())
-    rowThread =
-        (rowThread + schedule.rowThreads - tiling.getMisalignment(panelStart)) %
-        schedule.rowThreads;
-  columnThread = local % schedule.strip;
-  start = panelStart.advance(columnThread * schedule.vector, panelStart.lanes);
-  if (tiling.isColumns() &&
-      !equal(tiling.innerSize % tiling.columns, 0).is(true))
-    active = active & (start.inner < tiling.innerSize);
-  start.lanes.valid = active;
+  if (tiling.holdsInShared())
+    shared.emplace(b, *this, tiles, chip);
 }
 
-Index GPUThread::getFirstStatistic() const {
-  if (!tiling.isColumns())
-    return bundle * schedule.blockPanels;
-  return getOffset(fusion, fusion.getKeptAxes(),
-                   panelStart.getFirstLane(fusion));
-}
-
-Index GPUThread::countStatistics() const {
-  Index count = tiling.getBundleMerge().getStatistics();
-  if (tiling.isColumns() &&
-      !equal(tiling.innerSize % tiling.columns, 0).is(true))
-    count = min(count, (tiling.innerSize - panelStart.inner) / tiling.span);
-  return select(0 < tiling.panels, count, 0);
-}
-
-/// Only the last rows of a chunk can be missing. Dealing its rows out to the
-/// tiles in turn puts those last in each tile, so the others need no mask.
-std::optional<int64_t> GPUThread::getInterleavedTiles() const {
-  if (tiling.holdsInRegisters())
-    return 1;
-  if (!tiling.holdsInShared())
-    return std::nullopt;
-  return ceilDiv(tiling.chunkRows, schedule.tile * schedule.rowThreads)
-      .getConstant();
-}
-
-Index GPUThread::getTiles() const {
-  if (std::optional<int64_t> count = getInterleavedTiles())
-    return *count;
-  // The last blocks of a cluster may start past the end.
-  return ceilDiv(max(endRow - firstRow, 0),
-                 schedule.tile * schedule.rowThreads);
-}
-
-Index GPUThread::getOwnRow(const Index &tile, int64_t row) const {
-  if (std::optional<int64_t> count = getInterleavedTiles())
-    return row * *count + tile;
-  return tile * schedule.tile + row;
-}
-
-/// A loop over tiles runs in active threads only, so its rows need no more
-/// than their own bounds.
-SmallVector<Position> GPUThread::getTile(const Index &tile) const {
-  std::optional<int64_t> count = getInterleavedTiles();
-  int64_t step = schedule.tile * schedule.rowThreads;
-  bool even = !count && equal(tiling.rows % step, 0).is(true) &&
-              (tiling.chunks.is(1) || schedule.taskRows % step == 0);
-  Index shortest = tiling.rows - (tiling.chunks - 1) * tiling.chunkRows;
-  Position first = start;
-  first.lanes.valid = tiling.holdsInRegisters() ? active : true;
-  return llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
-    Index row = firstRow + rowThread + getOwnRow(tile, i) * schedule.rowThreads;
-    Position position = tiling.getPaddedRow(first, row);
-    bool inside =
-        even || (count &&
-                 ((i + 1) * *count * schedule.rowThreads <= shortest).is(true));
-    if (!inside)
-      position.lanes.valid = position.lanes.valid & (row < endRow);
-    return position;
-  });
-}
-
-/// A thread reads back only what it wrote, so holding needs no barrier. A
-/// warp's vectors are side by side, so no two share a bank.
-Access GPUThread::getHeldAccess(const Index &tile, int64_t row,
-                                const Lanes &lanes) const {
-  return {(getOwnRow(tile, row) * tiling.getUsedThreads() + thread) *
-              schedule.vector,
-          lanes, /*aligned=*/true};
-}
-
-Position GPUThread::getOwnStatistics() const {
-  return tiling.isColumns() ? start : start.getFirstLane(fusion);
+/// Calls `use` on the tile that this pass comes to at `step`, with the held
+/// data added to `bindings`.
+void GPUThread::visit(const Index &step, Bindings &bindings,
+                      function_ref<void(ArrayRef<Position>)> use) {
+  if (shared)
+    return shared->visit(passes, step, bindings, use);
+  // What the first kernel read last is the likeliest to be in L2 still.
+  bool isReversed = schedule.kind == ScheduleKind::Split && !fusion.reduces();
+  SmallVector<Position> rows =
+      getTile(isReversed ? getTiles() - 1 - step : step);
+  if (!tiling.holdsInRegisters())
+    return use(rows);
+  bindings.insert_range(registers);
+  tiles.evaluate(getScalars(fusion.getHeldInputs()), rows, bindings);
+  use(rows);
+  // With the same loads, later passes can reuse what this one has computed.
+  for (const Operand &input : fusion.inputs)
+    if (tiling.variesByRow(input) && bindings.contains(input.scalar))
+      registers[input.scalar] = bindings[input.scalar];
 }
 
 //===----------------------------------------------------------------------===//
@@ -183,36 +91,7 @@ Bindings GPUThread::getInvariants(ArrayRef<Value> roots,
       tiles.bind(tiling.getInvariants(roots), getOwnStatistics(), known);
   // An i1 is no invariant, and may need the results again.
   invariants.insert_range(results);
-  invariants.insert_range(registers);
   return invariants;
-}
-
-/// Held data goes to its place first, which frees its registers sooner.
-void GPUThread::hold(const Index &tile, ArrayRef<Position> rows,
-                     Bindings &bindings) {
-  SmallVector<Operand> held = fusion.getHeldInputs();
-  if (schedule.kind != ScheduleKind::Split)
-    tiles.evaluate(getScalars(held), rows, bindings);
-  for (const Operand &input : held) {
-    Value matrix = bindings.lookup(input.scalar);
-    if (tiling.holdsInRegisters())
-      registers[input.scalar] = matrix;
-    if (Value array = shared.lookup(input.scalar))
-      for (int64_t i : llvm::seq(schedule.tile))
-        store(b, extract(b, matrix, i), array,
-              getHeldAccess(tile, i, rows[i].lanes));
-  }
-}
-
-/// Loads what waits in shared memory.
-void GPUThread::recall(const Index &tile, ArrayRef<Position> rows,
-                       Bindings &bindings) {
-  for (const Operand &held : fusion.getHeldInputs())
-    if (Value array = shared.lookup(held.scalar))
-      bindings[held.scalar] = stackRows(
-          b, llvm::map_to_vector(llvm::seq(schedule.tile), [&](int64_t i) {
-            return load(b, array, getHeldAccess(tile, i, rows[i].lanes));
-          }));
 }
 
 /// Gives each thread the result for the rows that it would have had unrotated.
@@ -228,42 +107,97 @@ Partial GPUThread::rotateBack(const Partial &own) {
   return traded;
 }
 
-Partial GPUThread::reduce(const Phase &phase, const Bindings &results) {
-  bool isFirst = results.empty();
-  if (isFirst && tiling.holdsInShared()) {
-    Index offset = tiling.getHeldBytes();
-    for (const Operand &held : fusion.getHeldInputs()) {
-      offset = offset - tiling.getHeldBytes(held);
-      shared[held.scalar] = viewDynamicShared(b, held.scalar.getType(), offset,
-                                              tiling.getHeldElements());
-    }
-  }
-  if (isFirst)
+/// The two share most of their values, which would fill the registers if either
+/// took the whole tile first.
+Partial GPUThread::reduceAndAccumulate(const Phase &phase,
+                                       ArrayRef<Position> rows,
+                                       Bindings &bindings,
+                                       Accumulator accumulator) {
+  Values terms = phase.getOperands();
+  terms.append(fusion.across->terms);
+  SmallVector<Partial> partials;
+  tiles.forEachRow(
+      terms, rows, bindings, /*ahead=*/1,
+      [&](const Position &row, Bindings &own) {
+        tiles.accumulate(row, own, accumulator);
+        Partial next = tiles.reduce(phase, row, own, tiling.hasGaps());
+        partials.push_back(partials.empty() ? next
+                                            : merge(b, partials.back(), next));
+      });
+  return partials.back();
+}
+
+Partial GPUThread::reduce(const Phase &phase, const Bindings &results,
+                          Accumulator accumulator) {
+  if (passes == 0)
     loadInvariants();
   Bindings invariants =
-      isFirst ? early : getInvariants(phase.getOperands(), results);
-  auto reduceTile = [&](Index tile) {
-    SmallVector<Position> rows = getTile(tile);
-    Bindings bindings = invariants;
-    if (isFirst)
-      hold(tile, rows, bindings);
-    else
-      recall(tile, rows, bindings);
-    Partial partial = tiles.reduce(phase, rows, bindings, tiling.hasGaps());
-    return tiling.getPanelMerge().lanes == 1 ? mergeLanes(b, partial) : partial;
+      passes == 0 ? early : getInvariants(phase.getOperands(), results);
+  auto run = [&](ValueRange empty,
+                 function_ref<Values(ValueRange, const Index &,
+                                     ArrayRef<Position>, Bindings &)>
+                     add) {
+    Values last = buildFor(
+        b, 0, getOwnTiles(), 1, empty, [&](Index step, ValueRange state) {
+          Bindings bindings = invariants;
+          Values next;
+          visit(step, bindings, [&](ArrayRef<Position> rows) {
+            next = add(state, step, rows, bindings);
+          });
+          return next;
+        });
+    ++passes;
+    return last;
   };
 
+  int64_t lanes = tiling.getPanelMerge().lanes;
+  Index longest =
+      ceilDiv(tiling.getMostChunkRows(), schedule.tile * schedule.rowThreads);
+  if (phase.reduction.isMoments() && !tiling.countsPerLane(phase)) {
+    RunningMoments moments(b, tiles, phase.reduction.types.front(), lanes,
+                           longest);
+    return moments.finish(run(
+        moments.getEmpty(), [&](ValueRange state, const Index &step,
+                                ArrayRef<Position> rows, Bindings &bindings) {
+          if (accumulator)
+            tiles.accumulate(rows, bindings, accumulator);
+          Value matrix = tiles.evaluate(phase.terms, rows, bindings).front();
+          return moments.add(state, equal(step, 0), matrix, rows);
+        }));
+  }
+  Chain chain(b, phase.reduction, lanes, longest);
+  bool isAlone = getOwnTiles().is(1);
+  Values last = run(chain.getEmpty(), [&](ValueRange state, const Index &,
+                                          ArrayRef<Position> rows,
+                                          Bindings &bindings) {
+    Partial next = accumulator
+                       ? reduceAndAccumulate(phase, rows, bindings, accumulator)
+                       : tiles.reduce(phase, rows, bindings, tiling.hasGaps());
+    if (lanes == 1)
+      next = mergeLanes(b, next);
+    return isAlone ? next.values : chain.add(state, next);
+  });
+  return isAlone ? Partial{phase.reduction.kind, last} : chain.finish(last);
+}
+
+void GPUThread::prefetchNext(const Index &next, const Predicate &exists) {
+  Values held = getScalars(fusion.getHeldInputs());
+  SmallVector<Operand> unread = llvm::filter_to_vector(
+      fusion.getAppliedInputs(), [&](const Operand &input) {
+        return fusion.isData(input) && !llvm::is_contained(held, input.scalar);
+      });
+  if (!unread.empty())
+    return prefetch(b, *this, unread);
+  if (shared)
+    shared->prefetchOverflow();
+  if (!tiling.overflows.is(true))
+    buildIf(b, exists, [&] {
+      prefetch(b, Share(tiling, next, thread), fusion.getReducedInputs());
+    });
+}
+
+Partial GPUThread::mergeInBlock(Partial own) {
   ThreadMerge merge = tiling.getPanelMerge();
-  Index longest = ceilDiv(schedule.maxRows && !tiling.chunkRows.getConstant()
-                              ? schedule.maxRows / schedule.panelBlocks
-                              : tiling.chunkRows,
-                          schedule.tile * schedule.rowThreads);
-  Partial own = tiling.holdsInRegisters()
-                    ? reduceTile(0)
-                    : Chain(b, phase.reduction, merge.lanes, longest,
-                            tiling.countsPerLane(phase) ? Chain::Counts::PerLane
-                                                        : Chain::Counts::Shared)
-                          .run(select(active, getTiles(), 0), reduceTile);
   if (tiling.rotates())
     own = rotateBack(own);
   if (merge.fitsSubgroup())
@@ -343,10 +277,9 @@ Bindings GPUThread::shareInvariants() {
   return invariants;
 }
 
-void GPUThread::apply(const Bindings &results, Accumulator accumulator) {
+void GPUThread::apply(const Bindings &results) {
   if (fusion.dataOutputs.empty())
     return;
-  tiles.accumulateInto(accumulator);
   Values values = tiling.getInvariants(getScalars(fusion.dataOutputs));
   int64_t bytes = 0;
   for (Value value : values)
@@ -358,18 +291,14 @@ void GPUThread::apply(const Bindings &results, Accumulator accumulator) {
                             ? shareInvariants()
                             : getInvariants(fusion.getAppliedValues(), results);
 
-  Index count = getTiles();
-  auto applyTile = [&](Index tile) {
-    // What the first pass read last is the likeliest to be in L2 still.
-    if (schedule.kind == ScheduleKind::Split)
-      tile = count - 1 - tile;
-    SmallVector<Position> rows = getTile(tile);
+  buildFor(b, 0, getOwnTiles(), 1, [&](Index step) {
     Bindings bindings = invariants;
-    recall(tile, rows, bindings);
-    tiles.applyByRow(rows, bindings);
-  };
-  buildFor(b, 0, tiling.holdsInRegisters() ? 1 : select(active, count, 0), 1,
-           applyTile);
+    visit(step, bindings, [&](ArrayRef<Position> rows) {
+      tiles.forEachRow(
+          getScalars(fusion.dataOutputs), rows, bindings, getRowsAhead(tiling),
+          [&](const Position &row, Bindings &own) { tiles.apply(row, own); });
+    });
+  });
 }
 
 } // namespace mlir::norm::codegen

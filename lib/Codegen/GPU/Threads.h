@@ -3,8 +3,7 @@
 #ifndef NORM_CODEGEN_GPU_THREADS_H
 #define NORM_CODEGEN_GPU_THREADS_H
 
-#include "Codegen/Emit/Tiles.h"
-#include "Codegen/GPU/Block.h"
+#include "Codegen/GPU/Copies.h"
 
 namespace mlir::norm::codegen {
 
@@ -12,18 +11,22 @@ namespace mlir::norm::codegen {
 /// parameters that change from row to row, as layer norm's scale does.
 SmallVector<Operand> getAlignedOperands(const Tiling &tiling);
 
-/// Emits one thread's share of one chunk of one panel.
-class GPUThread {
+/// Emits a thread's passes over its share.
+class GPUThread : public Share {
 public:
-  /// `block` numbers the chunks of all bundles. A team's blocks are several of
-  /// them in turn.
-  GPUThread(KernelBuilder &b, const GPUTiling &tiling, const Index &block,
-            const Index &thread);
+  GPUThread(KernelBuilder &b, const GPUTiling &tiling, const Chip &chip,
+            const Index &block, const Index &thread);
 
-  /// Gives every lane the reduction of its statistic over the chunk, given the
-  /// `results` of the earlier phases. The first phase keeps the data where the
-  /// schedule's kind says.
-  Partial reduce(const Phase &phase, const Bindings &results = Bindings());
+  /// Reduces the share, given the `results` of the earlier phases. What is
+  /// reduced across the panels goes to `accumulator`.
+  Partial reduce(const Phase &phase, const Bindings &results = Bindings(),
+                 Accumulator accumulator = {});
+  /// Asks L2 for what the block will read next: the data that only applying
+  /// needs or reads again, or else the share of block number `next`, if that
+  /// `exists`.
+  void prefetchNext(const Index &next, const Predicate &exists);
+  /// Gives every lane the reduction of its statistic over the chunk.
+  Partial mergeInBlock(Partial own);
   /// Gives every lane the sums over its group, from its statistic's results.
   Partial sumGroups(const Bindings &results);
 
@@ -32,47 +35,31 @@ public:
   void forOwnStatistics(ArrayRef<Value> values,
                         function_ref<void(const Position &, Values)> sink);
 
-  /// Stores the data outputs. `results` is empty without a reduction. What is
-  /// reduced across the panels goes to `accumulator`.
-  void apply(const Bindings &results, Accumulator accumulator = {});
-
-  const Index &getThread() const { return thread; }
-  const Index &getChunk() const { return chunk; }
-  /// These three are for blocks whose threads all have the same chunk.
-  const Index &getBundle() const { return bundle; }
-  Index getFirstStatistic() const;
-  Index countStatistics() const;
+  /// Stores the data outputs. `results` is empty without a reduction.
+  void apply(const Bindings &results);
 
 private:
-  std::optional<int64_t> getInterleavedTiles() const;
-  Index getTiles() const;
-  /// Numbers a row of a tile among all those of this thread.
-  Index getOwnRow(const Index &tile, int64_t row) const;
-  SmallVector<Position> getTile(const Index &tile) const;
-  Access getHeldAccess(const Index &tile, int64_t row,
-                       const Lanes &lanes) const;
-  Position getOwnStatistics() const;
+  void visit(const Index &step, Bindings &bindings,
+             function_ref<void(ArrayRef<Position>)> use);
   void loadInvariants();
   Bindings getInvariants(ArrayRef<Value> roots, const Bindings &results);
-  void hold(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
-  void recall(const Index &tile, ArrayRef<Position> rows, Bindings &bindings);
+  Partial reduceAndAccumulate(const Phase &phase, ArrayRef<Position> rows,
+                              Bindings &bindings, Accumulator accumulator);
   Partial rotateBack(const Partial &own);
   Bindings shareInvariants();
 
   KernelBuilder &b;
-  const GPUTiling &tiling;
   const Fusion &fusion;
   const kernel::Schedule &schedule;
   TileEmitter tiles;
 
-  Index thread, rowThread, columnThread, bundle, chunk, firstRow, endRow;
-  Position panelStart, start;
-  /// False for the threads that only fill up a warp, a strip or the grid.
-  Predicate active;
+  /// Those that have been emitted.
+  int64_t passes = 0;
   /// What is the same in every row and known before the reduction.
   Bindings early;
-  /// The data in registers, and where it is in shared memory.
-  Bindings registers, shared;
+  /// The data that waits from pass to pass is in one of these.
+  Bindings registers;
+  std::optional<HeldTiles> shared;
 };
 
 } // namespace mlir::norm::codegen

@@ -44,7 +44,21 @@ static bool convertsBF16(Type narrow, Type wide) {
          getElementTypeOrSelf(wide).isF32();
 }
 
-/// A pair of bf16 is an f32 with the even one in its low half.
+/// Extends the even lanes, and then the odd ones. A pair of bf16 is an f32 with
+/// the even one in its low half.
+static Value extendAndSplit(ImplicitLocOpBuilder &b, Value narrow) {
+  Value pairs = reinterpret(b, narrow, b.getI32Type());
+  auto constant = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), pairs.getType(), value);
+  };
+  Value even = arith::ShLIOp::create(b, pairs, constant(16));
+  Value odd = arith::AndIOp::create(b, pairs, constant(-0x10000));
+  auto type = cast<VectorType>(narrow.getType());
+  return arith::BitcastOp::create(b, type.clone(b.getF32Type()),
+                                  shuffle(b, even, odd, type.getNumElements(),
+                                          [](int64_t i) { return i; }));
+}
+
 static LogicalResult extendPairs(arith::ExtFOp op, PatternRewriter &rewriter) {
   Value pairs = matchShuffle(op.getIn(), [](int64_t i, int64_t lanes) {
     return lanes % 2 ? -1 : i % (lanes / 2) * 2 + i / (lanes / 2);
@@ -52,16 +66,7 @@ static LogicalResult extendPairs(arith::ExtFOp op, PatternRewriter &rewriter) {
   if (!pairs || !convertsBF16(pairs.getType(), op.getType()))
     return failure();
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  pairs = reinterpret(b, pairs, b.getI32Type());
-  auto constant = [&](int64_t value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), pairs.getType(), value);
-  };
-  Value even = arith::ShLIOp::create(b, pairs, constant(16));
-  Value odd = arith::AndIOp::create(b, pairs, constant(-0x10000));
-  rewriter.replaceOpWithNewOp<arith::BitcastOp>(
-      op, op.getType(),
-      shuffle(b, even, odd, cast<VectorType>(op.getType()).getNumElements(),
-              [](int64_t i) { return i; }));
+  rewriter.replaceOp(op, extendAndSplit(b, pairs));
   return success();
 }
 
@@ -158,6 +163,28 @@ static LogicalResult truncateInOrder(arith::TruncFOp op,
       vector::ShuffleOp::create(b, rounded, rounded,
                                 invertPermutationVector(order)));
   return success();
+}
+
+void extendBF16InPairs(arith::ExtFOp op) {
+  if (!convertsBF16(op.getIn().getType(), op.getType()))
+    return;
+  int64_t lanes = cast<VectorType>(op.getType()).getNumElements();
+  // LLVM computes an op between conversions in bf16 itself.
+  auto isRoundedBack = [](Operation *user) {
+    return user->hasOneUse() &&
+           roundsToBF16(dyn_cast<arith::TruncFOp>(*user->user_begin())) &&
+           llvm::all_of(user->getOperands(), [](Value operand) {
+             return operand.getDefiningOp<arith::ExtFOp>();
+           });
+  };
+  if (lanes % 2 || llvm::all_of(op->getUsers(), isRoundedBack))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value split = extendAndSplit(b, op.getIn());
+  op.replaceAllUsesWith(shuffle(b, split, split, lanes, [&](int64_t i) {
+    return i % 2 * (lanes / 2) + i / 2;
+  }));
+  op.erase();
 }
 
 void populateBF16PairPatterns(RewritePatternSet &patterns, bool rounds) {

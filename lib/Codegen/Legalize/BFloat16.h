@@ -3,6 +3,7 @@
 #ifndef NORM_CODEGEN_LEGALIZE_BFLOAT16_H
 #define NORM_CODEGEN_LEGALIZE_BFLOAT16_H
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace mlir::norm::codegen {
@@ -13,6 +14,9 @@ void populateBF16PairPatterns(RewritePatternSet &patterns, bool rounds);
 
 /// For all other conversions, on a CPU that has no instructions for them.
 void populateBF16ConversionPatterns(RewritePatternSet &patterns);
+
+/// NVPTX takes two instructions over each odd lane, where a mask is one.
+void extendBF16InPairs(arith::ExtFOp op);
 
 } // namespace mlir::norm::codegen
 

@@ -1,6 +1,6 @@
 //===- DefineEdgeCases.cpp - One meaning for what upstream leaves open ----===//
 
-#include "Codegen/Legalize/Number.h"
+#include "Codegen/Legalize/Estimates.h"
 
 #include "Codegen/Passes.h"
 #include "Dialect/Kernel/IR/Kernel.h"
@@ -19,7 +19,8 @@ using Expansion = std::optional<Number>;
 /// flag's promise is broken.
 static void dropPromises(Operation *op) {
   MLIRContext *context = op->getContext();
-  if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op))
+  if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
+      flagged && !asksForEstimate(op))
     if (arith::FastMathFlagsAttr flags = flagged.getFastMathFlagsAttr())
       op->setAttr(
           flagged.getFastMathAttrName(),

@@ -8,6 +8,7 @@
 #include "Codegen/Legalize/Lanes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::norm::codegen {
 
@@ -59,8 +60,8 @@ Number roundToFloat8(const Number &x, FloatType narrow) {
 }
 
 /// Converts two scalars to the bytes of an i16.
-static Value roundPair(const Number &low, const Number &high,
-                       FloatType narrow) {
+static Value roundPair(const Number &low, const Number &high, FloatType narrow,
+                       bool saturates) {
   ImplicitLocOpBuilder &b = low.getBuilder();
   Format format(narrow);
   StringRef intrinsic = format.hasInfinity ? "llvm.nvvm.ff.to.e5m2x2.rn"
@@ -69,6 +70,8 @@ static Value roundPair(const Number &low, const Number &high,
                      b, b.getI16Type(), b.getStringAttr(intrinsic),
                      ValueRange{high.get(), low.get()})
                      .getResult(0));
+  if (saturates)
+    return pair.get();
   // The instruction stops at the largest value, one code short of overflow.
   // E4M3FN's largest is even, so there a tie stays finite.
   float tie = format.largest + format.lastStep / 2;
@@ -78,11 +81,33 @@ static Value roundPair(const Number &low, const Number &high,
   return pair.get();
 }
 
-Number roundPairsToFloat8(const Number &x, FloatType narrow) {
-  ImplicitLocOpBuilder &b = x.getBuilder();
+/// What `clamped` is before it is clamped to ±`bound`, or null.
+static Value matchClamp(Value clamped, double bound) {
+  auto strip = [&]<typename OpT>(OpT op, double limit) -> Value {
+    APFloat constant(0.0);
+    return op && matchPattern(op.getRhs(), m_ConstantFloat(&constant)) &&
+                   constant.convertToDouble() == limit
+               ? op.getLhs()
+               : Value();
+  };
+  auto stripUpper = [&](Value v) {
+    return v ? strip(v.getDefiningOp<arith::MinimumFOp>(), bound) : v;
+  };
+  auto stripLower = [&](Value v) {
+    return v ? strip(v.getDefiningOp<arith::MaximumFOp>(), -bound) : v;
+  };
+  Value inner = stripLower(stripUpper(clamped));
+  return inner ? inner : stripUpper(stripLower(clamped));
+}
+
+Number roundPairsToFloat8(const Number &wide, FloatType narrow) {
+  ImplicitLocOpBuilder &b = wide.getBuilder();
+  Value unclamped = matchClamp(wide.get(), Format(narrow).largest);
+  bool saturates = unclamped != nullptr;
+  Number x = saturates ? Number(b, unclamped) : wide;
   auto type = dyn_cast<VectorType>(x.get().getType());
   if (!type)
-    return Number(b, roundPair(x, x, narrow))
+    return Number(b, roundPair(x, x, narrow, saturates))
         .convert<arith::TruncIOp>(b.getI8Type())
         .convert<arith::BitcastOp>(narrow);
 
@@ -96,7 +121,7 @@ Number roundPairsToFloat8(const Number &x, FloatType narrow) {
   SmallVector<Value> pairs;
   for (int64_t i = 0; i < lanes; i += 2) {
     Number low = getLane(i);
-    pairs.push_back(roundPair(low, getLane(i + 1), narrow));
+    pairs.push_back(roundPair(low, getLane(i + 1), narrow, saturates));
   }
   Value codes = reinterpret(
       b,

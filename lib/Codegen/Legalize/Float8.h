@@ -22,7 +22,7 @@ inline bool isFloat8(Type type) {
 Number roundToFloat8(const Number &x, FloatType narrow);
 
 /// The same, with a GPU's instruction that converts two values.
-Number roundPairsToFloat8(const Number &x, FloatType narrow);
+Number roundPairsToFloat8(const Number &wide, FloatType narrow);
 
 /// Gives the f32 of the same value.
 Number extendFloat8(const Number &x);

@@ -1,6 +1,8 @@
 //===- LegalizeFloats.cpp - Float ops that a target computes rightly ------===//
 
 #include "Codegen/Emit/Cost.h"
+#include "Codegen/Legalize/BFloat16.h"
+#include "Codegen/Legalize/Estimates.h"
 #include "Codegen/Legalize/Float8.h"
 #include "Codegen/Legalize/Functions.h"
 #include "Codegen/Legalize/Interleave.h"
@@ -105,7 +107,7 @@ static Expansion expandFromInteger(OpT op, const Number &x) {
 }
 
 //===----------------------------------------------------------------------===//
-// Powers and remainders
+// Powers, remainders and quotients
 //===----------------------------------------------------------------------===//
 
 /// The constant exponents for which a few roundings are accurate enough.
@@ -180,6 +182,36 @@ static Number buildRemainder(const Number &x, const Number &y) {
   return copySign(select(r < 0, r + divisor, r), x);
 }
 
+/// A GPU's division takes ten instructions. Lanes that share their divisor can
+/// share its reciprocal, and one correction then rounds correctly, as long as
+/// nothing underflows or overflows (Brisebarre, Muller and Raina, 2004).
+static Expansion divideByBroadcast(const Number &x, const Number &y) {
+  auto spread = y.get().getDefiningOp<vector::BroadcastOp>();
+  if (!spread || !x.getElementType().isF32() ||
+      spread.getResultVectorType().getRank() != 1 ||
+      spread.getResultVectorType().getNumElements() < 4)
+    return std::nullopt;
+  ImplicitLocOpBuilder &b = x.getBuilder();
+  Number divisor(b, b.createOrFold<vector::ExtractOp>(y.get(), 0));
+  Number inverse(b, vector::BroadcastOp::create(b, y.get().getType(),
+                                                (1 / divisor).get()));
+  auto getExtreme = [&](vector::CombiningKind kind) {
+    return Number(b, vector::ReductionOp::create(b, kind, abs(x).get(),
+                                                 abs(divisor).get()));
+  };
+  Number isSafe = (getExtreme(vector::CombiningKind::MINIMUMF) > 0x1p-60L) &
+                  (getExtreme(vector::CombiningKind::MAXIMUMF) < 0x1p60L);
+  auto branch = scf::IfOp::create(b, x.get().getType(), isSafe.get(),
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.thenBlock());
+  Number quotient = x * inverse;
+  scf::YieldOp::create(b, fma(fma(-quotient, y, x), inverse, quotient).get());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, (x / y).get());
+  return Number(b, branch.getResult(0));
+}
+
 //===----------------------------------------------------------------------===//
 // The pass
 //===----------------------------------------------------------------------===//
@@ -187,6 +219,17 @@ static Number buildRemainder(const Number &x, const Number &y) {
 /// Gives nothing for an op that is left to LLVM and the C library.
 static Expansion expand(Operation *op, ArrayRef<Number> in, bool gpu) {
   const Number &x = in.front();
+  if (asksForEstimate(op)) {
+    if (Expansion estimate = gpu ? estimateOnGPU(op, in) : std::nullopt)
+      return estimate;
+    // LLVM would choose estimates of its own.
+    auto flagged = cast<arith::ArithFastMathInterface>(op);
+    op->setAttr(
+        flagged.getFastMathAttrName(),
+        arith::FastMathFlagsAttr::get(
+            op->getContext(), flagged.getFastMathFlagsAttr().getValue() &
+                                  arith::FastMathFlags::contract));
+  }
   if (isa<math::PowFOp, math::FPowIOp>(op))
     if (Expansion power = expandConstantPower(x, op->getOperand(1)))
       return power;
@@ -201,6 +244,8 @@ static Expansion expand(Operation *op, ArrayRef<Number> in, bool gpu) {
       return buildPow(x, in[1]);
     if (isa<arith::RemFOp>(op))
       return buildRemainder(x, in[1]);
+    if (isa<arith::DivFOp>(op))
+      return divideByBroadcast(x, in[1]);
   }
   return TypeSwitch<Operation *, Expansion>(op)
       .Case([&](math::ExpOp) { return buildExp(x); })
@@ -371,6 +416,8 @@ struct LegalizeFloatsPass : impl::LegalizeFloatsPassBase<LegalizeFloatsPass> {
       return signalPassFailure();
     for (Block *block : withPolynomials)
       interleaveChains(*block);
+    if (gpu)
+      getOperation()->walk(extendBF16InPairs);
     expandFloat8Truncations(getOperation(),
                             gpu && convertsFloat8Pairs(getOperation()));
   }

@@ -120,6 +120,7 @@ void Grid::begin(Block &block, uint32_t index) {
     thread.block = index;
     thread.stop = {};
     thread.polled = 0;
+    thread.copies.clear();
     thread.order.acquired.clear();
     thread.order.observed.clear();
     thread.order.fenced.clear();

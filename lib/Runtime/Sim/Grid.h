@@ -53,6 +53,13 @@ struct Stop {
   bool operator==(const Stop &) const = default;
 };
 
+/// An asynchronous copy that its thread has not waited for.
+struct PendingCopy {
+  uint64_t to, from, bytes;
+  /// The groups that the thread had committed before it.
+  uint64_t group;
+};
+
 struct Thread : Registers {
   Grid *grid = nullptr;
   Block *home = nullptr;
@@ -61,6 +68,9 @@ struct Thread : Registers {
   ThreadOrder order;
   /// The address of its last atomic load.
   uint64_t polled = 0;
+  /// Oldest first.
+  std::vector<PendingCopy> copies;
+  uint64_t committedGroups = 0;
 };
 
 struct Warp {
@@ -116,6 +126,11 @@ public:
   void *accessAtomically(Thread &self, uint64_t address, uint64_t bytes,
                          AtomicKind kind, Ordering ordering);
   void fence(Thread &self, Ordering ordering);
+  void startCopy(Thread &self, uint64_t to, uint64_t from, uint64_t instance,
+                 uint64_t bytes);
+  /// Finishes the copies of all but the last `pendingGroups` committed groups.
+  void awaitCopies(Thread &self, uint32_t pendingGroups);
+  void prefetch(Thread &self, uint64_t address);
 
   /// Returns once the warp, the block or the cluster has met at `stop`.
   void wait(Thread &self, Stop stop);
@@ -166,7 +181,8 @@ private:
   Region &check(Thread &self, uint64_t &address, uint64_t bytes,
                 uint64_t alignment);
   [[noreturn]] void abortForMemory(Thread &self);
-  std::string describeObstacle(const Thread &self, History obstacle) const;
+  std::string describeObstacle(const Thread &self, History obstacle,
+                               uint64_t address, uint64_t bytes) const;
 
   Machine &machine;
   const Kernel &kernel;

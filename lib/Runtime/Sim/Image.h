@@ -108,6 +108,22 @@ using AtomicFunction = void *(Registers *self, uint64_t address, uint64_t bytes,
                               AtomicKind kind, Ordering ordering);
 inline constexpr const char *kAtomicSymbol = "normSimAtomic";
 
+/// `cp.async`, from global to shared memory. It makes two accesses of its warp,
+/// at `instance` and the next.
+using CopyFunction = void(Registers *self, uint64_t to, uint64_t from,
+                          uint64_t instance, uint64_t bytes);
+inline constexpr const char *kCopySymbol = "normSimCopy";
+
+/// `cp.async.commit_group`, and `cp.async.wait_group`.
+using CommitFunction = void(Registers *self);
+inline constexpr const char *kCommitSymbol = "normSimCommit";
+using AwaitFunction = void(Registers *self, uint32_t pendingGroups);
+inline constexpr const char *kAwaitSymbol = "normSimAwait";
+
+/// Checks the address of a `prefetch`, which has no other effect.
+using PrefetchFunction = void(Registers *self, uint64_t address);
+inline constexpr const char *kPrefetchSymbol = "normSimPrefetch";
+
 using FenceFunction = void(Registers *self, Ordering ordering);
 inline constexpr const char *kFenceSymbol = "normSimFence";
 

@@ -3,7 +3,9 @@
 #include "Grid.h"
 #include "Message.h"
 
+#include <algorithm>
 #include <bit>
+#include <ranges>
 
 using namespace mlir::norm;
 using namespace mlir::norm::sim;
@@ -66,7 +68,13 @@ static std::string describeAccess(bool isWrite, const Region *region,
                                                   : region->name);
 }
 
-std::string Grid::describeObstacle(const Thread &self, History obstacle) const {
+std::string Grid::describeObstacle(const Thread &self, History obstacle,
+                                   uint64_t address, uint64_t bytes) const {
+  for (const Thread &thread : self.home->threads)
+    for (const PendingCopy &copy : thread.copies)
+      if (address < copy.to + copy.bytes && copy.to < address + bytes)
+        return concat(", before thread ", thread.thread,
+                      " has waited for its asynchronous copy there");
   if (!obstacle.isWritten())
     return ", which nothing has written";
   uint32_t owner = machine.clock.getOwner(obstacle.getTime());
@@ -121,7 +129,7 @@ Region &Grid::check(Thread &self, uint64_t &address, uint64_t bytes,
   if (outcome == Shadow::Outcome::Rejected)
     abort(self, [=, this, &self, &ledger] {
       return describeAccess(isWrite(Kind), region, address, bytes) +
-             describeObstacle(self, ledger.getObstacle());
+             describeObstacle(self, ledger.getObstacle(), address, bytes);
     });
   if (outcome == Shadow::Outcome::OutOfMemory)
     abortForMemory(self);
@@ -160,6 +168,60 @@ void *Grid::access(Thread &self, uint64_t address, uint64_t instance,
   return region.contents + (local - region.address);
 }
 
+/// A copy may land at any time until its thread waits for it. So its place
+/// counts as unwritten meanwhile, and it reads and writes at both ends of that
+/// time.
+void Grid::startCopy(Thread &self, uint64_t to, uint64_t from,
+                     uint64_t instance, uint64_t bytes) {
+  access<AccessKind::Read>(self, from, instance, bytes, bytes);
+  access<AccessKind::Write>(self, to, instance + 1, bytes, bytes);
+  Region &target = *find(self, to);
+  if (!target.isShared() || find(self, from)->isShared())
+    abort(self, [] {
+      return "copies asynchronously, but not from global to shared memory";
+    });
+  uint64_t offset = to - target.address;
+  target.shadow.visit(offset, offset + bytes, [](History &history) {
+    history = History::getUnwritten();
+    return true;
+  });
+  self.copies.push_back({to, from, bytes, self.committedGroups});
+}
+
+void Grid::awaitCopies(Thread &self, uint32_t pendingGroups) {
+  auto isDone = [&](const PendingCopy &copy) {
+    return copy.group + pendingGroups < self.committedGroups;
+  };
+  for (PendingCopy copy : std::views::take_while(self.copies, isDone)) {
+    Region &target = *find(self, copy.to);
+    uint64_t offset = copy.to - target.address;
+    if (target.shadow.visit(offset, offset + copy.bytes, [](History &history) {
+          return !history.isWritten();
+        }) != Shadow::Outcome::Accepted)
+      abort(self, [&] {
+        return describeAccess(true, &target, copy.to, copy.bytes) +
+               " asynchronously, in a race with another write";
+      });
+    check<AccessKind::Write>(self, copy.to, copy.bytes, copy.bytes);
+    Region &source =
+        check<AccessKind::Read>(self, copy.from, copy.bytes, copy.bytes);
+    std::copy_n(source.contents + (copy.from - source.address), copy.bytes,
+                target.contents + offset);
+  }
+  std::erase_if(self.copies, isDone);
+}
+
+/// A GPU would ignore a wrong address, and so hide the mistake.
+void Grid::prefetch(Thread &self, uint64_t address) {
+  Region *region = find(self, address);
+  if (Fault fault = findFault(false, region, address, 1, 1);
+      fault != Fault::None)
+    abort(self, [=] {
+      return "prefetches, which " + describeAccess(false, region, address, 1) +
+             describeFault(fault, region, 1);
+    });
+}
+
 template <AccessKind Kind>
 static void *accessMemory(Registers *registers, uint64_t address,
                           uint64_t instance, uint64_t bytes,
@@ -178,6 +240,26 @@ static void *accessAtomically(Registers *registers, uint64_t address,
 static void fence(Registers *registers, Ordering ordering) {
   auto &self = static_cast<Thread &>(*registers);
   self.grid->fence(self, ordering);
+}
+
+static void startCopy(Registers *registers, uint64_t to, uint64_t from,
+                      uint64_t instance, uint64_t bytes) {
+  auto &self = static_cast<Thread &>(*registers);
+  self.grid->startCopy(self, to, from, instance, bytes);
+}
+
+static void commitCopies(Registers *registers) {
+  ++static_cast<Thread &>(*registers).committedGroups;
+}
+
+static void awaitCopies(Registers *registers, uint32_t pendingGroups) {
+  auto &self = static_cast<Thread &>(*registers);
+  self.grid->awaitCopies(self, pendingGroups);
+}
+
+static void prefetch(Registers *registers, uint64_t address) {
+  auto &self = static_cast<Thread &>(*registers);
+  self.grid->prefetch(self, address);
 }
 
 static uint64_t mapToPeer(Registers *registers, uint64_t address,
@@ -263,6 +345,10 @@ std::span<const LibrarySymbol> sim::getLibrarySymbols() {
       define<AccessFunction>(kLoadSymbol, accessMemory<AccessKind::Read>),
       define<AccessFunction>(kStoreSymbol, accessMemory<AccessKind::Write>),
       define<AtomicFunction>(kAtomicSymbol, accessAtomically),
+      define<CopyFunction>(kCopySymbol, startCopy),
+      define<CommitFunction>(kCommitSymbol, commitCopies),
+      define<AwaitFunction>(kAwaitSymbol, awaitCopies),
+      define<PrefetchFunction>(kPrefetchSymbol, prefetch),
       define<FenceFunction>(kFenceSymbol, fence),
       define<MapFunction>(kMapSymbol, mapToPeer),
       define<BarrierFunction>(kBarrierSymbol, meet<Stop::Kind::Barrier>),

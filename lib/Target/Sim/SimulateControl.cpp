@@ -95,6 +95,12 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
   auto apply = [&](Intrinsic::ID id) {
     return builder.CreateUnaryIntrinsic(id, call.getArgOperand(0));
   };
+  auto flush = [&](Value *value) {
+    Value *zero =
+        builder.CreateCopySign(ConstantFP::getZero(value->getType()), value);
+    return builder.CreateSelect(builder.createIsFPClass(value, fcSubnormal),
+                                zero, value);
+  };
   auto meet = [&](StringRef symbol) {
     return callLibrary(builder, symbol, builder.getVoidTy(),
                        builder.getInt32(site));
@@ -143,6 +149,16 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
                                   call.getType());
   }
 
+  case Intrinsic::nvvm_cp_async_commit_group:
+    return callLibrary(builder, kCommitSymbol, builder.getVoidTy(), {});
+  case Intrinsic::nvvm_cp_async_wait_group:
+    return callLibrary(builder, kAwaitSymbol, builder.getVoidTy(),
+                       call.getArgOperand(0));
+  case Intrinsic::nvvm_prefetch_global_L2:
+    return callLibrary(
+        builder, kPrefetchSymbol, builder.getVoidTy(),
+        builder.CreatePtrToInt(call.getArgOperand(0), builder.getInt64Ty()));
+
   case Intrinsic::nvvm_shfl_sync_up_i32:
   case Intrinsic::nvvm_shfl_sync_up_i32p:
   case Intrinsic::nvvm_shfl_sync_up_f32:
@@ -172,13 +188,14 @@ static Value *lowerNVVM(CallInst &call, uint32_t site) {
   // NVIDIA bounds the errors of these without fixing their bits, so the host's
   // results are as valid as a GPU's.
   case Intrinsic::nvvm_ex2_approx:
-  case Intrinsic::nvvm_ex2_approx_ftz:
     return apply(Intrinsic::exp2);
+  case Intrinsic::nvvm_ex2_approx_ftz:
+    return flush(apply(Intrinsic::exp2));
   case Intrinsic::nvvm_lg2_approx_f:
   case Intrinsic::nvvm_lg2_approx_ftz_f:
     return apply(Intrinsic::log2);
   case Intrinsic::nvvm_rcp_approx_ftz_f:
-    return invert(call.getArgOperand(0));
+    return flush(invert(flush(call.getArgOperand(0))));
   case Intrinsic::nvvm_rsqrt_approx_f:
   case Intrinsic::nvvm_rsqrt_approx_ftz_f:
     return invert(apply(Intrinsic::sqrt));
@@ -194,8 +211,9 @@ static Error lowerCall(CallInst &call, uint32_t site) {
   Function *callee = call.getCalledFunction();
   if (!callee)
     return unmodelled("an indirect call");
-  if (is_contained({kLoadSymbol, kStoreSymbol, kAtomicSymbol, kFenceSymbol},
-                   callee->getName()))
+  if (is_contained(
+          {kLoadSymbol, kStoreSymbol, kCopySymbol, kAtomicSymbol, kFenceSymbol},
+          callee->getName()))
     return Error::success();
   if (!callee->isIntrinsic())
     return unmodelled("a call to '" + callee->getName() + "'");

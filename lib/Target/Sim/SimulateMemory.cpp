@@ -10,6 +10,7 @@
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/PassInstrumentation.h"
 #include "llvm/Support/NVPTXAddrSpace.h"
 #include "llvm/Transforms/Scalar/ScalarizeMaskedMemIntrin.h"
@@ -176,6 +177,32 @@ static void instrument(Access &access, StringRef symbol, Value *iteration,
   access.dropUnknownNonDebugMetadata();
 }
 
+/// Those of `cp.async`, or 0 for any other call.
+static uint64_t getCopiedBytes(const CallInst &call) {
+  switch (call.getIntrinsicID()) {
+  case Intrinsic::nvvm_cp_async_ca_shared_global_4:
+    return 4;
+  case Intrinsic::nvvm_cp_async_ca_shared_global_8:
+    return 8;
+  case Intrinsic::nvvm_cp_async_ca_shared_global_16:
+  case Intrinsic::nvvm_cp_async_cg_shared_global_16:
+    return 16;
+  default:
+    return 0;
+  }
+}
+
+static void instrumentCopy(CallInst &copy, Value *iteration, uint64_t site) {
+  IRBuilder<> builder(&copy);
+  Type *word = builder.getInt64Ty();
+  callLibrary(builder, kCopySymbol, builder.getVoidTy(),
+              {builder.CreatePtrToInt(copy.getArgOperand(0), word),
+               builder.CreatePtrToInt(copy.getArgOperand(1), word),
+               builder.CreateAdd(iteration, builder.getInt64(site)),
+               builder.getInt64(getCopiedBytes(copy))});
+  copy.eraseFromParent();
+}
+
 static Value *getOrdering(IRBuilderBase &builder, AtomicOrdering ordering) {
   Ordering ours =
       isAcquireOrStronger(ordering) ? Ordering::Acquire : Ordering::Relaxed;
@@ -256,6 +283,9 @@ Error sim::instrumentAccesses(Function &entry) {
         instrument(*load, kLoadSymbol, iteration, site++);
       } else if (auto *store = dyn_cast<StoreInst>(&instruction)) {
         instrument(*store, kStoreSymbol, iteration, site++);
+      } else if (auto *call = dyn_cast<CallInst>(&instruction);
+                 call && getCopiedBytes(*call)) {
+        instrumentCopy(*call, iteration, std::exchange(site, site + 2));
       }
     }
   }

@@ -144,4 +144,5 @@ def minimum(x: Scalar, y: Scalar | float) -> Scalar:
 
 
 def times_sigmoid(numerator: Scalar | float, x: Scalar) -> Scalar:
-    return numerator / (exp(-x) + 1)
+    denominator = (-x).apply("math.exp", flags="afn") + 1
+    return x.apply("arith.divf", numerator, denominator, flags="afn")

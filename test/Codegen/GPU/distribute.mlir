@@ -1,8 +1,10 @@
 // RUN: norm-opt %s --norm-distribute-to-gpu --split-input-file | FileCheck %s
 
 // CHECK-LABEL: gpu.func @registers_block
+// CHECK-SAME: nvvm.maxnreg = 80
 // CHECK-COUNT-4: vector.load {{.*}} {alignment = 16 : i64} {{.*}} vector<4xf32>
-// CHECK: norm.moments %{{.*}} axes([0]) : tensor<4x4xf32>
+// The deviations from a center, and their squares.
+// CHECK: norm.sum %{{.*}}, %{{.*}} axes([0]) : tensor<4x4xf32>
 // CHECK: norm.all_reduce {{.*}} within(#norm.scope<lane>)
 // CHECK: norm.all_reduce {{.*}} within(#norm.scope<workgroup, rows = 256>)
 // The data is not loaded again, and each row is stored before the next is computed.
@@ -41,6 +43,36 @@ func.func @blocks(%x: !x, %y: !x) {
     %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
     %centered = arith.subf %value, %mean : f32
     norm_kernel.yield %centered : f32
+  }
+  return
+}
+
+// -----
+
+// While a tile is reduced, the next is on its way to shared memory.
+// CHECK-LABEL: gpu.func @shared_copies
+// CHECK: scf.for
+// CHECK-COUNT-2: nvvm.cp.async.shared.global {{.*}}, 16, cache = cg
+// CHECK: nvvm.cp.async.commit.group
+// CHECK: scf.for
+// CHECK: nvvm.cp.async.wait.group 1
+// CHECK-COUNT-2: vector.load {{.*}}workgroup
+// CHECK: norm.sum
+// CHECK-COUNT-2: nvvm.cp.async.shared.global
+// CHECK: nvvm.cp.async.commit.group
+// The block is alone on its multiprocessor, so it asks for a later one's data.
+// CHECK-COUNT-2: nvvm.prefetch level = L2
+// CHECK: within(#norm.scope<workgroup
+// CHECK-NOT: nvvm.cp.async
+!x = memref<400x32768xf32>
+func.func @copies(%x: !x, %y: !x) {
+  norm_kernel.fusion sizes [400, 32768] reduced [1] ins(%x : !x) outs(%y : !x) axes [[0, 1], [0, 1]]
+      schedules [#norm_kernel.schedule<kind = shared, layout = rows, vector = 4, tile = 2,
+                                       row_threads = 1024>] {
+  ^bb0(%value: f32):
+    %sum = norm_kernel.reduce sum(%value) : f32 -> f32
+    %share = arith.divf %value, %sum : f32
+    norm_kernel.yield %share : f32
   }
   return
 }

@@ -21,6 +21,25 @@ gpu.module @kernels {
 
 // -----
 
+// Moments take the first mean as a center, and then two sums. A constant count
+// is neither shuffled nor divided by.
+// CHECK-LABEL: @moments
+// CHECK: gpu.shuffle idx
+// CHECK-NOT: arith.divf
+// CHECK-COUNT-4: gpu.shuffle xor
+gpu.module @kernels {
+  gpu.func @moments(%mean: vector<1xf32>, %m2: vector<1xf32>, %out: memref<vector<1xf32>>)
+      kernel attributes {known_block_size = array<i32: 32, 1, 1>} {
+    %count = arith.constant 8.0 : f32
+    %all:3 = norm.all_reduce moments(%count, %mean, %m2) within(#norm.scope<subgroup, rows = 4>)
+        : f32, vector<1xf32>, vector<1xf32>
+    memref.store %all#2, %out[] : memref<vector<1xf32>>
+    gpu.return
+  }
+}
+
+// -----
+
 // A shuffle moves 32 bits.
 // CHECK-LABEL: @wide
 // CHECK-COUNT-2: gpu.shuffle xor {{.*}} : i32

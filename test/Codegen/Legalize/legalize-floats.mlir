@@ -12,6 +12,28 @@ func.func @exp_f32(%x: vector<4xf32>) -> vector<4xf32> {
   return %y : vector<4xf32>
 }
 
+// CHECK-LABEL: @estimates
+//         GPU:   llvm.nvvm.ex2.approx.ftz
+//         GPU:   llvm.nvvm.rcp.approx.ftz
+//         GPU:   llvm.nvvm.rsqrt.approx
+//     CPU-NOT:   afn
+//       CHECK:   return
+func.func @estimates(%x: f32) -> f32 {
+  %0 = math.exp %x fastmath<afn> : f32
+  %1 = arith.divf %x, %0 fastmath<afn> : f32
+  %2 = math.rsqrt %1 fastmath<afn> : f32
+  return %2 : f32
+}
+
+// CHECK-LABEL: @bf16_pairs
+//         GPU:   arith.shli {{.*}} : vector<4xi32>
+//         GPU:   arith.andi {{.*}} : vector<4xi32>
+//         CPU:   arith.extf
+func.func @bf16_pairs(%x: vector<8xbf16>) -> vector<8xf32> {
+  %y = arith.extf %x : vector<8xbf16> to vector<8xf32>
+  return %y : vector<8xf32>
+}
+
 // CHECK-LABEL: @exp2_f64
 //   CHECK-NOT:   math.exp
 //       CHECK:   return

@@ -1,6 +1,7 @@
 norm_add_unittest(NormSimulatorTests
   ChecksTest.cpp
   ClustersTest.cpp
+  CopiesTest.cpp
   CountsTest.cpp
   Fixture.cpp
   OrderingTest.cpp

@@ -29,7 +29,7 @@ def DecomposePass : Pass<"norm-decompose"> {
 
     ```mlir
     %count, %mean, %m2 = norm.moments %x axes([0]) : tensor<8x4xf32>
-    ... math.sqrt ...
+    ... math.rsqrt ...
     %y = linalg.generic ... ins(%x, %mean, %inverse_std : ...)
     ```
   }];

@@ -1,0 +1,53 @@
+//===- Estimates.cpp - Ops that ask for speed with `afn` ------------------===//
+
+#include "Codegen/Legalize/Estimates.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+
+#include <numbers>
+
+namespace mlir::norm::codegen {
+
+bool asksForEstimate(Operation *op) {
+  using enum arith::FastMathFlags;
+  auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
+  return flagged && flagged.getFastMathFlagsAttr() &&
+         (flagged.getFastMathFlagsAttr().getValue() | contract) ==
+             (afn | contract);
+}
+
+static Number callOnLanes(StringRef intrinsic, const Number &x) {
+  ImplicitLocOpBuilder &b = x.getBuilder();
+  auto call = [&](Value lane) -> Value {
+    return LLVM::CallIntrinsicOp::create(b, lane.getType(),
+                                         b.getStringAttr(intrinsic), lane)
+        .getResult(0);
+  };
+  auto type = dyn_cast<VectorType>(x.get().getType());
+  if (!type)
+    return {b, call(x.get())};
+  ValueRange lanes = vector::ToElementsOp::create(b, x.get()).getElements();
+  return {b, vector::FromElementsOp::create(b, type,
+                                            llvm::map_to_vector(lanes, call))};
+}
+
+/// The forms that flush subnormals are one instruction, and the others four.
+std::optional<Number> estimateOnGPU(Operation *op, ArrayRef<Number> operands) {
+  const Number &x = operands.front();
+  if (!x.getElementType().isF32())
+    return std::nullopt;
+  if (isa<math::ExpOp>(op))
+    return callOnLanes("llvm.nvvm.ex2.approx.ftz.f32",
+                       x * std::numbers::log2e_v<Real>);
+  if (isa<math::RsqrtOp>(op))
+    return callOnLanes("llvm.nvvm.rsqrt.approx.f", x);
+  if (!isa<arith::DivFOp>(op))
+    return std::nullopt;
+  if (matchPattern(op->getOperand(1), m_Constant()))
+    return x * (1 / operands[1]);
+  return x * callOnLanes("llvm.nvvm.rcp.approx.ftz.f", operands[1]);
+}
+
+} // namespace mlir::norm::codegen

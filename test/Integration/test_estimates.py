@@ -1,0 +1,91 @@
+"""Where a GPU takes a short cut: with `fastmath<afn>`, and for a shared divisor."""
+
+import harness
+import norm_mlir
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+on_each_target = pytest.mark.parametrize("target", harness.TARGETS)
+SIZE = 4096
+
+
+def run(target, op, *operands):
+    type = f"tensor<{len(operands[0])}xf32>"
+    program = f"""
+    func.func @main(%x: {type}, %y: {type}) -> {type} {{
+      %seven = arith.constant dense<7.0> : {type}
+      %z = {op} fastmath<afn> : {type}
+      return %z : {type}
+    }}"""
+    x, y = (np.asarray(each, "f4") for each in (operands[0], operands[-1]))
+    return np.asarray(norm_mlir.compile(program, target).main(x, y)).reshape(-1)
+
+
+def draw(least_exponent, most_exponent, seed=0):
+    numbers = np.random.default_rng(seed)
+    sizes = np.exp2(numbers.uniform(least_exponent, most_exponent, SIZE))
+    return (sizes * numbers.choice([-1, 1], SIZE)).astype("f4").astype("f8")
+
+
+def count_ulps(found, exact):
+    return np.abs(found - exact) / np.spacing(np.abs(exact).astype("f4"))
+
+
+@on_each_target
+def test_a_quotient(target):
+    x, y = draw(0, 1), draw(-126, 125, seed=1)
+    assert count_ulps(run(target, "arith.divf %x, %y", x, y), x / y).max() <= 2.5
+    assert count_ulps(run(target, "arith.divf %x, %seven", y), y / 7).max() <= 2.5
+
+
+@on_each_target
+def test_a_row_that_shares_its_divisor_is_still_rounded_correctly(target):
+    program = f"""
+    !rows = tensor<{SIZE}x64xf32>
+    !column = tensor<{SIZE}xf32>
+    func.func @main(%x: !rows, %y: !column) -> !rows {{
+      %e = tensor.empty() : !rows
+      %spread = linalg.broadcast ins(%y : !column) outs(%e : !rows) dimensions = [1]
+      %z = arith.divf %x, %spread : !rows
+      return %z : !rows
+    }}"""
+    rows = draw(-100, 100)[:, None]
+    x = (rows * np.stack([draw(-3, 3, seed) for seed in range(64)], 1)).astype("f4")
+    y = draw(-100, 100, seed=64).astype("f4")
+    specials = [0.0, -0.0, np.inf, np.nan, 1e-44]
+    x[:5, 0] = y[5:10] = specials
+    # A divisor whose bits are all ones has the worst reciprocal.
+    y[10:500] = np.nextafter(np.float32(2), 0)
+    found = np.asarray(norm_mlir.compile(program, target).main(x, y)).reshape(x.shape)
+    expected = x / y[:, None]
+    np.testing.assert_array_equal(found, expected)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@on_each_target
+def test_an_exponential(target):
+    x = draw(-20, 6.44)
+    ulps = count_ulps(run(target, "math.exp %x", x), np.exp(x))
+    assert (ulps <= 3 + 1.5 * np.abs(x)).all()
+
+
+@on_each_target
+def test_an_inverse_root_of_any_size(target):
+    x = np.abs(draw(-149, 127))
+    assert count_ulps(run(target, "math.rsqrt %x", x), x**-0.5).max() <= 2.5
+
+
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        ("arith.divf %x, %y", np.divide),
+        ("math.exp %x", lambda x, _: np.exp(x)),
+        ("math.rsqrt %x", lambda x, _: 1 / np.sqrt(x)),
+    ],
+)
+@on_each_target
+def test_zeros_infinities_and_nan(target, op, reference):
+    x, y = np.reshape(np.meshgrid(*[[0.0, -0.0, np.inf, -np.inf, np.nan]] * 2), (2, -1))
+    np.testing.assert_array_equal(run(target, op, x, y), reference(x, y))
