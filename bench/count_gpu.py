@@ -8,6 +8,7 @@ kernels. Prints a row for each case, and then the summary of docs/gpu.md.
 import argparse
 import random
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmark import command, jobs
@@ -64,13 +65,16 @@ def _count(options: argparse.Namespace) -> list[Row]:
         own = [job for job in chosen if direction in job.directions]
         if own:
             print(f"\n### {direction.capitalize()}\n\n{get_header(steps['simulate'])}")
-        for job in own:
-            row = Row.measure(job.case, direction, job.table, **steps)
-            rows.append(row)
-            print(row, flush=True)
-            if options.opcodes:
-                for execution in filter(None, [row.execution, row.baseline]):
-                    print(list_opcodes(execution))
+        with ProcessPoolExecutor() as pool:
+            for future in [
+                pool.submit(Row.measure, job.case, direction, job.table, **steps)
+                for job in own
+            ]:
+                rows.append(row := future.result())
+                print(row, flush=True)
+                if options.opcodes:
+                    for execution in filter(None, [row.execution, row.baseline]):
+                        print(list_opcodes(execution))
     return rows
 
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 
 import programs
 import sass
@@ -78,11 +79,13 @@ def run(words: Sequence[str], sample: int | None) -> bool:
     if sample is not None and sample < len(chosen):
         chosen = random.Random(0).sample(chosen, sample)
     spilling = hungry = 0
-    for case, direction, chip in chosen:
-        if faults := find_faults(case, direction, chip):
-            print(f"{case} {direction} {chip}: {'; '.join(faults)}", flush=True)
-        spilling += any(fault.endswith("bytes") for fault in faults)
-        hungry += any(fault.endswith("registers") for fault in faults)
+    with ProcessPoolExecutor() as pool:
+        futures = [pool.submit(find_faults, *each) for each in chosen]
+        for (case, direction, chip), future in zip(chosen, futures, strict=True):
+            if faults := future.result():
+                print(f"{case} {direction} {chip}: {'; '.join(faults)}", flush=True)
+            spilling += any(fault.endswith("bytes") for fault in faults)
+            hungry += any(fault.endswith("registers") for fault in faults)
     print(
         f"Of {len(chosen)} compilations of {len({each[0] for each in chosen})} shapes, "
         f"{spilling} spill, and {hungry} are forward row norms with more than "

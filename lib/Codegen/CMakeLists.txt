@@ -38,6 +38,7 @@ norm_add_library(NormCodegen
   GPU/Block.cpp
   GPU/BlockMerge.cpp
   GPU/CheckSchedules.cpp
+  GPU/Chooser.cpp
   GPU/ChooseSchedules.cpp
   GPU/Copies.cpp
   GPU/Distribute.cpp

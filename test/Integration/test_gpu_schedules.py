@@ -152,6 +152,32 @@ def test_in_place(gpu, direction, kind):
     contract.check(expected, result.outputs)
 
 
+@on_both
+@pytest.mark.parametrize(
+    ("kind", "op", "shape", "clauses", "dtype"),
+    [
+        pytest.param(kind, *case, marks=[pytest.mark.full] * (i != j))
+        for i, kind in enumerate(KINDS[1:])
+        for j, case in enumerate(
+            [
+                ("batch_norm", (2, 3, 1027), {}, "bfloat16"),
+                ("batch_norm", (5, 3, 517), {}, "float32"),
+                ("group_norm", (3, 4, 1030), {"groups": 2}, "float16"),
+                ("batch_norm", (7, 2, 257), {}, "float64"),
+                ("batch_norm", (1, 5, 2055), {}, "bfloat16"),
+            ]
+        )
+    ],
+    ids=str,
+)
+def test_long_odd_runs_are_peeled(gpu, direction, kind, op, shape, clauses, dtype):
+    program, inputs, expected = build(direction, op, shape, clauses, dtype)
+    result = run(gpu, program, inputs, f"--schedule={kind}", "--in-place=0:0")
+    contract.check(expected, result.outputs)
+    schedule = result.report["kernels"][0]["schedule"]
+    assert f"vector = {16 // inputs[0].itemsize}," in schedule
+
+
 # Each of these has panels that are larger than the small chip.
 OVERSIZED = [
     ("batch_norm", (5, 2, 36_000), {}, "float32"),
@@ -188,7 +214,7 @@ def test_a_team_reads_again_what_it_cannot_hold(
     assert size < result.report["bytes_read"] < 2 * size
 
 
-@pytest.mark.parametrize("length", [150_000, 400_004])
+@pytest.mark.parametrize("length", [150_000, 400_003])
 def test_a_team_takes_several_phases_over_what_it_cannot_hold(gpu, length):
     type = f"tensor<2x{length}xf32>"
     program = f"""

@@ -92,19 +92,22 @@ class Scheduled:
         contract.check(expected[:3], to_arrays(results))
 
 
-def make_models(device, **options):
-    """Every norm in float32 on the device, converted, and in float64 on the host."""
+def stack_norms(library):
     channels, row = IMAGES[1], IMAGES[-1]
     norms = [
-        nn.BatchNorm2d(channels),
-        nn.GroupNorm(2, channels),
-        nn.InstanceNorm2d(channels, affine=True, track_running_stats=True),
-        nn.BatchNorm2d(channels, momentum=None),
-        nn.LayerNorm(row),
-        nn.RMSNorm(row, eps=1e-5),
+        library.BatchNorm2d(channels),
+        library.GroupNorm(2, channels),
+        library.InstanceNorm2d(channels, affine=True, track_running_stats=True),
+        library.BatchNorm2d(channels, momentum=None),
+        library.LayerNorm(row),
+        library.RMSNorm(row, eps=1e-5),
     ]
-    layers = [layer for norm in norms for layer in (norm, nn.SiLU())]
-    reference = randomize(nn.Sequential(*layers)).double()
+    return nn.Sequential(*(layer for norm in norms for layer in (norm, nn.SiLU())))
+
+
+def make_models(device, **options):
+    """Every norm in float32 on the device, converted, and in float64 on the host."""
+    reference = randomize(stack_norms(nn)).double()
     # A scale near 0 would leave the next norm little but rounding errors.
     for parameter in reference.parameters():
         parameter.data.div_(8).add_(1)

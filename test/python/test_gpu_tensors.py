@@ -18,6 +18,7 @@ from gpu_support import (
     draw_batch,
     find_device,
     make_models,
+    stack_norms,
     stall,
     to_arrays,
     to_tensor,
@@ -195,7 +196,10 @@ def test_autocast_gives_the_dtypes_of_pytorchs_layers(device, layer, dtype):
 def test_torch_compile(device, mode):
     """The second mode records CUDA graphs in its second step, and then replays them."""
     torch.compiler.reset()
-    model, reference = make_models(device)
+    _, reference = make_models(device)
+    # A converted model would give the compiler PyTorch's own ops.
+    model = stack_norms(norm_mlir.torch).to(device)
+    model.load_state_dict(reference.state_dict())
     # test_torch_compile.py runs Inductor on the host, where it needs a C++ compiler.
     how = {"mode": mode} if device == "cuda" else {"backend": "aot_eager"}
     compiled = torch.compile(model, fullgraph=True, **how)

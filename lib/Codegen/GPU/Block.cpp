@@ -66,7 +66,14 @@ ThreadMerge getBlockMerge(int64_t threads, int64_t statistics, int64_t blocks) {
 
 std::pair<int64_t, int64_t> getElementBytes(const Fusion &fusion) {
   int64_t narrowest = kAccessBytes, widest = 1;
+  Slice first;
+  if (fusion.isBatchInvariant && fusion.reduces())
+    first = fusion.getSlice(fusion.phases.front().getOperands());
   for (const Operand &operand : fusion.getData()) {
+    // Such an input may be a scale, which is data only if there is one row.
+    if (!first.leaves.empty() && fusion.findInput(operand.scalar) &&
+        !first.leaves.contains(operand.scalar))
+      continue;
     narrowest = std::min(narrowest, operand.getElementBytes());
     widest = std::max(widest, operand.getElementBytes());
   }
@@ -79,9 +86,39 @@ int64_t getGroupSize(const Fusion &fusion) {
   return fusion.sizes[fusion.getKeptEnd() - 1].getConstant().value_or(0);
 }
 
+bool peelsRuns(const Fusion &fusion, int64_t vector) {
+  // In a shorter run, the edges' sectors would add a tenth to the traffic.
+  constexpr int64_t kMinBytes = 2048;
+  int64_t rank = fusion.getRank();
+  // Where a row starts would change its bits, and move its accumulators.
+  if (fusion.isBatchInvariant || fusion.across || fusion.getKeptEnd() == rank)
+    return false;
+  int64_t length = fusion.sizes.back().getConstant().value_or(0);
+  auto liesAlike = [&](const Operand &data) {
+    return !data.strides && llvm::is_sorted(data.axes);
+  };
+  return length % vector != 0 &&
+         length * getElementBytes(fusion).first >= kMinBytes &&
+         llvm::all_of(fusion.getData(), liesAlike);
+}
+
+static bool peelsRuns(const Fusion &fusion, const kernel::Schedule &schedule) {
+  return schedule.layout == kernel::Layout::Rows &&
+         peelsRuns(fusion, schedule.vector);
+}
+
 GPUTiling::GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule)
-    : Tiling(fusion, schedule), bundles(ceilDiv(panels, schedule.blockPanels)) {
-  padRuns();
+    : Tiling(fusion, schedule,
+             peelsRuns(fusion, schedule) ? std::optional(fusion.getRank() - 1)
+                                         : std::nullopt),
+      bundles(ceilDiv(panels, schedule.blockPanels)) {
+  if (peelsRuns(fusion, schedule)) {
+    setRunRows((innerSize + 1) / schedule.vector - 1);
+    runEdges =
+        (innerSize - runRows * schedule.vector).getConstant().value_or(0);
+  } else {
+    padRuns();
+  }
   if (!spansBlocks())
     return;
   Index fewest = max(ceilDiv(rows, getBlockRows()), 1);
@@ -123,7 +160,11 @@ void GPUTiling::padRuns() {
   if (!hasGaps())
     return;
   Index padded = roundUp(innerSize + sector - schedule.vector, sector);
-  runRows = select(isPadded, padded / schedule.vector, runRows);
+  setRunRows(select(isPadded, padded / schedule.vector, runRows));
+}
+
+void GPUTiling::setRunRows(const Index &count) {
+  runRows = count;
   rows = chunkRows = runs * runRows;
   if (chunks.is(1))
     return;
@@ -131,16 +172,33 @@ void GPUTiling::padRuns() {
   chunks = max(ceilDiv(rows, chunkRows), 1);
 }
 
-Index GPUTiling::getMisalignment(Position position) const {
+Index GPUTiling::getRunOffset(Position position) const {
   position.inner = 0;
-  Index offset =
-      getOffset(fusion, llvm::to_vector(llvm::seq(fusion.getRank())), position);
-  return offset % sector / schedule.vector;
+  return getOffset(fusion, llvm::to_vector(llvm::seq(fusion.getRank())),
+                   position);
+}
+
+Index GPUTiling::getMisalignment(const Position &position) const {
+  return getRunOffset(position) % sector / schedule.vector;
+}
+
+Index GPUTiling::getHead(const Position &position) const {
+  int64_t last = schedule.vector - 1;
+  return last - (getRunOffset(position) + last) % schedule.vector;
+}
+
+Position GPUTiling::getEdge(const Position &start, const Index &edge) const {
+  Position run = getRun(start, edge / runEdges);
+  Index own = edge % runEdges;
+  return run.advance(
+      own + select(own < getHead(run), 0, runRows * schedule.vector), {});
 }
 
 Position GPUTiling::getPaddedRow(const Position &position,
                                  const Index &row) const {
   Position padded = getRow(position, row);
+  if (runEdges)
+    return padded.advance(getHead(padded), padded.lanes);
   if (!hasGaps())
     return padded;
   padded.inner = padded.inner -

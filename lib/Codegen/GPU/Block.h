@@ -7,6 +7,10 @@
 // A block has such a grid for each of `block_panels` panels, which make a
 // *bundle*. The blocks of a cluster or a team take one chunk each of a bundle.
 //
+// A long run that vectors do not divide is *peeled*: its rows are as many
+// aligned vectors as fit wherever it starts, and the few elements before and
+// after them, its *edges*, are taken one by one.
+//
 // Where accesses are narrow and runs start anywhere in a sector, a run is
 // *padded* with missing rows out to whole sectors. No two warps then share one.
 // Padding changes the order of a run's values, so a batch-invariant fusion
@@ -54,15 +58,24 @@ std::pair<int64_t, int64_t> getElementBytes(const Fusion &fusion);
 /// The statistics of a group: 1 without group sums, and 0 if it is dynamic.
 int64_t getGroupSize(const Fusion &fusion);
 
+/// Whether the rows layout would peel the runs for vectors of that many lanes.
+bool peelsRuns(const Fusion &fusion, int64_t vector);
+
 class GPUTiling : public Tiling {
 public:
   GPUTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 
   /// As in Tiling, but a row that is padding has no valid lanes.
   Position getPaddedRow(const Position &position, const Index &row) const;
+  /// Whether the runs can be taken in the schedule's vectors.
+  Predicate allowsVectors() const {
+    return runEdges ? true : hasWholeVectors();
+  }
+  /// Moves a panel's start to its edge number `edge`.
+  Position getEdge(const Position &start, const Index &edge) const;
   bool rotates() const { return isRotated; }
   /// How many rows into a sector the run at `position` starts.
-  Index getMisalignment(Position position) const;
+  Index getMisalignment(const Position &position) const;
   /// Whether missing rows may come before others.
   bool hasGaps() const { return !isPadded.is(false); }
   /// Whether each lane of moments has a count of its own.
@@ -127,6 +140,8 @@ public:
   int64_t getMostSharedBytes() const;
 
   Index bundles;
+  /// Of each run; 0 unless they are peeled.
+  int64_t runEdges = 0;
   /// The bundles that are worked on at once, if that is the schedule's choice.
   Index teams = 1;
   Predicate overflows = false;
@@ -136,6 +151,10 @@ private:
   int64_t getBlockRows() const {
     return schedule.maxRows / schedule.panelBlocks;
   }
+  Index getRunOffset(Position position) const;
+  /// The edges in front of the run at `position`.
+  Index getHead(const Position &position) const;
+  void setRunRows(const Index &count);
   void padRuns();
   void cutAmong(const Index &blocks);
 

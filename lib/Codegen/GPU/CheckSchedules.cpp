@@ -43,9 +43,9 @@ std::optional<std::string> checkSchedule(const Fusion &fusion,
   if (tiling.getThreads() > kMaxThreadsPerBlock)
     return llvm::formatv("a block has at most {0} threads",
                          kMaxThreadsPerBlock);
-  for (const Operand &operand : fusion.getForChoosing().getData())
-    if (schedule.vector * operand.getElementBytes() > kAccessBytes)
-      return llvm::formatv("a vector has at most {0} bytes", kAccessBytes);
+  if (schedule.vector * getElementBytes(fusion.getForChoosing()).second >
+      kAccessBytes)
+    return llvm::formatv("a vector has at most {0} bytes", kAccessBytes);
   if (!fusion.reduces())
     return std::nullopt;
 
@@ -76,7 +76,7 @@ std::optional<std::string> checkSchedule(const Fusion &fusion,
 /// Names a condition of the schedule that the static sizes fail.
 static std::optional<std::string> checkSizes(const GPUTiling &tiling) {
   const Schedule &schedule = tiling.schedule;
-  if (tiling.hasWholeVectors().is(false))
+  if (tiling.allowsVectors().is(false))
     return llvm::formatv("vector does not divide the runs of {0} elements",
                          tiling.innerSize.getConstant());
   if (!tiling.isWithinLimits().is(false))

@@ -95,7 +95,7 @@ struct DistributeToGPUPass
 Predicate GPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
                                    const Schedule &schedule) {
   GPUTiling tiling(fusion, schedule);
-  Predicate allowed = tiling.isWithinLimits() & tiling.hasWholeVectors() &
+  Predicate allowed = tiling.isWithinLimits() & tiling.allowsVectors() &
                       isAligned(b, getAlignedOperands(tiling), schedule.vector);
   if (!tiling.mayNotFit() || allowed.is(false))
     return allowed;

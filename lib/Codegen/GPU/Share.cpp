@@ -114,6 +114,24 @@ SmallVector<Position> Share::getTile(const Index &tile) const {
   });
 }
 
+Index Share::getChunkEdges() const {
+  return ceilDiv(tiling.runs * tiling.runEdges, tiling.chunks);
+}
+
+Index Share::countEdges() const {
+  if (!tiling.runEdges)
+    return 0;
+  Index each = getChunkEdges();
+  Index own = min(tiling.runs * tiling.runEdges - chunk * each, each);
+  return select(active, ceilDiv(max(own - rowThread, 0), schedule.rowThreads),
+                0);
+}
+
+Position Share::getEdge(const Index &step) const {
+  return tiling.getEdge(panelStart, chunk * getChunkEdges() +
+                                        step * schedule.rowThreads + rowThread);
+}
+
 Position Share::getOwnStatistics() const {
   return tiling.isColumns() ? start : start.getFirstLane(tiling.fusion);
 }

@@ -23,6 +23,9 @@ public:
   /// Numbers a row of a tile among all those of this thread.
   Index getOwnRow(const Index &tile, int64_t row) const;
   Position getOwnStatistics() const;
+  /// The edges of peeled runs are dealt out apart from their rows.
+  Index countEdges() const;
+  Position getEdge(const Index &step) const;
 
   /// These two, like `bundle`, are for blocks whose threads have one chunk.
   Index getFirstStatistic() const;
@@ -36,6 +39,7 @@ public:
 
 private:
   std::optional<int64_t> getInterleavedTiles() const;
+  Index getChunkEdges() const;
 
   const kernel::Schedule &schedule;
   Index firstRow, endRow;

@@ -14,10 +14,10 @@ namespace mlir::norm::codegen {
 
 using kernel::ScheduleKind;
 
-SmallVector<Operand> getAlignedOperands(const Tiling &tiling) {
+SmallVector<Operand> getAlignedOperands(const GPUTiling &tiling) {
   const Fusion &fusion = tiling.fusion;
   SmallVector<Operand> operands = fusion.getData();
-  if (!tiling.isColumns())
+  if (!tiling.isColumns() && !tiling.runEdges)
     for (const Operand &input : fusion.inputs)
       if (!fusion.isData(input))
         operands.push_back(input);
@@ -133,6 +133,23 @@ Partial GPUThread::reduce(const Phase &phase, const Bindings &results,
     loadInvariants();
   Bindings invariants =
       passes == 0 ? early : getInvariants(phase.getOperands(), results);
+  if (!tiling.runEdges)
+    return reduceRows(phase, invariants, accumulator);
+  // These loads are waited for while the first copies are on their way.
+  Partial edges =
+      Chain(b, phase.reduction, /*lanes=*/1,
+            ceilDiv(tiling.runs * tiling.runEdges,
+                    tiling.chunks * schedule.rowThreads),
+            phase.mask ? Chain::Counts::PerLane : Chain::Counts::Shared)
+          .run(countEdges(), [&](Index step) {
+            Bindings bindings = invariants;
+            return tiles.reduce(phase, getEdge(step), bindings);
+          });
+  return merge(b, reduceRows(phase, invariants, accumulator), edges);
+}
+
+Partial GPUThread::reduceRows(const Phase &phase, const Bindings &invariants,
+                              Accumulator accumulator) {
   auto run = [&](ValueRange empty,
                  function_ref<Values(ValueRange, const Index &,
                                      ArrayRef<Position>, Bindings &)>
@@ -299,6 +316,8 @@ void GPUThread::apply(const Bindings &results) {
           [&](const Position &row, Bindings &own) { tiles.apply(row, own); });
     });
   });
+  buildFor(b, 0, countEdges(), 1,
+           [&](Index step) { tiles.apply(getEdge(step), invariants); });
 }
 
 } // namespace mlir::norm::codegen

@@ -9,7 +9,7 @@ namespace mlir::norm::codegen {
 
 /// The operands that a thread accesses as aligned vectors: the data, and the
 /// parameters that change from row to row, as layer norm's scale does.
-SmallVector<Operand> getAlignedOperands(const Tiling &tiling);
+SmallVector<Operand> getAlignedOperands(const GPUTiling &tiling);
 
 /// Emits a thread's passes over its share.
 class GPUThread : public Share {
@@ -43,6 +43,8 @@ private:
              function_ref<void(ArrayRef<Position>)> use);
   void loadInvariants();
   Bindings getInvariants(ArrayRef<Value> roots, const Bindings &results);
+  Partial reduceRows(const Phase &phase, const Bindings &invariants,
+                     Accumulator accumulator);
   Partial reduceAndAccumulate(const Phase &phase, ArrayRef<Position> rows,
                               Bindings &bindings, Accumulator accumulator);
   Partial rotateBack(const Partial &own);
