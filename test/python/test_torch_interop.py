@@ -334,3 +334,23 @@ def test_layers_with_accelerates_hooks_run_the_kernels(converts_first):
     assert count_kernels(ours.revert(model)) == 0
     accelerate.hooks.remove_hook_from_module(model, recurse=True)
     assert count_kernels(ours.convert(model)) == 2
+
+
+@pytest.mark.parametrize("sync", [False, True])
+def test_a_layer_made_as_norms_keeps_its_op_in_a_converted_model(sync):
+    model = nn.Sequential(ours.BatchNorm2d(WIDTH), nn.GroupNorm(2, WIDTH)).double()
+    program = torch.export.export(ours.convert(model, sync).eval(), (randn(*IMAGES),))
+    ops = [str(node.target) for node in program.graph.nodes]
+    assert sum(op.startswith("norm_mlir.") for op in ops) == 1
+
+
+@pytest.mark.parametrize(
+    "names", [("running_mean", "running_var"), ("num_batches_tracked",)]
+)
+def test_pytorchs_ops_take_a_batch_norm_that_lacks_buffers(names):
+    theirs = nn.BatchNorm2d(WIDTH, momentum=None).double()
+    for name in names:
+        setattr(theirs, name, None)
+    layer = ours.convert(copy.deepcopy(theirs))
+    with torch.autograd.forward_ad.dual_level():
+        assert_steps_agree(layer, theirs, randn(*IMAGES))

@@ -5,6 +5,7 @@ import gc
 import pickle
 import random
 import subprocess
+import sys
 import types
 import weakref
 from functools import partial
@@ -208,6 +209,133 @@ def test_a_weight_keeps_its_own_rounding():
     assert count_kernels(*make_pair(kind), randn(*ROWS)) == 1
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, x: F.rms_norm(x.double(), x.shape[-1:]).float(),
+        lambda s, x: F.rms_norm(x, x.shape[-1:]).double(),
+    ],
+)
+def test_a_default_epsilon_is_that_of_the_type_passed(forward):
+    (layer, theirs), x = make_pair(define(forward)), randn(*ROWS).float() / 1e4
+    with watch_kernels() as calls:
+        assert_close(layer(x).float(), theirs(x).float())
+    assert calls == ["rms_norm"]
+
+
+def test_a_layer_that_widens_to_float64_keeps_its_range():
+    layer, theirs = make_pair(define(lambda s, x: rms(x.double(), 1e-80).float()))
+    with watch_kernels() as calls:
+        for size in (1e-30, 1e30):
+            x = randn(*ROWS).float() * size
+            assert_close(layer(x), theirs(x))
+    assert len(calls) == 2
+
+
+def test_a_trace_leaves_nothing_in_the_layer():
+    class CastingNorm(Frozen):
+        def forward(self, x):
+            self.double()
+            return super().forward(x)
+
+    class LoggingNorm(Frozen):
+        def forward(self, x):
+            log = self.log
+            log += [x]
+            return super().forward(x)
+
+    for kind in (CastingNorm, LoggingNorm):
+        layer = kind()
+        layer.log, buffers = [], list(layer.buffers())
+        (record,) = ours.report(ours.convert(layer))
+        assert record.reason == "it changes its own state" and not layer.log
+        assert list(map(id, layer.buffers())) == list(map(id, buffers))
+
+
+@pytest.mark.parametrize("part", ["__code__", "__defaults__", "__kwdefaults__"])
+def test_a_function_may_be_reloaded_in_place(part):
+    def old(x, a=1, *, b=1):
+        return rms(x, a + b)
+
+    def new(x, a=2, *, b=2):
+        return rms(x, a + b + 1)
+
+    layers = make_pair(define(lambda s, x: old(x) * s.weight + s.bias))
+    assert count_kernels(*layers, randn(*ROWS)) == 1
+    setattr(old, part, getattr(new, part))
+    assert count_kernels(*layers, randn(*ROWS)) == 1
+
+
+def test_a_relative_import_is_not_taken_for_a_constant(monkeypatch):
+    monkeypatch.setitem(sys.modules, "package", types.ModuleType("package"))
+    monkeypatch.setitem(sys.modules, "package.tuned", types.SimpleNamespace(EPS=1))
+    scope = {"__package__": "package", "rms": rms}
+    exec("def forward(s, x):\n from .tuned import EPS\n return rms(x, EPS)", scope)
+    (record,) = ours.report(ours.convert(define(scope["forward"])()))
+    assert record.reason == "it imports from its own package"
+
+
+def test_a_layers_own_names_keep_their_meaning():
+    class Named(Activated):
+        _is_frozen = True
+
+        def _reduce(self, x):
+            return x
+
+        def forward(self, x):
+            return self._reduce(super().forward(x))
+
+    assert count_kernels(*make_pair(Named), randn(*IMAGES)) == 1
+    for name in ("_original", "_planner", "__reduce__"):
+        layer = type("OddNorm", (Spelled,), {name: None})()
+        (record,) = ours.report(ours.convert(layer))
+        assert record.reason == f"norm's class would hide its {name}"
+
+
+def test_a_registry_of_subclasses_is_left_alone():
+    registry = []
+
+    class Registered(nn.Module):
+        def __init_subclass__(cls):
+            registry.append(cls)
+
+    class Norm(Registered, Spelled): ...
+
+    class Sequence(Registered, nn.Sequential): ...
+
+    model = ours.convert(Sequence(Norm(), nn.LayerNorm(WIDTH), nn.ReLU()))
+    assert registry == [Norm, Sequence]
+    assert [record.converted for record in ours.report(model)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Activated,
+        partial(nn.BatchNorm2d, WIDTH),
+        lambda: nn.Sequential(Frozen(), nn.ReLU()),
+    ],
+    ids=["recognized", "pytorchs", "sequence"],
+)
+def test_a_class_that_a_tool_adds_later_stays(kind):
+    class Negated:
+        def forward(self, x):
+            return -super().forward(x)
+
+    layers, x = make_pair(kind), randn(*IMAGES)
+    for layer in layers:
+        layer.__class__ = type("Extended", (Negated, type(layer)), {})
+    model, theirs = (nn.Sequential(layer, nn.ReLU()) for layer in layers)
+    assert_steps_agree(ours.convert(model), theirs, x)
+    assert_steps_agree(copy.deepcopy(model), copy.deepcopy(theirs), x)
+    if kind is Activated:
+        with pytest.raises(ValueError, match="its class has been replaced"):
+            ours.convert(model, sync=True)
+    with pytest.warns(UserWarning, match="cannot revert 0, .* lose that class"):
+        ours.revert(model)
+    assert_steps_agree(model, theirs, x)
+
+
 def test_whatever_forward_reads_may_change_later(monkeypatch):
     closed = [1]
 
@@ -255,6 +383,17 @@ def test_whatever_forward_reads_may_change_later(monkeypatch):
     assert count_kernels(*layers, x) == 1
     closed[0] = 2
     assert count_kernels(*layers, x) == 0
+
+
+def test_a_set_may_change_later():
+    kind = define(lambda s, x: spell(s, x).tanh() if 2 in s.flags else spell(s, x))
+    layer, theirs = make(kind), make(kind)
+    layer.flags = theirs.flags = flags = set(range(100))
+    for each in set(range(100)) - {1, 32}:
+        flags.remove(each)
+    assert count_kernels(ours.convert(layer), theirs, randn(*ROWS)) == 1
+    flags.add(2)
+    assert count_kernels(layer, theirs, randn(*ROWS)) == 0
 
 
 def test_an_attribute_that_was_missing_may_appear():

@@ -1,6 +1,7 @@
 """A converted `nn.Sequential` runs a norm and the next activation as one kernel."""
 
 import copy
+import functools
 import pickle
 
 import norm_mlir.torch as ours
@@ -93,6 +94,36 @@ def test_a_later_change_is_followed(change):
         change(each)
     assert list_kernels(model, theirs) == ["batch_norm"]
     assert ours.report(model)[0].reason == "batch_norm"
+
+
+@pytest.mark.parametrize("name", ["forward", "__call__"])
+@pytest.mark.parametrize("place", [1, 2], ids=["norm", "activation"])
+@pytest.mark.parametrize("kind", [nn.InstanceNorm2d, lambda _: Frozen()])
+def test_a_method_that_is_wrapped_in_its_class_runs(monkeypatch, kind, place, name):
+    model, _ = make_pair(kind(WIDTH), nn.ReLU())
+    method = getattr(type(model[place]), name)
+    wrapper = functools.wraps(method)(lambda self, x: 1 - method(self, x))
+    monkeypatch.setattr(type(model[place]), name, wrapper)
+    x = randn(*IMAGES)
+    assert_close(model(x), model[2](model[1](model[0](x))))
+
+
+def test_a_sequences_class_may_get_a_forward_later():
+    class Sequence(nn.Sequential): ...
+
+    model, theirs = make_pair(Sequence(nn.BatchNorm2d(WIDTH), nn.ReLU()))
+    assert list_kernels(model, theirs) == ["batch_norm + relu"]
+    Sequence.forward = lambda self, x: x + nn.Sequential.forward(self, x)
+    assert list_kernels(model, theirs) == ["batch_norm"]
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="FSDP is not built")
+def test_a_sequence_of_fsdps_can_be_sliced():
+    from torch.distributed.fsdp import FSDPModule
+
+    model = nn.Sequential(nn.LayerNorm(WIDTH), nn.ReLU())
+    model.__class__ = type("FSDPSequential", (FSDPModule, nn.Sequential), {})
+    assert list(ours.convert(model)[:1]) == [model[0]]
 
 
 def test_a_global_hook_sees_every_module():

@@ -87,6 +87,7 @@ def choose_class(layer: nn.Module, old: type) -> Any:
     if parametrize.is_parametrized(layer):
         raise Mismatch("it has a parametrization")
     recognize(layer, old)
+    _classes.check_derivable(layer, Recognized)
     return derive_recognized(old)
 
 
@@ -162,11 +163,15 @@ def _plan_sync(layer: nn.Module) -> tuple[type, dict[str, Any]] | None:
     """A batch norm's synchronized class, and the attributes that go with it."""
     if isinstance(layer, Synchronized):
         return None
+    is_extended = False
     if isinstance(layer, Recognized):
+        is_extended = _classes.is_extended(layer)
         layer = _classes.copy_as(layer, get_original(layer))
     if not _probe.is_batch_norm(layer):
         _probe.check_lookalike(layer)
         return None
+    if is_extended:
+        raise _probe.Refusal("its class has been replaced since it was converted")
     if is_patched(layer) and not isinstance(layer, _probe.SCRIPTED):
         raise _probe.Refusal(f"{PATCHED}; convert the model before that is done")
     old = get_class(layer)
@@ -185,21 +190,26 @@ def revert(model: Model) -> Model:
     """Gives the layers of `model` the classes that `convert` found, and returns it.
 
     They are no longer synchronized, unless they were before. A layer that has since
-    been given an option which its class lacked stays as it is, with a warning.
+    been given another class, or an option that its own lacked, stays as it is, with a
+    warning.
     """
     check_model(model)
     for name, layer in model.named_modules():
         if (original := get_original(layer)) is None:
             continue
         option = layer._find_option()
-        if option in (None, SYNCHRONIZATION) or issubclass(original, Fused):
+        if _classes.is_extended(layer):
+            loss = "that class; revert the model before its classes are replaced"
+        elif option in (None, SYNCHRONIZATION) or issubclass(original, Fused):
             _classes.restore(layer, original)
+            continue
         else:
-            warnings.warn(
-                f"cannot revert {name or 'the model'}, a {type(layer).__name__}, which "
-                f"would lose its {option}; set that to None first",
-                stacklevel=2,
-            )
+            loss = f"its {option}; set that to None first"
+        warnings.warn(
+            f"cannot revert {name or 'the model'}, a {type(layer).__name__}, which "
+            f"would lose {loss}",
+            stacklevel=2,
+        )
     return model
 
 
@@ -236,10 +246,10 @@ class freeze_running_stats:
                     "that is not norm's; convert the model first",
                     stacklevel=2,
                 )
-        self._entries.append([each for each in layers if not each._is_frozen])
+        self._entries.append([each for each in layers if not each._holds_stats])
         for layer in self._entries[-1]:
-            layer._is_frozen = True
+            layer._holds_stats = True
 
     def __exit__(self, *exception: object) -> None:
         for layer in self._entries.pop():
-            del layer._is_frozen
+            del layer._holds_stats

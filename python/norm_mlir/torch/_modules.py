@@ -43,6 +43,8 @@ class Fused(Convertible):
         """Whether the layer was converted, and this call is one for PyTorch's ops."""
         if self._original is None or not needs_pytorchs_ops(self, input):
             return False
+        if issubclass(self._original, Fused):
+            return False
         if is_pytorchs := self._is_pytorchs():
             record_class(self._original)
         return is_pytorchs
@@ -50,14 +52,12 @@ class Fused(Convertible):
     def _is_pytorchs(self) -> bool:
         return self._find_option() is None
 
-    def _has_own_forward(self) -> bool:
-        """Whether no subclass has replaced it."""
-        return bool(type(self).forward.__module__ == __name__)
-
     def _run_fused(self, input: Tensor, activation: Any) -> Tensor | None:
-        if self.activation or not self._has_own_forward():
-            return None
-        return self._normalize(input, None, activation)
+        """`forward` and then the activation, if one kernel can do both.
+
+        The caller has ruled out `needs_pytorchs_ops`.
+        """
+        return None if self.activation else self._normalize(input, None, activation)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "activation":
@@ -96,7 +96,7 @@ class Fused(Convertible):
     def __getstate__(self) -> dict[str, Any]:
         # A copy would stay frozen for ever.
         state: dict[str, Any] = super().__getstate__()
-        state.pop("_is_frozen", None)
+        state.pop("_holds_stats", None)
         state.pop("_eps", None)
         return state
 
@@ -140,17 +140,19 @@ class _BatchNorm(Fused):
 
     def _run_pytorchs(self, input: Tensor) -> Tensor:
         is_tracking = self.training and self.track_running_stats
-        if not (is_tracking and (self._is_frozen or self.momentum is None)):
+        counts = self.momentum is None and self.num_batches_tracked is not None
+        if not (is_tracking and (self._holds_stats or counts)):
             return super().forward(input)
         # PyTorch's layer would update what is frozen, or break a graph to count.
         self._check_input_dim(input)
         running = self.running_mean, self.running_var
-        mean, var = (each.clone() for each in running)
+        mean, var = (None if each is None else each.clone() for each in running)
         y = F.batch_norm(input, mean, var, self.weight, self.bias, True, 1.0, self._eps)
-        if not self._is_frozen:
-            factor = 1 / self.num_batches_tracked.add_(1).double()
+        if not self._holds_stats:
+            count = self.num_batches_tracked.add_(1)
             for old, new in zip(running, (mean, var), strict=True):
-                old.add_((new - old) * factor)
+                if old is not None:
+                    old.add_((new - old) / count)
         return y
 
     def _normalize(
@@ -164,7 +166,7 @@ class _BatchNorm(Fused):
         mean, var, momentum = self.running_mean, self.running_var, self.momentum
         counter = None
         if self.training:
-            if self.track_running_stats and not self._is_frozen:
+            if self.track_running_stats and not self._holds_stats:
                 counter = self.num_batches_tracked
             else:
                 mean = var = None
@@ -276,7 +278,7 @@ class _InstanceNorm(Fused):
         uses_input = self.training or not self.track_running_stats
         mean, var = self.running_mean, self.running_var
         # Without them the call would save other tensors, which checkpointing refuses.
-        if self._is_frozen:
+        if self._holds_stats:
             mean, var = (None if a is None else a.clone() for a in (mean, var))
         momentum = 0.0 if self.momentum is None else self.momentum
         return mean, var, self.weight, self.bias, uses_input, momentum, self._eps

@@ -44,8 +44,7 @@ class Plan:
         self.statistics: list[int] = []
         """The places of the given tensors to which the kernel gives no gradient."""
         _check_precision(trace)
-        # A kernel gives the type that it reads.
-        if (wide := torch.promote_types(x.like.dtype, self._dtype)) != x.like.dtype:
+        if (wide := _choose_dtype(trace)) != x.like.dtype:
             self._x = Step("cast", x.shape, True, Tensor.to, (x, wide))
         self._result = self._rewrite(trace.result)
         needed = _steps.list_needed([self._result, *trace.counts])
@@ -99,6 +98,10 @@ class Plan:
             named = map(step.kwargs.get, ("running_mean", "running_var"))
             self._note_statistics([*step.args[1:3], *named])
         kwargs = {**step.kwargs, "activation": _ACTIVATION}
+        if step.function is F.rms_norm and kwargs.get("eps") is None:
+            # The default goes by the type that the layer passed, which `x` may lack.
+            dtype = torch.promote_types(step.args[0].like.dtype, torch.float32)
+            kwargs["eps"] = torch.finfo(dtype).eps
         function = _OURS[step.function]
         return replace(step, function=function, args=(x, *step.args[1:]), kwargs=kwargs)
 
@@ -174,6 +177,14 @@ def _lay_out(y: Tensor, order: list[int]) -> Tensor:
     if sorted_y.is_contiguous():
         return y
     return sorted_y.contiguous().permute(_steps.invert(order))
+
+
+def _choose_dtype(trace: Trace) -> torch.dtype:
+    """A kernel gives the type that it reads, and computes in that or in float32."""
+    steps = _steps.list_needed([trace.result])
+    if any(each.is_data and each.like.dtype == torch.float64 for each in steps):
+        return torch.float64
+    return torch.promote_types(trace.given[0].like.dtype, trace.result.like.dtype)
 
 
 def _check_precision(trace: Trace) -> None:

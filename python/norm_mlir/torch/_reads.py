@@ -16,6 +16,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -72,6 +73,8 @@ _INTERNAL = frozenset([
 ])  # fmt: skip
 _STORES = ("_parameters", "_buffers", "_modules")
 _OF_TENSORS = frozenset(dir(Tensor))
+# Reloading a module in IPython replaces these within each function.
+_PARTS = [*map(operator.attrgetter, ("__code__", "__defaults__", "__kwdefaults__"))]
 _NATIVE_METHODS = type(object.__init__), type(list.append)
 _MAX_VALUES = 1000
 
@@ -95,7 +98,8 @@ def _list_instructions(code: CodeType) -> Iterator[dis.Instruction]:
 def _scan(code: CodeType) -> _Code:
     paths: list[list[str]] = []
     attributes, imports, path, catches = [], [], None, False
-    for each in _list_instructions(code):
+    instructions = list(_list_instructions(code))
+    for place, each in enumerate(instructions):
         op, name = each.opname, each.argval
         catches |= op == "PUSH_EXC_INFO"
         is_free = op.endswith("_DEREF") and name in code.co_freevars
@@ -111,6 +115,9 @@ def _scan(code: CodeType) -> _Code:
         if op == "LOAD_GLOBAL" or is_free:
             paths.append(path := [name])
         elif op == "IMPORT_NAME":
+            # Its level and its list of names are loaded just before.
+            if instructions[place - 2].argval:
+                raise Mismatch("it imports from its own package")
             imports.append(name)
     unique = tuple(dict.fromkeys(map(tuple, paths)))
     return _Code(unique, tuple(attributes), tuple(imports), catches)
@@ -130,6 +137,9 @@ def _is_trusted(value: Any) -> bool:
 
 def _holds(copy: Any, container: Any) -> bool:
     """Whether the two have the same objects in the same order."""
+    # A set's copy may have another order.
+    if isinstance(copy, set):
+        return bool(copy == container)
     pairs = (copy.values(), container.values()) if isinstance(copy, dict) else ((), ())
     return len(copy) == len(container) and all(
         map(operator.is_, itertools.chain(copy, pairs[0]), (*container, *pairs[1]))
@@ -153,6 +163,7 @@ class Reads:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._owners: list[tuple[Any, set[str]]] = []
         self._absent: list[tuple[Mapping[str, Any], str]] = []
+        self._containers: list[Any] = []
         self._catches = False
         try:
             self._visit(layer, "the layer")
@@ -175,6 +186,20 @@ class Reads:
     def get_tensors(self) -> list[Any]:
         """Tools swap these freely, so only their places are fixed."""
         return [place.get(name) for place, name in self._places]
+
+    @contextmanager
+    def refusing_changes(self) -> Iterator[None]:
+        """Undoes what a trace does by `self.float()`, or by `+=` on a list's alias."""
+        pairs = [(each.copy(), each) for each in self._containers]
+        try:
+            yield
+        finally:
+            changed = [pair for pair in pairs if not _holds(*pair)]
+            for before, container in changed:
+                container.clear()
+                (container.extend if type(before) is list else container.update)(before)
+        if changed or not self.are_current():
+            raise Mismatch("it changes its own state")
 
     def _check(self, getter: Callable[[Any], Any], key: Any) -> Any:
         self._checks.append((getter, key, value := getter(key)))
@@ -228,6 +253,7 @@ class Reads:
             self._check(functools.partial(_holds, value.copy()), value)
             self._visit_items(value, label)
             self._owners.append((value, set()))
+            self._containers.append(value)
         elif isinstance(value, type) and issubclass(value, nn.Module):
             # As in `super(Layer, self)` or `nn.LayerNorm.forward(self, x)`.
             if not isinstance(self._layer, value):
@@ -250,18 +276,19 @@ class Reads:
         if not isinstance(value, nn.Module):
             return
         for store in _STORES:
-            self._check(vars(value).get, store)
+            self._containers.append(self._check(vars(value).get, store))
         if value is not self._layer:
             self.names["forward"] = None
             if self._check(is_observed, value):
                 raise Mismatch(f"its {label} has a hook")
 
     def _visit_function(self, function: FunctionType) -> None:
-        self._values.append(function)
-        code = _scan(function.__code__)
+        bytecode, *defaults = (self._check(get, function) for get in _PARTS)
+        self._values += [function, bytecode]
+        code = _scan(bytecode)
         self._catches |= code.catches
         self._owners.append((function, set()))
-        self._visit((function.__defaults__, function.__kwdefaults__), "a default")
+        self._visit(tuple(defaults), "a default")
         self.names.update(dict.fromkeys(code.attributes))
         for module in code.imports:
             if self._check(sys.modules.__contains__, module):

@@ -74,9 +74,8 @@ class _Planner:
         if len(set(map(id, tensors))) != len(tensors):
             return Mismatch("two of its tensors are one")
         try:
-            plan = make_plan(self._forward, [Form(*each) for each in forms], tensors)
-            if not self.reads.are_current():
-                raise Mismatch("it changes its own state")
+            with self.reads.refusing_changes():
+                plan = make_plan(self._forward, [Form(*a) for a in forms], tensors)
         except Mismatch as mismatch:
             # Its traceback would keep the layer alive.
             plan = type(mismatch)(*mismatch.args)
@@ -92,7 +91,7 @@ class Recognized(Derived):
     _planner: _Planner | None = None
 
     def _run_fused(self, input: Tensor, activation: str | None) -> Tensor | None:
-        if self._is_frozen:
+        if self._holds_stats:
             return _run_frozen(self, Recognized._run_plan, input, activation)
         return self._run_plan(input, activation)
 
@@ -117,7 +116,7 @@ class Recognized(Derived):
         return None if activation and plan.activation else plan.run(given, activation)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._reduce(new_recognized)
+        return _classes.reduce(self, new_recognized)
 
 
 def _run_frozen(layer: nn.Module, run: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -136,7 +135,7 @@ def derive_recognized(original: Any) -> Any:
         is_plain = len(args) == 1 and not kwargs and not needs_pytorchs_ops(self, *args)
         if is_plain and (y := self._run_fused(args[0], None)) is not None:
             return y
-        if self._is_frozen:
+        if self._holds_stats:
             return _run_frozen(self, original.forward, *args, **kwargs)
         return original.forward(self, *args, **kwargs)
 

@@ -60,8 +60,7 @@ def _describe(layer: Convertible, following: str | None) -> str:
     if not isinstance(layer, Fused):
         return "sync_batch_norm, within its own forward"
     op = "sync_batch_norm" if isinstance(layer, Synchronized) else layer._op
-    activation = layer.activation or (following if layer._has_own_forward() else None)
-    return " + ".join(filter(None, [op, activation]))
+    return " + ".join(filter(None, [op, layer.activation or following]))
 
 
 def report(model: nn.Module) -> Report:

@@ -11,23 +11,32 @@ from typing import Any
 from torch import nn
 
 from . import _activations, _classes
-from ._classes import Convertible, Derived, is_observed
+from ._classes import Convertible, Derived, find_home, is_observed
 from ._modes import needs_pytorchs_ops
+from ._modules import Fused
+from ._recognized import Recognized
+from ._steps import Mismatch
+
+# A `forward` from one of these does what its layer's `_run_fused` does.
+_HOMES = Fused.__module__, Recognized.__module__
 
 
 class Fusing(Derived):
     """The first base of the classes that `derive_fusing` makes."""
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._reduce(new_fusing)
+        return _classes.reduce(self, new_fusing)
 
 
 def find_activation(layer: nn.Module, following: nn.Module | None) -> str | None:
     """What `layer` may take on, in place of the module that follows it."""
-    if not isinstance(layer, Convertible) or isinstance(layer, Fusing):
+    if not isinstance(layer, Convertible):
         return None
     name = _activations.identify_module(following)
-    return name if name and not (is_observed(layer) or is_observed(following)) else None
+    if name is None or is_observed(layer) or is_observed(following):
+        return None
+    is_pytorchs = find_home(type(following)) == nn.ReLU.__module__
+    return name if is_pytorchs and find_home(type(layer)) in _HOMES else None
 
 
 def list_pairs(sequence: nn.Sequential) -> Iterator[tuple[nn.Module, Any]]:
@@ -37,21 +46,31 @@ def list_pairs(sequence: nn.Sequential) -> Iterator[tuple[nn.Module, Any]]:
 
 def can_fuse(module: nn.Module) -> bool:
     """Whether it is a plain sequence in which an activation follows a norm."""
-    return (
-        isinstance(module, nn.Sequential)
-        and type(module).forward is nn.Sequential.forward
-        and any(
-            isinstance(layer, Convertible) and _activations.identify_module(following)
-            for layer, following in list_pairs(module)
-        )
+    kind: Any = type(module)
+    if not isinstance(module, nn.Sequential) or not _runs_in_order(kind):
+        return False
+    # A slice is made by calling the class, and FSDP's `__new__` counts its bases.
+    if kind.__new__ is not object.__new__:
+        return False
+    try:
+        _classes.check_derivable(module, Fusing)
+    except Mismatch:
+        return False
+    return any(
+        isinstance(layer, Convertible) and _activations.identify_module(following)
+        for layer, following in list_pairs(module)
     )
+
+
+def _runs_in_order(kind: type) -> bool:
+    return bool(find_home(kind) == nn.Sequential.__module__)
 
 
 @functools.cache
 def derive_fusing(original: Any) -> Any:
     def forward(self: Any, input: Any) -> Any:
-        if needs_pytorchs_ops(self):
-            return nn.Sequential.forward(self, input)
+        if needs_pytorchs_ops(self) or not _runs_in_order(original):
+            return original.forward(self, input)
         pairs = list_pairs(self)
         for layer, following in pairs:
             name = find_activation(layer, following)

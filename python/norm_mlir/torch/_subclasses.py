@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from . import _classes
 from ._calls import match_batch_norm
 from ._classes import Derived
 from ._modes import needs_pytorchs_ops
@@ -30,7 +31,7 @@ class _Redirection(TorchFunctionMode):
         if given is None:
             return function(*args, **(kwargs or {}))
         self.was_used = True
-        if self.layer._is_frozen and given.training:
+        if self.layer._holds_stats and given.training:
             given = given._replace(running_mean=None, running_var=None)
         return Synchronized._call_batch_norm(self.layer, *given)
 
@@ -50,11 +51,11 @@ class Redirected(Derived, Synchronized):
         super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._reduce(new_synchronized)
+        return _classes.reduce(self, new_synchronized)
 
 
 def _run(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    if not (layer._is_frozen or layer._may_talk()) and needs_pytorchs_ops(
+    if not (layer._holds_stats or layer._may_talk()) and needs_pytorchs_ops(
         layer, *args[:1]
     ):
         return forward(layer, *args, **kwargs)
@@ -70,7 +71,7 @@ def _run(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any
                 "without calling torch.nn.functional.batch_norm, so its statistics are "
                 "not synchronized; make its forward call that function"
             )
-        counts = not layer._is_frozen
+        counts = not layer._holds_stats
     finally:
         if before is not None and not counts:
             layer.num_batches_tracked.copy_(before)
