@@ -44,6 +44,7 @@ norm_add_library(NormCodegen
   GPU/Distribute.cpp
   GPU/HostCode.cpp
   GPU/LowerThreadScopes.cpp
+  GPU/NarrowIndices.cpp
   GPU/Registers.cpp
   GPU/RunningMoments.cpp
   GPU/Share.cpp

@@ -931,6 +931,34 @@ def SplitOffsetsPass : Pass<"norm-split-offsets", "gpu::GPUModuleOp"> {
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
 }
 
+def NarrowIndicesPass : Pass<"norm-narrow-indices", "gpu::GPUModuleOp"> {
+  let summary = "Compute indices in 32 bits where their ranges allow";
+  let description = [{
+    A GPU takes two or more instructions over an index of 64 bits. The ranges
+    follow from static sizes, and from the known sizes of the block and the grid.
+
+    Before:
+
+    ```mlir
+    gpu.module @kernels {
+      gpu.func @f() kernel attributes {known_block_size = array<i32: 64, 1, 1>} {
+        %thread = gpu.thread_id x
+        %twice = arith.addi %thread, %thread : index
+        gpu.return
+      }
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %twice = arith.addi ... : i32
+    %index = arith.index_castui %twice : i32 to index
+    ```
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
 def LowerKernelsToNVVMPass
     : Pass<"norm-lower-kernels-to-nvvm", "gpu::GPUModuleOp"> {
   let summary = "Convert kernels to NVVM that needs no libdevice";

@@ -5,7 +5,6 @@
 #include "Codegen/Passes.h"
 #include "Conversion/NormToRuntime/NormToRuntime.h"
 #include "mlir/Conversion/Passes.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/Passes.h"
@@ -115,9 +114,7 @@ void buildNormToNVVMPipeline(OpPassManager &pm,
   buildNormToGPUPipeline(pm, options);
   pm.addNestedPass<gpu::GPUModuleOp>(createSplitOffsetsPass());
   pm.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
-  // A GPU takes two or more instructions over an index of 64 bits.
-  pm.addNestedPass<gpu::GPUModuleOp>(
-      arith::createArithIntRangeNarrowing({.bitwidthsSupported = {32}}));
+  pm.addNestedPass<gpu::GPUModuleOp>(createNarrowIndicesPass());
   pm.addNestedPass<gpu::GPUModuleOp>(createLegalizeFloatsPass({.gpu = true}));
   // The host code may compute scalars, on any CPU.
   pm.addNestedPass<func::FuncOp>(createLegalizeFloatsPass());

@@ -47,19 +47,23 @@ struct Chip {
 
   constexpr int64_t getSharedBytes() const { return sharedKilobytes << 10; }
   constexpr bool hasAsynchronousCopies() const { return name != "sm_75"; }
-  /// Every chip can, but LLVM's back end only knows that from sm_90 on.
+  /// Every chip can, but LLVM's back end asks for sm_90 and its PTX 8.0.
   constexpr bool canPrefetch() const { return ptxVersion >= 80; }
+
+  /// CUDA keeps a kilobyte for each block.
+  constexpr int64_t countBlocksInShared(int64_t sharedBytes) const {
+    return (getSharedBytes() + 1024) / (sharedBytes + 1024);
+  }
 
   /// How many blocks one multiprocessor holds at once. `registers` is per
   /// thread.
   constexpr int64_t getResidentBlocks(int64_t threads, int64_t registers,
                                       int64_t sharedBytes) const {
-    constexpr int64_t kMostBlocks = 16, kReservedBytes = 1024;
+    constexpr int64_t kMostBlocks = 16;
     int64_t whole = (threads + kWarpSize - 1) / kWarpSize * kWarpSize;
-    return std::min(
-        {kMostBlocks, residentThreads / whole,
-         kRegistersPerMultiprocessor / (whole * registers),
-         (getSharedBytes() + kReservedBytes) / (sharedBytes + kReservedBytes)});
+    return std::min({kMostBlocks, residentThreads / whole,
+                     kRegistersPerMultiprocessor / (whole * registers),
+                     countBlocksInShared(sharedBytes)});
   }
 };
 

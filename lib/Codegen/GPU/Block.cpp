@@ -223,11 +223,13 @@ bool GPUTiling::mayNotFit() const {
 }
 
 bool GPUTiling::holdsInRegisters() const {
-  constexpr int64_t kFewElements = 32;
-  if (schedule.kind == ScheduleKind::Shared || spansBlocks())
+  if (schedule.kind == ScheduleKind::Shared || spansBlocks()) {
+    // Only in a small block may a thread have all 255 registers.
+    constexpr int64_t kSmallBlock = 256, kFewValues = 32;
+    int64_t values = schedule.tile * schedule.vector;
     return (chunkRows <= schedule.tile * schedule.rowThreads).is(true) &&
-           !(isShortOfRegisters() &&
-             schedule.tile * schedule.vector > kFewElements);
+           (getThreads() <= kSmallBlock || values <= kFewValues);
+  }
   return schedule.kind == ScheduleKind::Subgroup ||
          schedule.kind == ScheduleKind::Registers;
 }

@@ -28,6 +28,8 @@ namespace mlir::norm::codegen {
 
 /// The widest access that a thread can make.
 inline constexpr int64_t kAccessBytes = 16;
+/// The most threads that can each have more than 128 registers.
+inline constexpr int64_t kHeavyThreads = 384;
 
 /// A merge among threads, as in ScopeAttr, of vectors of `lanes` lanes.
 struct ThreadMerge {
@@ -115,7 +117,7 @@ public:
   int64_t getThreads() const;
   Index getBlocks() const;
   /// Whether the block is so large that a thread has at most 128 registers.
-  bool isShortOfRegisters() const { return getThreads() > 384; }
+  bool isShortOfRegisters() const { return getThreads() > kHeavyThreads; }
 
   /// The merge that ends a panel's reduction. A thread whose lanes all share a
   /// statistic has already merged them.

@@ -81,7 +81,8 @@ static std::optional<std::string> checkSizes(const GPUTiling &tiling) {
                          tiling.innerSize.getConstant());
   if (!tiling.isWithinLimits().is(false))
     return std::nullopt;
-  if (schedule.maxRows && (schedule.maxRows < tiling.rows).is(true))
+  if (schedule.maxRows && schedule.kind != ScheduleKind::Team &&
+      (schedule.maxRows < tiling.rows).is(true))
     return llvm::formatv("a panel has {0} rows, which is more than max_rows",
                          tiling.rows.getConstant());
   if ((tiling.panels < schedule.minPanels).is(true))

@@ -13,8 +13,6 @@ using llvm::divideCeilSigned;
 static constexpr int64_t kThreads = 256;
 /// One block that fills a multiprocessor needs more threads to keep it busy.
 static constexpr int64_t kLoneBlockThreads = 512;
-/// The most threads that can each have more than 128 registers.
-static constexpr int64_t kHeavyThreads = 384;
 /// The loads that a thread has in flight, and the most that it holds.
 static constexpr int64_t kTile = 8, kSubgroupTile = 12;
 /// The values of one statistic that a thread holds in registers.
@@ -440,9 +438,12 @@ SmallVector<Schedule> Chooser::listAcross() const {
     schedule.maxRows = schedule.tile * rowThreads;
     if (schedule.tile > std::max(loads, kThreadValues / schedule.vector))
       return;
-    // A full tile leaves no registers for the masks of missing rows.
-    bool isHeavy = schedule.tile * schedule.vector == kThreadValues &&
-                   schedule.maxRows != rows;
+    // A full tile leaves no registers for the masks of missing rows or panels.
+    GPUTiling tiling = tile(schedule);
+    bool isEven = (equal(tiling.rows, schedule.maxRows) &
+                   equal(tiling.panels * rowThreads % kLoneBlockThreads, 0))
+                      .is(true);
+    bool isHeavy = schedule.tile * schedule.vector == kThreadValues && !isEven;
     int64_t threads = isHeavy ? kHeavyThreads : kLoneBlockThreads;
     for (schedule.blockPanels =
              floorPowerOf2(std::max<int64_t>(threads / rowThreads, 1));

@@ -71,7 +71,7 @@ HeldTiles::HeldTiles(KernelBuilder &b, const Share &share, TileEmitter &emitter,
     arrays.push_back(viewDynamicShared(b, input.scalar.getType(), offset,
                                        tiling.getHeldElements()));
   }
-  // One more is being used. `cp.async.wait_group` counts no further than 63.
+  // One more tile is in use. Tiny tiles make no ring longer than this.
   constexpr int64_t kMaxDepth = 8;
   depth = isAsynchronous
               ? std::min(countTilesInFlight(tiling, inputs) + 1, kMaxDepth)

@@ -110,15 +110,23 @@ static int64_t estimateRegisters(const GPUTiling &tiling) {
   }
   // A lane has a result so far, and that of a tile or of another thread.
   for (const Phase &phase : fusion.phases)
-    reducing += lanes * divideCeilSigned(phase.reduction.getBytes(), 4) *
-                (tiling.countsPerLane(phase) ? 4 : 2);
-  if (tiling.isColumns())
-    for (Value value : tiling.getInvariants(fusion.getAppliedValues()))
-      applying += countRegisters(value, tiling.schedule.vector);
+    reducing +=
+        divideCeilSigned(phase.reduction.getBytes(), 4) *
+        (tiling.countsPerLane(phase) ? 4 * tiling.schedule.vector : 2 * lanes);
+  auto countInvariants = [&](ArrayRef<Value> roots) {
+    int64_t registers = 0;
+    for (Value value : tiling.getInvariants(roots))
+      registers += countRegisters(value, tiling.schedule.vector);
+    // In the rows layout they are scalars.
+    return tiling.isColumns() ? registers : 0;
+  };
+  reducing += countInvariants(fusion.getReducedValues());
+  applying += countInvariants(fusion.getAppliedValues());
 
   Values computed = fusion.getReducedValues();
   computed.append(fusion.getAppliedValues());
   bool isIntricate =
+      tiling.schedule.indexBits == 64 ||
       llvm::any_of(fusion.getSlice(computed).ops, [](Operation *op) {
         return (isLongFunction(op) && !asksForEstimate(op)) ||
                op->getResult(0).getType().isF64();
@@ -141,13 +149,10 @@ Occupancy getOccupancy(const GPUTiling &tiling, const Chip &chip) {
     needed = kMaxRegisters;
   int64_t warps = tiling.getThreads() / kWarpSize;
   int64_t quarterWarps = kPerLane / (divideCeilSigned(needed, kUnit) * kUnit);
-  int64_t blocks = std::max<int64_t>(
-      std::min(quarterWarps * kQuarters / warps,
-               chip.getResidentBlocks(tiling.getThreads(), /*registers=*/1,
-                                      tiling.getMostSharedBytes())),
-      1);
-  // A block of a few warps may leave some over, but not for more registers.
-  if (blocks < quarterWarps * kQuarters / warps || blocks == 1)
+  int64_t byRegisters = quarterWarps * kQuarters / warps;
+  int64_t byMemory = chip.countBlocksInShared(tiling.getMostSharedBytes());
+  int64_t blocks = std::max<int64_t>(std::min(byRegisters, byMemory), 1);
+  if (byMemory < byRegisters || blocks == 1)
     quarterWarps = divideCeilSigned(blocks * warps, kQuarters);
   return {std::min(kPerLane / quarterWarps / kUnit * kUnit, kMaxRegisters),
           blocks};

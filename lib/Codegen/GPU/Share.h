@@ -27,7 +27,8 @@ public:
   Index countEdges() const;
   Position getEdge(const Index &step) const;
 
-  /// These two, like `bundle`, are for blocks whose threads have one chunk.
+  /// The statistics of the block's bundle, unless its panels are in different
+  /// chunks.
   Index getFirstStatistic() const;
   Index countStatistics() const;
 

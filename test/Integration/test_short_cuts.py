@@ -1,4 +1,4 @@
-"""Where a GPU takes a short cut: with `fastmath<afn>`, and for a shared divisor."""
+"""Where a GPU takes a short cut: estimates, shared divisors and 32-bit integers."""
 
 import harness
 import norm_mlir
@@ -89,3 +89,24 @@ def test_an_inverse_root_of_any_size(target):
 def test_zeros_infinities_and_nan(target, op, reference):
     x, y = np.reshape(np.meshgrid(*[[0.0, -0.0, np.inf, -np.inf, np.nan]] * 2), (2, -1))
     np.testing.assert_array_equal(run(target, op, x, y), reference(x, y))
+
+
+@on_each_target
+@pytest.mark.parametrize(
+    ("op", "reference"), [("remsi", np.remainder), ("minsi", np.minimum)]
+)
+def test_integers_that_fit_32_bits_only_as_unsigned_are_not_narrowed(
+    target, op, reference
+):
+    program = f"""
+    !t = tensor<32xi64>
+    func.func @main(%x: !t) -> !t {{
+      %low_bits = arith.constant dense<4294967295> : !t
+      %thousand = arith.constant dense<1000> : !t
+      %low = arith.andi %x, %low_bits : !t
+      %y = arith.{op} %low, %thousand : !t
+      return %y : !t
+    }}"""
+    x = np.random.default_rng(0).integers(1 << 62, size=32)
+    found = np.reshape(norm_mlir.compile(program, target).main(x), -1)
+    np.testing.assert_array_equal(found, reference(x % 2**32, 1000))
