@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import harness
 import sass
-from machine_code import Grid, trace
+from machine_code import Grid
 
 MULTIPROCESSORS = 132
 RESIDENT_BLOCKS, RESIDENT_WARPS, SHARED_BYTES = 32, 64, 228 * 1024
@@ -44,11 +44,6 @@ class Launch:
     def resident_blocks(self, kernel: sass.Kernel) -> int:
         """On one multiprocessor, as far as the grid has them."""
         return min(self.capacity(kernel), max(round(self.blocks / MULTIPROCESSORS), 1))
-
-    def bytes_in_flight(self, kernel: sass.Kernel) -> int:
-        """On one multiprocessor."""
-        block = trace(kernel.code, self.grid).bytes_in_flight
-        return self.resident_blocks(kernel) * block
 
 
 def _output(tool: str, *options: str, program: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import harness
 import programs
-from cases import ROW_NORMS, Case
+from cases import BACKWARD, ROW_NORMS, Case
 
 from .launches import MULTIPROCESSORS, Launch, plan
 
@@ -61,8 +61,11 @@ def count(case: Case, direction: str) -> Counts:
 
     def shrink(part: Case, multiprocessors: int) -> tuple[Case, int, str] | None:
         """Halves the part, and the chip too if that keeps the same choice."""
-        half = _halve(part, keep_panels=is_chunked)
-        sizes = (max(multiprocessors // 2, 1), multiprocessors)
+        half = _halve(part, keep_panels=is_chunked or overflows)
+        sizes = [max(multiprocessors // 2, 1), multiprocessors]
+        if overflows:
+            # The chip must hold the same part of a panel.
+            sizes = [multiprocessors // 2] * (multiprocessors % 2 == 0)
         for forced, size in itertools.product(kinds, sizes):
             if half and wanted == describe(
                 plan(programs.write(half, direction), get_chip(half, size), forced)
@@ -73,6 +76,9 @@ def count(case: Case, direction: str) -> Counts:
     whole = plan(programs.write(case, direction))
     wanted, kind = describe(whole), whole[0].schedule["kind"]
     is_chunked = kind in ("split", "stream")
+    held = case.panel_bytes * (2 if direction == BACKWARD else 1)
+    room = whole[0].blocks * whole[0].dynamic_shared_bytes
+    overflows = kind == "team" and 0 < room < held
     # With nothing to reduce there is no choice to force.
     kinds = ("",) if kind == "stream" else ("", kind)
     part, multiprocessors, forced = case, MULTIPROCESSORS, ""

@@ -75,14 +75,19 @@ def test_cpu(layer, channels):
 def test_gpu_kernels_index_in_64_bits(op, layout, sizes, shape, has_long_panels):
     program = Layer(Schedule("cuda"), op, layout, sizes, "f16").write(shape, 32, [])
 
-    def lower(pipeline):
-        done = harness.command("norm-opt", pipeline, stdin=program)
+    def lower(*options):
+        done = harness.command("norm-opt", *options, stdin=program)
         assert done.returncode == 0, done.stderr
-        return done.stdout
+        return done.stdout + done.stderr
 
     _, kernels = lower("--norm-to-nvvm").split("gpu.module", 1)
     assert set(re.findall(r"getelementptr.*\(!llvm.ptr, (\w+)\)", kernels)) == {"i64"}
-    assert set(re.findall(r"llvm\.(?:mul|shl) .* : (.*)", kernels)) == {"i64"}
+    assert "i64" in re.findall(r"llvm\.(?:mul|shl) .* : (.*)", kernels)
+    # A bound that had been cut to 32 bits would be negative.
+    assert not re.search(r"constant\(-\d{9,} : i32", kernels)
+    # Only the analysis of ranges makes a product narrow.
+    before = lower("--norm-to-nvvm", "--mlir-print-ir-before=norm-narrow-indices")
+    assert set(re.findall(r"arith\.(?:muli|shli) .* : (.*)", before)) == {"index"}
 
     # Divisions may be narrow only in a schedule that long panels do not reach.
     schedules = re.findall(r"schedule<(.*?)>", lower("--norm-to-gpu"))

@@ -21,6 +21,7 @@ from cases import (
 )
 
 MAIN = main_cases(GPU_BATCH)
+VAE = Case("group_norm", (1, 128, 1024, 1024), "bf16", True, activation="silu")
 # All the shared memory that an H100 has for data.
 CHIP_BYTES = 132 * 216 * 1024
 
@@ -70,13 +71,36 @@ def test_an_h100_is_kept_busy(case, direction):
     assert all(kernel.local_bytes == 0 for kernel in kernels.values())
     if case.bytes < 4e6:
         return
-    launches = count_gpu.plan(program)
-    # The others only finish the statistics.
-    for launch in launches[:1] + [x for x in launches if x.kernel.startswith("apply")]:
-        assert launch.blocks >= 0.9 * count_gpu.MULTIPROCESSORS
-        read = case.bytes * (2 if direction == BACKWARD else 1)
-        share = read / count_gpu.MULTIPROCESSORS
-        assert launch.bytes_in_flight(kernels[launch.kernel]) >= min(32 << 10, share)
+    row = count_gpu.Row.measure(case, direction, compare=False, simulate=False)
+    for each in row.execution.passes:
+        assert each.launch.blocks >= 0.9 * count_gpu.MULTIPROCESSORS
+    read = case.bytes * (2 if direction == BACKWARD else 1)
+    share = read / count_gpu.MULTIPROCESSORS
+    assert row.execution.bytes_in_flight >= min(32 << 10, share)
+
+
+@pytest.mark.parametrize(
+    ("case", "direction", "most"),
+    [
+        (Case("layer_norm", (8192, 3072), "bf16", False), FORWARD, 13),
+        (Case("layer_norm", (8192, 3072), "bf16", False), BACKWARD, 22),
+        (Case("batch_norm", (128, 256, 56, 56), "bf16", True), FORWARD, 18),
+        (Case("batch_norm", (128, 288, 35, 35), "bf16", False), FORWARD, 18),
+        (VAE, FORWARD, 24),
+    ],
+    ids=str,
+)
+def test_instructions_per_element(case, direction, most):
+    row = count_gpu.Row.measure(case, direction, compare=False, simulate=False)
+    assert row.execution.instructions <= most
+
+
+@pytest.mark.full
+def test_a_vae_that_outgrows_the_chip_is_one_launch():
+    counts = count_gpu.count(VAE, FORWARD)
+    assert counts.launches == 1
+    # The chip is filled once for each of two strips.
+    assert counts.traffic <= 3.02 - 2 * 0.8 * CHIP_BYTES / VAE.bytes
 
 
 @each(MAIN + extra_cases(GPU_BATCH), quick=13)
@@ -92,7 +116,7 @@ def test_launches_and_traffic(case, direction):
     elif case.panel_bytes * (2 if backward else 1) <= CHIP_BYTES:
         launches, traffic = (2, 3.3) if backward else (1, 2.2)
     else:
-        launches, traffic = (5, 5.2) if backward else (3, 3.1)
+        launches, traffic = (2, 5) if backward else (1, 3)
     assert counts.launches <= launches
     assert 2 * case.copies(direction) <= counts.traffic <= traffic + case.residual
     assert counts.panel_bank_conflicts == 0

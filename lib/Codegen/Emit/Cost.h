@@ -1,4 +1,4 @@
-//===- Cost.h - What scalar ops cost on a CPU -------------------*- C++ -*-===//
+//===- Cost.h - What scalar ops cost ----------------------------*- C++ -*-===//
 
 #ifndef NORM_CODEGEN_EMIT_COST_H
 #define NORM_CODEGEN_EMIT_COST_H
@@ -15,7 +15,17 @@ inline bool isLongFunction(Operation *op) {
              math::PowFOp, math::TanhOp>(op);
 }
 
-/// Roughly, in instructions for each vector.
+/// Whether `op` has the flag `afn`, and at most `contract` beside it. Other
+/// compilers put `fast` on all their ops, so that asks for nothing.
+inline bool asksForEstimate(Operation *op) {
+  using enum arith::FastMathFlags;
+  auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
+  return flagged && flagged.getFastMathFlagsAttr() &&
+         (flagged.getFastMathFlagsAttr().getValue() | contract) ==
+             (afn | contract);
+}
+
+/// Roughly, in instructions for each of a CPU's vectors.
 inline int64_t getCost(Operation *op) {
   if (op->hasTrait<OpTrait::ConstantLike>())
     return 0;

@@ -130,8 +130,9 @@ int64_t Chooser::getRowThreads(const Schedule &schedule, int64_t threads,
   bool loops = schedule.kind != ScheduleKind::Subgroup &&
                schedule.kind != ScheduleKind::Registers;
   int64_t ample = loops ? 2 * kTile : 2 * tile(schedule).getPanelMerge().lanes;
-  int64_t fewest =
-      schedule.vector < 4 && maxVector > 2 ? kTile : kMinThreadRows;
+  // Narrow rows need more too, but fewer warps would share more sectors.
+  bool isNarrow = schedule.vector < 4 && maxVector > 2;
+  int64_t fewest = isNarrow ? kMinThreadRows * 3 / 2 : kMinThreadRows;
   int64_t wanted = std::min(divideCeilSigned(*known, fewest),
                             std::max(divideCeilSigned(*known, ample),
                                      divideCeilSigned(kThreads / 2, across)));

@@ -2,7 +2,6 @@
 
 #include "Codegen/GPU/Registers.h"
 #include "Codegen/Emit/Cost.h"
-#include "Codegen/Legalize/Estimates.h"
 
 namespace mlir::norm::codegen {
 

@@ -1,6 +1,7 @@
 //===- DefineEdgeCases.cpp - One meaning for what upstream leaves open ----===//
 
-#include "Codegen/Legalize/Estimates.h"
+#include "Codegen/Emit/Cost.h"
+#include "Codegen/Legalize/Number.h"
 
 #include "Codegen/Passes.h"
 #include "Dialect/Kernel/IR/Kernel.h"

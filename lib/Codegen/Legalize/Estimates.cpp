@@ -10,14 +10,6 @@
 
 namespace mlir::norm::codegen {
 
-bool asksForEstimate(Operation *op) {
-  using enum arith::FastMathFlags;
-  auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
-  return flagged && flagged.getFastMathFlagsAttr() &&
-         (flagged.getFastMathFlagsAttr().getValue() | contract) ==
-             (afn | contract);
-}
-
 static Number callOnLanes(StringRef intrinsic, const Number &x) {
   ImplicitLocOpBuilder &b = x.getBuilder();
   auto call = [&](Value lane) -> Value {
