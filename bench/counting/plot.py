@@ -26,7 +26,8 @@ def draw(rows: list[Row], path: Path) -> None:
         own = [row for row in rows if row.direction == direction]
         plain = [r for r in own if r.case.element == "bf16" and not r.case.activation]
         compared = [(r, r.baseline.instructions) for r in plain if r.baseline]
-        _scatter(column[0], compared, marker="_", color="0.3", label="plain Triton")
+        if compared:
+            _scatter(column[0], compared, marker="_", color="0.3", label="plain Triton")
         for kind, marker in zip(kinds, itertools.cycle("osP^DvX")):
             style = {"marker": marker, "color": f"C{kinds.index(kind)}", "label": kind}
             chosen = [row for row in own if row.first.schedule["kind"] == kind]
