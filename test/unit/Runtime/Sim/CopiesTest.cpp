@@ -102,10 +102,12 @@ TEST_F(Copies, ReachOtherThreadsByABarrierAfterTheWait) {
 }
 
 TEST_F(Copies, RaceWithWritesToTheirPlace) {
-  for (const std::string &write :
-       {copyTo("%a"), std::string("store i32 1, ptr addrspace(3) %a")})
-    EXPECT_THAT(run(withSlots(copyTo("%a") + write + kCommit + waitUntil(0))),
-                HasSubstr("asynchronously, in a race with another write"));
+  auto overwrite = [&](const std::string &write) {
+    return run(withSlots(copyTo("%a") + write + kCommit + waitUntil(0)));
+  };
+  auto races = HasSubstr("asynchronously, in a race with another write");
+  EXPECT_THAT(overwrite(copyTo("%a")), races);
+  EXPECT_THAT(overwrite("store i32 1, ptr addrspace(3) %a"), races);
 }
 
 TEST_F(Copies, AndPrefetchesCheckTheirAddresses) {
