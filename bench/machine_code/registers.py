@@ -140,6 +140,9 @@ class Registers:
             results = [f"P{i}" for i in range(7) if int(names[2], 16) >> i & 1]
         if not results:
             return
+        if how == "LOP3" and results[0] == names[0]:
+            # ptxas parks predicates, bit by bit, in a register that it never clears.
+            self._values.setdefault(names[0], _uniform(0))
         values = self._compute(how, instruction, names, results, lanes)
         if instruction.guard:
             guard = self.read(instruction.guard)

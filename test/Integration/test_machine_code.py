@@ -68,6 +68,18 @@ def loop(trips, body):
     end:"""
 
 
+def test_a_predicate_parked_in_an_unset_register_is_known():
+    code = [
+        "LOP3.LUT R2, R2, 0xffffffdf, RZ, 0xc0, !PT",
+        "LOP3.LUT R2, R2, 0x20, RZ, 0xfc, !PT",
+        "LOP3.LUT P0, RZ, R2, 0x20, RZ, 0xc0, !PT",
+        "@P0 EXIT",
+        "MUFU.SIN R0, R0",
+        "EXIT",
+    ]
+    assert trace(code, grid()).instructions == 4 * 32
+
+
 def test_straight_code_counts_each_instruction_for_whole_warps():
     code = assemble(MARK).code
     result = trace(code, grid(blocks=1000, threads=40))
