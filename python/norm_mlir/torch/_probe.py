@@ -53,7 +53,7 @@ def is_batch_norm(layer: nn.Module) -> bool:
         return isinstance(layer, _BatchNorm)
     return layer._buffers.keys() >= _RUNNING or (
         len(_find_vectors(layer)) >= 2
-        and "batch_norm" in _read_names(layer) - layer._modules.keys()
+        and "batch_norm" in read_names(layer) - layer._modules.keys()
     )
 
 
@@ -87,9 +87,10 @@ def _find_vectors(layer: nn.Module) -> list[Tensor]:
     return [each for each in layer.buffers(recurse=False) if each.ndim == 1]
 
 
-def _read_names(layer: nn.Module) -> set[str]:
+def read_names(layer: nn.Module) -> set[str]:
     """The attributes and globals that its `forward` mentions."""
-    code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
+    forward = inspect.unwrap(inspect.getattr_static(type(layer), "forward"))
+    code = getattr(forward, "__code__", None)
     return set(code.co_names if code else ())
 
 
@@ -110,10 +111,10 @@ def examine(layer: nn.Module) -> bool | None:
         if first.channels or isinstance(layer, _BatchNorm):
             return bool(first.channels)
         # It may be frozen only for now.
-        return False if {"batch_norm", "training"} <= _read_names(layer) else None
+        return False if {"batch_norm", "training"} <= read_names(layer) else None
 
     # It takes more than a batch, or has no size yet. Its code must then tell.
-    if not {"batch_norm", "forward"} & _read_names(layer):
+    if not {"batch_norm", "forward"} & read_names(layer):
         raise Refusal(f"it shows no call of PyTorch's batch norm; {_REMEDY}")
     return not isinstance(layer, Fused)
 

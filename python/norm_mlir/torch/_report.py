@@ -1,6 +1,5 @@
 """Says what `convert` has done with each normalization layer, or why nothing."""
 
-import inspect
 from typing import NamedTuple
 
 from torch import nn
@@ -8,6 +7,7 @@ from torch import nn
 from . import _models, _sequences
 from ._classes import Convertible, get_class, get_original, is_patched
 from ._modules import Fused
+from ._probe import read_names
 from ._recognized import Recognized, recognize
 from ._sequences import Fusing
 from ._steps import Mismatch
@@ -45,8 +45,7 @@ def _looks_like_norm(layer: nn.Module) -> bool:
         if not nn.parameter.is_lazy(each)
     ):
         return False
-    forward = inspect.unwrap(inspect.getattr_static(type(layer), "forward"))
-    names = set(forward.__code__.co_names if inspect.isfunction(forward) else ())
+    names = read_names(layer)
     has_spread = names & {"mean", "var", "running_var"} and names & {"sqrt", "rsqrt"}
     return bool(has_spread or "std" in names or any(n.endswith("_norm") for n in names))
 
