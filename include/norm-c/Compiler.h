@@ -135,6 +135,22 @@ NormStatus normModuleFindFunction(const NormCompiledModule *module,
                                   const char *name,
                                   const NormFunction **function);
 
+//===----------------------------------------------------------------------===//
+// Raising
+//===----------------------------------------------------------------------===//
+
+/// `place` is a location as MLIR prints it, such as `loc("name")`. Both strings
+/// last until the visitor returns.
+typedef void (*NormRaiseVisitor)(const char *place, const char *text,
+                                 void *userData);
+
+/// Runs `--norm-raise` on `size` bytes of MLIR text or bytecode.
+/// Calls `visitor` with each remark, and last with a null `place` and the
+/// resulting functions. Those have their locations, and need no aliases or
+/// module round them.
+NormStatus normRaise(const void *source, size_t size, NormRaiseVisitor visitor,
+                     void *userData);
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,7 @@
 
 #include "Compiler/DiskCache.h"
 #include "Compiler/Program.h"
+#include "Compiler/Raise.h"
 #include "LargeStack.h"
 #include "Runtime/Error.h"
 #include "Runtime/Simulator.h"
@@ -259,6 +260,20 @@ NormStatus normModuleVisitStages(const NormCompiledModule *module,
   for (const auto &[name, ir] : stages)
     visitor(name.c_str(), ir.c_str(), userData);
   return toStatus(std::move(error));
+}
+
+NormStatus normRaise(const void *source, size_t size, NormRaiseVisitor visitor,
+                     void *userData) {
+  Raised raised;
+  if (Error error = runOnLargeStack([&] {
+        return raiseNorms({static_cast<const char *>(source), size})
+            .moveInto(raised);
+      }))
+    return toStatus(std::move(error));
+  for (const auto &[place, message] : raised.remarks)
+    visitor(place.c_str(), message.c_str(), userData);
+  visitor(nullptr, raised.functions.c_str(), userData);
+  return NORM_SUCCESS;
 }
 
 int64_t normModuleGetNumFunctions(const NormCompiledModule *module) {

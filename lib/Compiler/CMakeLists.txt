@@ -13,6 +13,7 @@ norm_add_library(NormCompiler
   Executable.cpp
   Processor.cpp
   Program.cpp
+  Raise.cpp
   Serialization.cpp
   Signature.cpp
   Toolchain.cpp

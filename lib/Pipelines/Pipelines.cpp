@@ -32,6 +32,7 @@ static void addFusion(OpPassManager &pm) {
   pm.addPass(createLowerAffinePass());
   pm.addPass(createInlinePass());
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(createSimplifySizesPass());
   pm.addPass(createDecomposeSoftmaxPass());
   pm.addPass(createInsertSizeChecksPass());
   pm.addPass(createEraseGridsPass());
@@ -124,6 +125,8 @@ void buildNormToNVVMPipeline(OpPassManager &pm,
   pm.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsToNVVMPass());
   addLLVMConversion(pm);
 }
+
+void buildRaisePipeline(OpPassManager &pm) { pm.addPass(createRaisePass()); }
 
 void registerPipelines() {
   PassPipelineRegistration<>("norm-to-fusions",

@@ -26,7 +26,7 @@ using namespace mlir::norm::python;
 
 using WithoutGIL = nb::call_guard<ReleasedGIL>;
 using OptionalString = std::optional<std::string>;
-using Stages = std::vector<std::pair<std::string, std::string>>;
+using TextPairs = std::vector<std::pair<std::string, std::string>>;
 
 /// Exit destroys LLVM's globals, so it first waits for any daemon thread that
 /// is compiling.
@@ -89,14 +89,28 @@ static std::string getPTX(const Module &module) {
   return ptx;
 }
 
-static Stages getStages(const Module &module) {
+static TextPairs getStages(const Module &module) {
   std::shared_lock compiling(compilerInUse);
-  Stages stages;
+  TextPairs stages;
   auto append = [](const char *name, const char *ir, void *list) {
-    static_cast<Stages *>(list)->emplace_back(name, ir);
+    static_cast<TextPairs *>(list)->emplace_back(name, ir);
   };
   check(normModuleVisitStages(module.handle, append, &stages));
   return stages;
+}
+
+/// The functions, and the place and the message of each remark.
+static std::pair<std::string, TextPairs> raiseNorms(const std::string &source) {
+  std::shared_lock compiling(compilerInUse);
+  TextPairs texts;
+  auto append = [](const char *place, const char *text, void *list) {
+    static_cast<TextPairs *>(list)->emplace_back(place ? place : "", text);
+  };
+  check<std::invalid_argument>(
+      normRaise(source.data(), source.size(), append, &texts));
+  std::string functions = std::move(texts.back().second);
+  texts.pop_back();
+  return {std::move(functions), std::move(texts)};
 }
 
 static auto getTypes(const NormType *first, int64_t count) {
@@ -110,6 +124,7 @@ static auto getTypes(const NormType *first, int64_t count) {
 static void bindCompiler(nb::module_ &m) {
   m.def("compile", compile, "source"_a, "target"_a, "device"_a.none(),
         "chip"_a = nb::none(), "schedule"_a = nb::none());
+  m.def("raise_norms", raiseNorms, WithoutGIL());
   nb::class_<Module>(m, "Module")
       .def_prop_ro("from_disk",
                    [](const Module &self) {

@@ -53,6 +53,7 @@ def compile(
     chip: str | None = None,
     schedule: str | None = None,
 ) -> Module: ...
+def raise_norms(source: str, /) -> tuple[str, list[tuple[str, str]]]: ...
 
 class Call:
     def __init__(

@@ -48,7 +48,7 @@ def _parse() -> argparse.Namespace:
     for flag, meaning in (
         ("--whole", "write @main, or fail at the first unsupported node"),
         ("--subgraphs", "write the subgraphs, even if @main could be written"),
-        ("--list", "only list the subgraphs"),
+        ("--list", "only list the subgraphs, and the norms that were skipped"),
     ):
         modes.add_argument(flag, action="store_true", help=meaning)
     parser.add_argument("--version", action="version", version=__version__)
@@ -56,24 +56,26 @@ def _parse() -> argparse.Namespace:
 
 
 def _import(options: argparse.Namespace) -> _Import:
-    from ._ir.syntax import UnsupportedError
-    from .onnx._functions import load_graph, write_main
+    from .onnx._files import Source
+    from .onnx._functions import write_main
+    from .onnx._graph import Graph
     from .onnx._subgraphs import extract
 
-    graph = load_graph(
-        sys.stdin.buffer.read() if options.model == "-" else options.model
-    )
+    is_piped = options.model == "-"
+    graph = Graph(Source(sys.stdin.buffer.read() if is_piped else options.model))
     files, obstacle = graph.source.data_files, None
     if not (options.subgraphs or options.list):
         try:
             return _Import(write_main(graph, graph.input_types), "", files)
-        except UnsupportedError as error:
+        except ValueError as error:
             if options.whole:
                 raise
             obstacle = error
 
-    subgraphs = extract(graph)
+    subgraphs, skipped = extract(graph)
     if not subgraphs and not options.list:
+        if skipped:
+            raise ValueError(skipped[0])
         raise obstacle or ValueError("the model has no normalization to import")
     lines = [f"importing only the subgraphs, because {obstacle}"] if obstacle else []
     for each in subgraphs:
@@ -82,6 +84,7 @@ def _import(options: argparse.Namespace) -> _Import:
             for names in (each.inputs, each.outputs, each.nodes)
         )
         lines += [f"@{each.name}: {inputs} -> {outputs}", f"  nodes: {nodes}"]
+    lines += [f"skipped {reason}" for reason in skipped]
     listing = "".join(f"{line}\n" for line in lines)
     return _Import("\n".join(each.mlir for each in subgraphs), listing, files)
 

@@ -2,6 +2,7 @@
 
 import re
 
+import harness
 import numpy as np
 import pytest
 from rewriting import assert_close, norm_ops, normal, opt, run_stock
@@ -232,6 +233,26 @@ HITS = {
         "batch_norm",
         ["q[j] = q[j] x[ijk] 2 pow +", "v[j] = q[j] 0.0625 * m[j] m[j] * -"],
     ),
+    "clamped variance": (
+        "batch_norm",
+        ["q[j] = q[j] x[ijk] 2 pow +", "v[j] = 0 q[j] 16 / m[j] m[j] * - max"],
+    ),
+    "length times the root of the count": (
+        "rms_norm",
+        [
+            "q[j] = q[j] x[ijk] x[ijk] * +",
+            "r[j] = q[j] sqrt 9 max",
+            "y[ijk] = x[ijk] r[j] / 4 * g[j] *",
+        ],
+    ),
+    "scaled length with a floor": (
+        "rms_norm",
+        [
+            "q[j] = q[j] x[ijk] x[ijk] * +",
+            "r[j] = q[j] sqrt 0.25 * 1 max",
+            "y[ijk] = x[ijk] r[j] /",
+        ],
+    ),
     "sum of sums": (
         "batch_norm",
         ["s[jk] = s[jk] x[ijk] +", "m[j] = m[j] s[jk] 16 / +"],
@@ -265,30 +286,63 @@ def test_other_spellings(name):
     assert '"reduction"' not in check_raised(written_out(*changes), op)
 
 
+# Each with words of its remark.
 MISSES = {
-    "unbiased variance": ["v[j] = q[j] 15 /"],
-    "epsilon outside the root": ["r[j] = 1 v[j] sqrt 0.125 + /"],
-    "negative epsilon": ["r[j] = v[j] 0.125 - rsqrt"],
-    "epsilon that varies": ["r[j] = v[j] g[j] + rsqrt"],
-    "floor that drops a NaN": ["r[j] = v[j] 0.125 maxnum rsqrt"],
-    "no root": ["r[j] = 1 v[j] 0.125 + /"],
-    "root as a factor": ["r[j] = v[j] 0.125 + sqrt"],
-    "variance over other axes": ["q[k] = q[k] d[ijk] d[ijk] * +"],
-    "statistics applied along another axis": ["y[ijk] = x[ijk] m[k] - r[k] *"],
-    "variance of another input": ["q[j] = q[j] z[ijk] m[j] - 2 pow +"],
-    "applied to another input": ["y[ijk] = z[ijk] m[j] - r[j] *"],
-    "covariance with the transpose": ["q[j] = q[j] d[ijk] d[kji] * +"],
-    "uncentered variance": ["q[j] = q[j] x[ijk] x[ijk] * +"],
-    "uncentered output": ["y[ijk] = x[ijk] r[j] *"],
-    "mean added": ["y[ijk] = x[ijk] m[j] + r[j] *"],
-    "given variance": ["v[j] = g[j]"],
+    "unbiased variance": ("unbiased", ["v[j] = q[j] 15 /"]),
+    "sum of squares": ("not divided by the count", ["v[j] = q[j]"]),
+    "wrong root of the count": (
+        "not divided by the count",
+        ["r[j] = q[j] rsqrt 4.001 *"],
+    ),
+    "epsilon outside the root": ("outside", ["r[j] = 1 v[j] sqrt 0.125 + /"]),
+    "negative epsilon": ("is negative", ["r[j] = v[j] 0.125 - rsqrt"]),
+    "epsilon that varies": ("not a constant", ["r[j] = v[j] g[j] + rsqrt"]),
+    "floor that drops a NaN": ("root is not", ["r[j] = v[j] 0.125 maxnum rsqrt"]),
+    "floor and epsilon": ("", ["r[j] = v[j] 0.5 max 0.125 + rsqrt"]),
+    "no root": (None, ["r[j] = 1 v[j] 0.125 + /"]),
+    "root as a factor": ("", ["r[j] = v[j] 0.125 + sqrt"]),
+    "variance over other axes": ("", ["q[k] = q[k] d[ijk] d[ijk] * +"]),
+    "statistics applied along another axis": (
+        "axes",
+        ["y[ijk] = x[ijk] m[k] - r[k] *"],
+    ),
+    "variance of another input": ("", ["q[j] = q[j] z[ijk] m[j] - 2 pow +"]),
+    "applied to another input": (
+        "tensor that it scales",
+        ["y[ijk] = z[ijk] m[j] - r[j] *"],
+    ),
+    "covariance with the transpose": ("root is not", ["q[j] = q[j] d[ijk] d[kji] * +"]),
+    "uncentered variance": ("", ["q[j] = q[j] x[ijk] x[ijk] * +"]),
+    "uncentered output": ("", ["y[ijk] = x[ijk] r[j] *"]),
+    "mean added": ("", ["y[ijk] = x[ijk] m[j] + r[j] *"]),
+    "given variance": (None, ["v[j] = g[j]"]),
 }
 
 
 @pytest.mark.parametrize("name", MISSES)
 def test_near_misses_are_left_alone(name):
-    program = written_out(*MISSES[name])
-    assert opt(program, "--norm-raise") == program
+    reason, changes = MISSES[name]
+    program = written_out(*changes)
+    done = harness.command("norm-opt", "--norm-raise", stdin=program)
+    assert done.stdout == program
+    remarks = re.findall("remark: this looks like a norm, but (.*)", done.stderr)
+    assert [reason in each for each in remarks] == [True] * (reason is not None)
+
+
+def test_a_norm_that_two_scales_share_is_computed_once():
+    changes = [
+        "n[ijk] = d[ijk] r[j] *",
+        "p[ijk] = n[ijk] g[j] *",
+        "t[ijk] = n[ijk] b[j] *",
+    ]
+    check_raised(written_out(*changes, "y[ijk] = p[ijk] t[ijk] max"), "batch_norm")
+
+
+def test_a_residual_is_no_bias():
+    changes = ["s[ij] = s[ij] x[ijk] +", "m[ij] = s[ij] 4 /", "d[ijk] = x[ijk] m[ij] -"]
+    changes += ["q[ij] = q[ij] d[ijk] d[ijk] * +", "r[ij] = q[ij] 4 / 0.125 + rsqrt"]
+    program = written_out(*changes, "v[ij] = q[ij]", "y[ijk] = d[ijk] r[ij] * z[ijk] +")
+    check_raised(program, "layer_norm")
 
 
 # Whatever is subtracted, the rest is an RMS norm of the difference.

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import harness
+import numpy as np
 import pytest
-from rewriting import assert_close, norm_ops, opt
+from rewriting import assert_close, norm_ops, normal, opt
 
 torch = pytest.importorskip("torch")
 
@@ -76,3 +77,51 @@ def fresh(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_fresh_exports(fresh, name):
     check_raising(fresh / f"{name}.mlir", CASES[name])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [name for name in CASES if "transposed" in name])
+def test_transposed_convolutions_fold(fresh, name):
+    exported = (fresh / f"{name}.mlir").read_text()
+    folded = opt(exported, "--norm-raise", "--norm-fold-into-weights")
+    assert norm_ops(folded) == ()
+    assert "sqrt" not in folded
+    check_results(folded, CASES[name])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].dynamic])
+def test_dynamic_exports_compile_as_they_are(fresh, name, gpu):
+    check_results((fresh / f"{name}.mlir").read_text(), CASES[name], gpu)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("op", "axis", "raised"),
+    [
+        ("LayerNormalization", 2, "layer_norm"),
+        ("InstanceNormalization", 1, "group_norm"),
+    ],
+)
+def test_onnx_with_any_batch(op, axis, raised, tmp_path):
+    import onnx
+
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+        main (float[N, 4, 4] x, float[4] g, float[4] b) => (float[N, 4, 4] y) {{
+        y = {op}(x, g, b) }}""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    imported = subprocess.check_output(["iree-import-onnx", path])
+    line = ["torch-mlir-opt", "--torch-onnx-to-torch-backend-pipeline"]
+    line.append("--torch-backend-to-linalg-on-tensors-backend-pipeline")
+    program = opt(
+        subprocess.check_output(line, input=imported).decode(), "--norm-raise"
+    )
+    assert norm_ops(program) == (raised,)
+    assert "linalg" not in program
+
+    g, b = normal((2, 4), seed=1)
+    shape = (4,) + (1,) * (2 - axis)
+    for x in normal((1, 4, 4)), normal((3, 4, 4)):
+        unit = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5)
+        expected = unit * g.reshape(shape) + b.reshape(shape)
+        assert_close(harness.run(program, [x, g, b], check=False).outputs, [expected])

@@ -6,13 +6,14 @@ import harness
 import numpy as np
 import onnx
 import onnxruntime
-from norm_mlir.onnx import Backend, to_mlir
+from norm_mlir.onnx import Backend, find_subgraphs, to_mlir
 from onnx import helper, numpy_helper
 
 
 def parse(graph, opset=21, **weights):
     """Takes a graph in ONNX's text syntax, without its name."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "other": 3]>'
+    others = '"other": 3' + ', "com.microsoft": 1' * ("com.microsoft" in graph)
+    header = f'<ir_version: 10, opset_import: ["": {opset}, {others}]>'
     model = onnx.parser.parse_model(f"{header} model {graph}")
     for name, array in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
@@ -64,3 +65,21 @@ def fuses_and_agrees(gpu, model, **feeds):
 
 def norm_ops(program):
     return re.findall(r"= norm\.(\w+)", program)
+
+
+def activations(model, subgraphs, feeds):
+    """The tensors at the subgraphs' edges, from ONNX Runtime."""
+    edges = {name for each in subgraphs for name in (*each.inputs, *each.outputs)}
+    names = sorted(edges - feeds.keys())
+    return feeds | dict(zip(names, peer(model, feeds, names), strict=True))
+
+
+def check_subgraphs(gpu, model, **feeds):
+    subgraphs = find_subgraphs(model)
+    tensors = activations(model, subgraphs, feeds)
+    for each in subgraphs:
+        inputs = [tensors[name] for name in each.inputs]
+        result = harness.run(each.mlir, inputs, gpu, check=False)
+        assert_close(result.outputs, [tensors[name] for name in each.outputs])
+        assert result.report["launches"] == 1
+    return subgraphs

@@ -13,7 +13,8 @@ from norm_mlir._dispatch import calls
 PACKAGE = Path(norm_mlir.__file__).parent
 # A part may import only itself and those in earlier rows. "" is __init__.py.
 LAYERS = [
-    {"_core", "_ir", "_commands"},
+    {"_core"},
+    {"_ir", "_commands"},
     {"_dispatch"},
     {"_ops", "_gradients"},
     {"_layer"},

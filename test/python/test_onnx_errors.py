@@ -34,7 +34,7 @@ def network():
         ("Cast<to=7>(x)", 13, "casts to int64"),
         ("Relu(x)", 6, "is older than opset 7"),
         ("Relu(x)", 999, "upgrade the onnx package"),
-        ("Relu(z)", 13, "reads 'z', which nothing before defines"),
+        ("Relu(z)", 13, "reads 'z', which nothing defines"),
         ("Relu(x, x)", 13, "has 2 inputs, but takes at most 1"),
         ("Relu(ints)", 14, "works on int64"),
         ("Add(x, h)", 13, "cannot broadcast the shapes (?, 4) and (3) together"),
@@ -141,6 +141,7 @@ def test_every_truncation_is_refused():
             to_mlir(data[:length])
 
 
+@pytest.mark.filterwarnings("ignore:some norms were skipped")
 def test_a_damaged_file_imports_or_is_refused():
     nodes = """shape = Shape(x)  a = Reshape(x, shape)  b = Transpose<perm=[0, 1]>(a)
         k = Constant<value=float[1]{2}>()  c = Pow(b, k)  d = Cast<to=1>(c)

@@ -150,7 +150,7 @@ def test_a_split_into_two_symbolic_sizes():
     main = norm_mlir.compile(to_mlir(parse(graph, rest=[-1]))).main
     np.testing.assert_array_equal(main(normal(6), normal(2)), normal(6).reshape(2, 3))
     for rows in 0, 4:
-        with pytest.raises(ValueError, match="sizes do not fit a reshape"):
+        with pytest.raises(ValueError, match="has 6 elements on axis 0, but its parts"):
             main(normal(6), normal(rows))
 
 

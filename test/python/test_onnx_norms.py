@@ -210,12 +210,12 @@ SPELLED_OUT = """(float[n, 4, 6] x) => (float[] y) {{
     ("parts", "ops"),
     [
         (("-1", "Pow(d, two)", "-1", "Div(d, root)"), ["layer_norm"]),
-        (("1, 2", "Mul(d, d)", "-2, -1", "Mul(inverse, d)"), ["layer_norm"]),
+        (("1, 2", "Mul(d, d)", "-2, -1", "Mul(inverse, d)"), ["group_norm"]),
         (("-1", "Mul(x, x)", "2", "Mul(x, inverse)"), ["rms_norm"]),
         (("-1", "Pow(copy, two)", "2", "Div(x, root)"), ["rms_norm"]),
+        (("1", "Mul(d, d)", "1", "Div(d, root)"), ["group_norm"]),
         # These only look like a layer norm.
         (("1", "Mul(d, d)", "2", "Div(d, root)"), ["moments", "sum", "rms_norm"]),
-        (("1", "Mul(d, d)", "1", "Div(d, root)"), ["moments", "sum"] * 2),
         (("2", "Mul(d, d)", "2", "Div(x, root)"), ["moments", "sum"] * 2),
     ],
     ids=str,

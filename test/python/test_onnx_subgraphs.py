@@ -1,4 +1,4 @@
-"""Whole models: their subgraphs, PyTorch's exports, and two pretrained networks."""
+"""Whole models: their subgraphs, PyTorch's exports, and pretrained networks."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import onnx
 import pytest
 import torch
 from norm_mlir.onnx import find_subgraphs, to_mlir
-from onnx_models import assert_close, norm_ops, parse, peer
+from onnx_models import activations, assert_close, check_subgraphs, norm_ops, parse
 from support import TARGETS, normal
 
 pytestmark = pytest.mark.filterwarnings(
@@ -20,24 +20,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning",
     "ignore::torch.jit.TracerWarning",
 )
-
-
-def activations(model, subgraphs, feeds):
-    """The tensors at the subgraphs' edges, from ONNX Runtime."""
-    edges = {name for each in subgraphs for name in (*each.inputs, *each.outputs)}
-    names = sorted(edges - feeds.keys())
-    return feeds | dict(zip(names, peer(model, feeds, names), strict=True))
-
-
-def check_subgraphs(gpu, model, **feeds):
-    subgraphs = find_subgraphs(model)
-    tensors = activations(model, subgraphs, feeds)
-    for each in subgraphs:
-        inputs = [tensors[name] for name in each.inputs]
-        result = harness.run(each.mlir, inputs, gpu, check=False)
-        assert_close(result.outputs, [tensors[name] for name in each.outputs])
-        assert result.report["launches"] == 1
-    return subgraphs
 
 
 def test_a_subgraph_ends_in_one_tensor(gpu):
@@ -80,13 +62,6 @@ def test_what_a_branch_reads_is_a_result():
         g=normal(4),
     )
     assert [each.outputs for each in find_subgraphs(model)] == [("a",)]
-
-
-def test_a_rank_that_cannot_be_inferred_is_reported():
-    graph = """(float[2, 4] x) => (float[] y) {
-        a = other.Custom(x)  y = LayerNormalization(a, g) }"""
-    with pytest.raises(ValueError, match=r"node 'y' .* reads 'a', whose rank cannot"):
-        find_subgraphs(parse(graph, g=normal(4)))
 
 
 def export(module, x, dynamo, opset, path, dynamic=(0, 2, 3), **options):
@@ -170,22 +145,24 @@ def test_norms_between_convolutions(gpu, dynamo, opset, tmp_path):
     assert "math.erf" in subgraphs[2].mlir
 
 
-def check_pretrained(path, feeds, op, count, target):
+def check_pretrained(path, feeds, count, target, bound=2e-6):
     """Imports by the command. An error is relative to its tensor's largest value."""
     done = harness.command("norm-import-onnx", path)
     assert done.returncode == 0, done.stderr
-    assert norm_ops(done.stdout) == [op] * count
+    assert "skipped" not in done.stderr
+    assert ["_norm" in op for op in norm_ops(done.stdout)] == [True] * count
     module, subgraphs = norm_mlir.compile(done.stdout, target), find_subgraphs(path)
     assert re.findall("^@(.*?):", done.stderr, re.MULTILINE) == list(module)
     tensors = activations(onnx.load(path), subgraphs, feeds)
     errors = []
     for each in subgraphs:
         ours = module[each.name](*(tensors[name] for name in each.inputs))
-        (theirs,) = (tensors[name] for name in each.outputs)
-        assert ours.shape == theirs.shape
-        errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
+        results = ours if isinstance(ours, tuple) else [ours]
+        for result, theirs in zip(results, map(tensors.get, each.outputs), strict=True):
+            assert result.shape == theirs.shape
+            errors.append(np.abs(result - theirs).max() / np.abs(theirs).max())
     print(f"{count} subgraphs on {target}: the worst error is {np.max(errors):.1e}")
-    assert np.max(errors) < 2e-6
+    assert np.max(errors) < bound
 
 
 @pytest.mark.full
@@ -201,7 +178,7 @@ def test_resnet18(target, tmp_path):
     x, path = torch.stack(batch).numpy(), tmp_path / "resnet18.onnx"
     # The exporter's optimizer would fold each batch norm into its convolution.
     export(model, x, True, 18, path, dynamic=(0,), optimize=False, external_data=True)
-    check_pretrained(path, {"x": x}, "batch_norm_inference", 20, target)
+    check_pretrained(path, {"x": x}, 20, target)
 
 
 @pytest.mark.full
@@ -228,4 +205,43 @@ def test_minilm(target):
         "token_type_ids": np.zeros_like(ids),
     }
     path = hf_hub_download(repository, "onnx/model.onnx")
-    check_pretrained(path, feeds, "layer_norm", 13, target)
+    check_pretrained(path, feeds, 13, target)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["model", "model_quantized"])
+def test_kokoro(name):
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{name}.onnx")
+    feeds = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": normal((1, 256)) / 10,
+        "speed": np.float32([1]),
+    }
+    check_pretrained(path, feeds, 96, "cpu")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("tool", ["session", "transformers", "float16"])
+def test_a_vit_after_the_runtimes_tools(tool, tmp_path):
+    import onnxruntime
+    import timm
+    from onnxruntime.transformers import float16, optimizer
+
+    vit = timm.create_model("vit_tiny_patch16_224", depth=6, img_size=64)
+    for name, parameter in vit.named_parameters():
+        if "norm" in name:
+            torch.nn.init.normal_(parameter)
+    x, plain, path = normal((2, 3, 64, 64)), tmp_path / "a.onnx", tmp_path / "b.onnx"
+    model = export(vit, x, False, 14, plain, dynamic=(0,))
+    if tool == "session":
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(path)
+        onnxruntime.InferenceSession(plain, options)
+    elif tool == "transformers":
+        onnx.save(optimizer.optimize_model(str(plain), "vit", 3, 192).model, path)
+    else:
+        onnx.save(float16.convert_float_to_float16(model, keep_io_types=True), path)
+    # In float16, ONNX Runtime rounds after each node of a norm that is spelled out.
+    check_pretrained(path, {"x": x}, 13, "cpu", 4e-3 if tool == "float16" else 2e-6)

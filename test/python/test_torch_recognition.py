@@ -491,12 +491,6 @@ def test_the_raiser_is_asked_once_for_all_layers_and_batches():
     assert run.call_count == 0 and len(calls) == 9
 
 
-def test_without_the_raiser_a_spelled_norm_stays(monkeypatch, tmp_path):
-    monkeypatch.setenv("NORM_BIN_DIR", str(tmp_path))
-    (record,) = ours.report(ours.convert(define(lambda s, x: rms(x, 0.4321))()))
-    assert not record.converted and "the raiser cannot be run" in record.reason
-
-
 @pytest.mark.parametrize("kind", [Spelled, Activated])
 def test_copies_pickles_hooks_and_revert(kind):
     (layer, theirs), x = make_pair(kind), randn(*NORMS[kind][0])

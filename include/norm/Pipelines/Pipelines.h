@@ -61,6 +61,10 @@ void buildNormToGPUPipeline(OpPassManager &pm,
 void buildNormToNVVMPipeline(OpPassManager &pm,
                              const GPUPipelineOptions &options);
 
+/// `--norm-raise` alone, with which front ends find their norms. A clean-up
+/// would drop the casts that the other pipelines check sizes by.
+void buildRaisePipeline(OpPassManager &pm);
+
 void registerPipelines();
 
 } // namespace mlir::norm

@@ -4,7 +4,9 @@ norm_add_library(NormRaise
   Formula.cpp
   Idioms.cpp
   Index.cpp
+  NearMisses.cpp
   Polynomial.cpp
   Raise.cpp
+  SimplifySizes.cpp
   LINK NormDialect NormUtils
 )

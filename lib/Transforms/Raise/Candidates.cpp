@@ -87,7 +87,8 @@ static bool hasRootAsFactor(Value value) {
       return true;
     if (Value origin = getOrigin(factors[i]))
       factors.insert(origin);
-    else if (isa_and_present<arith::MulFOp, arith::DivFOp>(op))
+    else if (isa_and_present<arith::MulFOp, arith::DivFOp, arith::MaximumFOp,
+                             arith::MinimumFOp, arith::SelectOp>(op))
       factors.insert_range(op->getOperands());
   }
   return false;

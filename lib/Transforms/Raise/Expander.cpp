@@ -55,6 +55,13 @@ SmallVector<Value> symbolic::getSources(ValueRange tensors) {
   return sources.takeVector();
 }
 
+bool symbolic::isReduction(Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  auto linalgOp = dyn_cast_if_present<linalg::LinalgOp>(op);
+  return isa_and_present<MomentsOp, SumOp, AllReduceOp>(op) ||
+         (linalgOp && linalgOp.getNumReductionLoops() > 0);
+}
+
 //===----------------------------------------------------------------------===//
 // Cancellation
 //===----------------------------------------------------------------------===//
@@ -143,9 +150,12 @@ Polynomial Expander::expand(Value tensor, const Index &index) {
   if (!result || tensor == options.subject || depth == kMaxDepth)
     return element;
   llvm::SaveAndRestore deeper(depth, depth + 1);
+  size_t known = steps.size();
   Expansion expansion = substitute(result, index);
-  if (!expansion)
+  if (!expansion) {
+    steps.truncate(known);
     return element;
+  }
 
   if (expansion->contains([&](const Atom &atom) {
         return atom.value == options.subject || atom.kind == Kind::Root;
@@ -331,6 +341,11 @@ Expander::Expansion Expander::expandScalar(const Frame &frame, Value scalar) {
   Operation *op = scalar.getDefiningOp();
   if (isInBody && !op)
     return expandArgument(frame, cast<BlockArgument>(scalar));
+  if (auto extract = dyn_cast_if_present<tensor::ExtractOp>(op);
+      extract && extract.getIndices().empty())
+    if (Polynomial element = expand(extract.getTensor(), {});
+        element.isConstant())
+      return element;
   if (!isInBody && scalar.getType().isIntOrIndex() &&
       !isa_and_present<arith::MaxSIOp>(op))
     return Size::of(scalar);
@@ -339,13 +354,18 @@ Expander::Expansion Expander::expandScalar(const Frame &frame, Value scalar) {
 
   if (isa<math::SqrtOp, math::RsqrtOp>(op))
     return expandRoot(frame, op->getOperand(0), isa<math::RsqrtOp>(op));
-  if (isa<arith::SelectOp>(op))
-    return expandSelect(frame, op);
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return expandSelect(frame, select);
   if (!op->hasTrait<OpTrait::Elementwise>() && !isa<CastOpInterface>(op))
     return std::nullopt;
 
   SmallVector<Polynomial, 3> in;
   for (Value operand : op->getOperands()) {
+    // The square of a magnitude, as in a vector norm.
+    if (auto magnitude = operand.getDefiningOp<math::AbsFOp>();
+        magnitude && isa<math::PowFOp>(op) &&
+        expandScalar(frame, op->getOperand(1)) == 2.0)
+      operand = magnitude.getOperand();
     Expansion expansion = expandScalar(frame, operand);
     if (!expansion)
       return std::nullopt;
@@ -372,14 +392,85 @@ Expander::Expansion Expander::expandRoot(const Frame &frame, Value radicand,
   Expansion operand = expandScalar(frame, radicand);
   if (!operand)
     return std::nullopt;
-  Atom root = {.kind = Kind::Root,
-               .operand = std::make_shared<Polynomial>(*operand)};
-  return Term{1, {{root, inverted ? -1 : 1}}};
+  if (double number = operand->getConstantTerm();
+      operand->isConstant() && number > 0)
+    return round(std::pow(number, inverted ? -0.5 : 0.5), radicand.getType());
+  return Term{1, {{Atom::getRoot(*operand), inverted ? -1 : 1}}};
 }
 
-/// `count > 0 ? mean : 0` is the mean, as the dialect defines it.
-Expander::Expansion Expander::expandSelect(const Frame &frame, Operation *op) {
-  auto select = cast<arith::SelectOp>(op);
+/// Whether `polynomial` is a multiple of a variance.
+static bool isVariance(const Polynomial &polynomial) {
+  const Term *term = findSecondMoment(polynomial);
+  if (!term || term->coefficient < 0 || term->factors.size() != 1)
+    return false;
+  Atom mean = term->factors[0].atom;
+  mean.number = 1;
+  return polynomial == Polynomial(*term) - Term{term->coefficient, {{mean, 2}}};
+}
+
+/// `max(lhs, rhs)`, if one is a number.
+static std::optional<Polynomial>
+takeMaximum(const Polynomial &lhs, const Polynomial &rhs, bool keepsNaN) {
+  if (lhs.isConstant() == rhs.isConstant())
+    return std::nullopt;
+  const Polynomial &operand = lhs.isConstant() ? rhs : lhs;
+  double floor = (lhs.isConstant() ? lhs : rhs).getConstantTerm();
+  // Such a floor only guards against rounding. Where it would drop a NaN, the
+  // mean or a square is not finite either.
+  if (floor <= 0 && isVariance(operand))
+    return operand;
+  if (!keepsNaN)
+    return std::nullopt;
+  if (const Term *square = findSecondMoment(operand);
+      floor <= 0 && square && operand.getAtom())
+    return operand;
+  // A length with a floor is the root of a sum with one.
+  double factor = operand.getTerms().front().coefficient;
+  Polynomial length = Term{1, operand.getTerms().front().factors};
+  if (const Atom *root = length.getAtom(); root && root->kind == Kind::Root &&
+                                           operand.getTerms().size() == 1 &&
+                                           floor > 0 && factor > 0)
+    return Term{factor,
+                {{Atom::getRoot(Atom::getMaximum(
+                    *root->operand, std::pow(floor / factor, 2)))}}};
+  return Atom::getMaximum(operand, floor);
+}
+
+/// `a < b ? b : a`, however the comparison is turned.
+Expander::Expansion Expander::expandMaximum(const Frame &frame,
+                                            arith::SelectOp select) {
+  auto test = select.getCondition().getDefiningOp<arith::CmpFOp>();
+  auto holds = [&](double lhs, double rhs) {
+    return arith::applyCmpPredicate(test.getPredicate(), APFloat(lhs),
+                                    APFloat(rhs));
+  };
+  if (holds(0, 1) == holds(1, 0))
+    return std::nullopt;
+  auto choose = [&](bool outcome) {
+    return outcome ? select.getTrueValue() : select.getFalseValue();
+  };
+  Value first = choose(holds(1, 0)), second = choose(holds(0, 1));
+  Expansion lhs = expandScalar(frame, test.getLhs());
+  Expansion rhs = expandScalar(frame, test.getRhs());
+  if (!lhs || !rhs ||
+      (first != test.getLhs() && expandScalar(frame, first) != lhs) ||
+      (second != test.getRhs() && expandScalar(frame, second) != rhs))
+    return std::nullopt;
+  return takeMaximum(*lhs, *rhs,
+                     choose(holds(NAN, 0)) ==
+                         (lhs->isConstant() ? second : first));
+}
+
+Expander::Expansion Expander::expandSelect(const Frame &frame,
+                                           arith::SelectOp select) {
+  if (select.getCondition().getDefiningOp<arith::CmpFOp>())
+    if (Expansion maximum = expandMaximum(frame, select))
+      return maximum;
+  if (Expansion known = expandScalar(frame, select.getCondition());
+      known && known->isConstant())
+    return expandScalar(frame, select.getOperand(*known == 0.0 ? 2 : 1));
+
+  // `count > 0 ? mean : 0` is the mean, as the dialect defines it.
   auto test = select.getCondition().getDefiningOp<arith::CmpIOp>();
   if (!test || test.getPredicate() != arith::CmpIPredicate::sgt ||
       getNumber(test.getRhs()) != 0 || getNumber(select.getFalseValue()) != 0)
@@ -439,6 +530,8 @@ Expander::Expansion Expander::combine(Operation *op, ArrayRef<Polynomial> in) {
     return add(multiply(in[0], in[1]), in[2]);
   if (isa<math::PowFOp, math::FPowIOp>(op) && in[1] == 2.0)
     return multiply(in[0], in[0]);
+  if (isa<math::PowFOp, math::FPowIOp>(op) && in[1] == -1.0)
+    return in[0].invert();
   if (isa<arith::ExtFOp>(op))
     return in[0];
 
@@ -452,12 +545,17 @@ Expander::Expansion Expander::combine(Operation *op, ArrayRef<Polynomial> in) {
       return in[0];
   }
 
-  if (isa<arith::MaximumFOp>(op) && in[0].isConstant() != in[1].isConstant()) {
-    bool floorIsFirst = in[0].isConstant();
-    return Atom{.kind = Kind::Maximum,
-                .operand = std::make_shared<Polynomial>(in[floorIsFirst]),
-                .floor = in[!floorIsFirst].getConstantTerm()};
-  }
+  if (isa<arith::MaximumFOp, arith::MaxNumFOp>(op))
+    return takeMaximum(in[0], in[1], isa<arith::MaximumFOp>(op));
+  if (auto test = dyn_cast<arith::CmpFOp>(op);
+      test && in[0].isConstant() && in[1].isConstant())
+    return arith::applyCmpPredicate(test.getPredicate(),
+                                    APFloat(in[0].getConstantTerm()),
+                                    APFloat(in[1].getConstantTerm()));
+  // Importers give a clamp that has no upper bound one that nothing exceeds.
+  if (isa<arith::MinimumFOp>(op) && in[1].isConstant() &&
+      in[1].getConstantTerm() == INFINITY)
+    return in[0];
 
   // Integers matter only as counts.
   auto isData = [](const Atom &atom) { return atom.kind != Kind::Unknown; };

@@ -14,6 +14,7 @@
 #define NORM_TRANSFORMS_RAISE_EXPANDER_H
 
 #include "Polynomial.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::norm::symbolic {
 
@@ -69,14 +70,15 @@ private:
   Expansion expandScalar(const Frame &frame, Value scalar);
   Expansion expandArgument(const Frame &frame, BlockArgument argument);
   Expansion expandRoot(const Frame &frame, Value radicand, bool inverted);
-  Expansion expandSelect(const Frame &frame, Operation *select);
+  Expansion expandSelect(const Frame &frame, arith::SelectOp select);
+  Expansion expandMaximum(const Frame &frame, arith::SelectOp select);
   Expansion combine(Operation *op, ArrayRef<Polynomial> in);
   Expansion multiply(const Expansion &lhs, const Expansion &rhs);
 
   IndexSpace &space;
   Gathers &gathers;
   Options options;
-  std::vector<Step> steps;
+  SmallVector<Step, 0> steps;
   bool isUnderRoot = false;
   /// These keep an expansion from running through the whole program.
   int fuel = 2000, depth = 0;
@@ -86,6 +88,9 @@ private:
 /// do not reduce, nearest first and themselves included. Gives up at a distance
 /// that no normalization spans.
 SmallVector<Value> getSources(ValueRange tensors);
+
+/// Whether the op that defines `tensor` reduces.
+bool isReduction(Value tensor);
 
 } // namespace mlir::norm::symbolic
 

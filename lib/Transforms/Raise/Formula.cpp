@@ -36,9 +36,17 @@ static bool isElement(const Atom *atom) {
   return atom && atom->kind == Kind::Element;
 }
 
-/// Matches `input * r * scale`.
-static std::optional<Formula> matchLeadingTerm(const Term &term,
-                                               Value subject) {
+static Polynomial divide(const Polynomial &polynomial, double divisor) {
+  Polynomial quotient;
+  for (const Term &term : polynomial.getTerms())
+    quotient = quotient + Term{term.coefficient / divisor, term.factors};
+  return quotient;
+}
+
+/// Matches `input * r * scale`. A vector's length times the root of its count
+/// is a root mean square, if that factor is right to within `rounding`.
+static std::optional<Formula> matchLeadingTerm(const Term &term, Value subject,
+                                               double rounding) {
   std::optional<Atom> input, scale, root;
   for (const auto &[atom, power] : term.factors) {
     bool isRoot = atom.kind == Kind::Root;
@@ -49,7 +57,7 @@ static std::optional<Formula> matchLeadingTerm(const Term &term,
       return std::nullopt;
     role = atom;
   }
-  if (term.coefficient != 1 || !input || !root)
+  if (term.coefficient <= 0 || !input || !root)
     return std::nullopt;
 
   Formula formula = {*input, scale};
@@ -62,6 +70,16 @@ static std::optional<Formula> matchLeadingTerm(const Term &term,
   } else {
     formula.epsilon = radicand.getConstantTerm();
     formula.variance = radicand - formula.epsilon;
+  }
+  if (term.coefficient != 1) {
+    const Term *squares = findSecondMoment(formula.variance);
+    double count = squares ? squares->coefficient : 0;
+    // An unbiased variance has a factor of at most 2.
+    if (count <= 2 ||
+        std::abs(term.coefficient / std::sqrt(count) - 1) > rounding)
+      return std::nullopt;
+    formula.variance = divide(formula.variance, count);
+    formula.epsilon /= count;
   }
   if (!std::isfinite(formula.epsilon) || formula.epsilon < 0)
     return std::nullopt;
@@ -88,9 +106,11 @@ static std::optional<Formula::Statistics> classify(const Formula &formula) {
 }
 
 std::optional<Formula> symbolic::matchFormula(const Polynomial &y,
-                                              Value subject) {
+                                              Value subject, FloatType type) {
+  // Even in f64, a root and a reciprocal take a few roundings.
+  double rounding = std::exp2(-std::min<int>(type.getFPMantissaWidth(), 50));
   for (const Term &term : y.getTerms()) {
-    std::optional<Formula> formula = matchLeadingTerm(term, subject);
+    std::optional<Formula> formula = matchLeadingTerm(term, subject, rounding);
     if (!formula)
       continue;
 
@@ -103,7 +123,8 @@ std::optional<Formula> symbolic::matchFormula(const Polynomial &y,
         rest = rest - alone;
       }
     }
-    formula->mean = rest * formula->input * *Polynomial(term).invert() * -1.0;
+    formula->mean = divide(rest, -term.coefficient) * formula->input *
+                    *Polynomial(Term{1, term.factors}).invert();
 
     std::optional<Formula::Statistics> statistics = classify(*formula);
     auto fits = [&](const std::optional<Atom> &parameter) {
@@ -205,7 +226,10 @@ getGroupLayout(const Index &input, const Digits &kept, const Digits &channel) {
 static Layout guessLayout(const Index &input, const Digits &kept) {
   Layout batch = getBatchLayout(input, kept);
   bool splitsAnAxis = batch.input.size() > input.size();
-  if (!splitsAnAxis && !overlaps(input.front(), kept))
+  // The rows of one sample, as a transformer has them.
+  bool isOneSample =
+      input.front().empty() && subtract(flatten(input), kept) == input.back();
+  if (!splitsAnAxis && !overlaps(input.front(), kept) && !isOneSample)
     return batch;
 
   std::optional<Layout> layer = getLayerLayout(input, kept), group;
@@ -256,5 +280,14 @@ std::optional<Layout> symbolic::chooseLayout(const Formula &formula,
     return guessLayout(input, kept);
   if (parameters == kept)
     return getBatchLayout(input, kept);
-  return layer ? layer : getGroupLayout(input, kept, *parameters);
+  if (layer)
+    return layer;
+  // Channels are one axis. What runs along more is data, such as a residual.
+  auto holdsChannels = [&](const Digits &axis) {
+    return subtract(*parameters, flatten(axis)).empty();
+  };
+  if (llvm::none_of(input, holdsChannels) &&
+      llvm::none_of(output, holdsChannels))
+    return std::nullopt;
+  return getGroupLayout(input, kept, *parameters);
 }

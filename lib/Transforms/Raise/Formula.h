@@ -34,8 +34,9 @@ struct Formula {
   std::optional<Digits> getParameterDigits() const;
 };
 
-/// Matches `y` as a normalization of `subject`.
-std::optional<Formula> matchFormula(const Polynomial &y, Value subject);
+/// Matches `y`, which has the given type, as a normalization of `subject`.
+std::optional<Formula> matchFormula(const Polynomial &y, Value subject,
+                                    FloatType type);
 
 /// The op that computes a formula, and the view of the input that it needs.
 struct Layout {

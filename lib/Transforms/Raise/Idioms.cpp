@@ -16,15 +16,14 @@ using namespace mlir;
 using namespace mlir::norm;
 using namespace mlir::norm::symbolic;
 
-std::optional<std::vector<double>> symbolic::readConstant(Value tensor) {
-  Attribute attribute;
-  if (!matchPattern(tensor, m_Constant(&attribute)))
-    return std::nullopt;
+using Numbers = std::vector<double>;
+
+static std::optional<Numbers> readAttribute(Attribute attribute) {
   DenseElementsAttr dense = getDenseElements(attribute);
   if (!dense)
     return std::nullopt;
 
-  std::vector<double> elements;
+  Numbers elements;
   elements.reserve(dense.getNumElements());
   if (isa<FloatType>(dense.getElementType()))
     for (const APFloat &element : dense.getValues<APFloat>())
@@ -41,45 +40,91 @@ std::optional<std::vector<double>> symbolic::readConstant(Value tensor) {
 // Gathers
 //===----------------------------------------------------------------------===//
 
-/// An integer at each point of a loop nest, in order.
+/// An integer at each point of a static loop nest, in order.
 using Table = std::vector<int64_t>;
 
-static std::optional<Table> tabulateInput(linalg::LinalgOp op,
-                                          OpOperand *input) {
+static Table tabulateLoop(linalg::LinalgOp op, unsigned loop) {
   SmallVector<int64_t> ranges = op.getStaticLoopRanges();
-  AffineMap map = op.getMatchingIndexingMap(input);
-  std::optional<std::vector<double>> elements = readConstant(input->get());
-  if (!elements || !map.isProjectedPermutation(/*allowZeroInResults=*/true))
-    return std::nullopt;
-
-  SmallVector<int64_t> loopStrides = computeStrides(ranges);
-  Table offsets(computeProduct(ranges));
-  for (auto [expr, stride] :
-       llvm::zip_equal(map.getResults(), computeStrides(op.getShape(input))))
-    if (auto loop = dyn_cast<AffineDimExpr>(expr))
-      for (auto [point, offset] : llvm::enumerate(offsets))
-        offset += static_cast<int64_t>(point) /
-                  loopStrides[loop.getPosition()] % ranges[loop.getPosition()] *
-                  stride;
-  for (int64_t &offset : offsets)
-    offset = static_cast<int64_t>((*elements)[offset]);
-  return offsets;
+  int64_t stride = computeStrides(ranges)[loop];
+  Table table(computeProduct(ranges));
+  for (auto [point, value] : llvm::enumerate(table))
+    value = static_cast<int64_t>(point) / stride % ranges[loop];
+  return table;
 }
 
-/// Knows the ops with which a gather makes negative indices count from the end.
+/// The elements of a constant `tensor`, at the indices that `getIndex` gives
+/// for each of its axes.
+static std::optional<Numbers>
+gather(linalg::LinalgOp op, Value tensor,
+       function_ref<std::optional<Table>(size_t axis)> getIndex) {
+  std::optional<Numbers> elements = readConstant(tensor);
+  if (!elements)
+    return std::nullopt;
+  Table offsets(computeProduct(op.getStaticLoopRanges()));
+  for (auto [axis, size] :
+       llvm::enumerate(cast<ShapedType>(tensor.getType()).getShape())) {
+    std::optional<Table> indices = getIndex(axis);
+    if (!indices)
+      return std::nullopt;
+    for (auto [offset, index] : llvm::zip_equal(offsets, *indices)) {
+      if (index < 0 || index >= size)
+        return std::nullopt;
+      offset = offset * size + index;
+    }
+  }
+  Numbers gathered(offsets.size());
+  for (auto [element, offset] : llvm::zip_equal(gathered, offsets))
+    element = (*elements)[offset];
+  return gathered;
+}
+
+static std::optional<Table> tabulate(linalg::LinalgOp op, AffineExpr index) {
+  if (auto loop = dyn_cast<AffineDimExpr>(index))
+    return tabulateLoop(op, loop.getPosition());
+  if (auto constant = dyn_cast<AffineConstantExpr>(index))
+    return Table(computeProduct(op.getStaticLoopRanges()), constant.getValue());
+  bool isSum = index.getKind() == AffineExprKind::Add;
+  if (!isSum && index.getKind() != AffineExprKind::Mul)
+    return std::nullopt;
+  auto binary = cast<AffineBinaryOpExpr>(index);
+  std::optional<Table> lhs = tabulate(op, binary.getLHS());
+  std::optional<Table> rhs = tabulate(op, binary.getRHS());
+  if (!lhs || !rhs)
+    return std::nullopt;
+  for (auto [value, other] : llvm::zip_equal(*lhs, *rhs))
+    value = isSum ? value + other : value * other;
+  return lhs;
+}
+
+static std::optional<Numbers> gatherOperand(linalg::LinalgOp op,
+                                            BlockArgument argument) {
+  OpOperand *operand = op.getMatchingOpOperand(argument);
+  AffineMap map = op.getMatchingIndexingMap(operand);
+  return gather(op, operand->get(),
+                [&](size_t axis) { return tabulate(op, map.getResult(axis)); });
+}
+
+/// Knows the ops with which a gather reverses an axis, or makes negative
+/// indices count from the end.
 static std::optional<Table> tabulate(linalg::LinalgOp op, Value scalar) {
   if (std::optional<int64_t> constant = getConstantIntValue(scalar))
     return Table(computeProduct(op.getStaticLoopRanges()), *constant);
   if (scalar.getParentBlock() != op.getBlock())
     return std::nullopt;
-  if (auto argument = dyn_cast<BlockArgument>(scalar))
-    return tabulateInput(op, op.getMatchingOpOperand(argument));
+  if (auto argument = dyn_cast<BlockArgument>(scalar)) {
+    std::optional<Numbers> numbers = gatherOperand(op, argument);
+    return numbers ? std::optional(Table(numbers->begin(), numbers->end()))
+                   : std::nullopt;
+  }
+  if (auto index = scalar.getDefiningOp<linalg::IndexOp>())
+    return tabulateLoop(op, index.getDim());
 
   Operation *step = scalar.getDefiningOp();
   auto compare = dyn_cast<arith::CmpIOp>(step);
   bool isLess = compare && compare.getPredicate() == arith::CmpIPredicate::slt;
   if (!isLess &&
-      !(isa<arith::AddIOp, arith::IndexCastOp, arith::SelectOp>(step) &&
+      !(isa<arith::AddIOp, arith::IndexCastOp, arith::SelectOp, arith::SubIOp>(
+            step) &&
         (scalar.getType().isIndex() || scalar.getType().isInteger(64))))
     return std::nullopt;
   SmallVector<Table, 3> in;
@@ -94,20 +139,48 @@ static std::optional<Table> tabulate(linalg::LinalgOp op, Value scalar) {
       value = value < in[1][point];
     else if (isa<arith::AddIOp>(step))
       value += in[1][point];
+    else if (isa<arith::SubIOp>(step))
+      value -= in[1][point];
     else if (isa<arith::SelectOp>(step))
       value = in[value ? 1 : 2][point];
   }
   return in[0];
 }
 
-Value symbolic::matchGatherAsReshape(linalg::LinalgOp op) {
+/// What `op` yields, if it visits each element of one static result in order.
+static Value getElement(linalg::LinalgOp op) {
   if (op->getNumResults() != 1 || op.hasDynamicShape() ||
       !op.getIndexingMapsArray().back().isIdentity())
     return {};
-  auto extract = op.getBlock()
-                     ->getTerminator()
-                     ->getOperand(0)
-                     .getDefiningOp<tensor::ExtractOp>();
+  return op.getBlock()->getTerminator()->getOperand(0);
+}
+
+std::optional<Numbers> symbolic::readConstant(Value tensor) {
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  if (!type || !type.hasStaticShape())
+    return std::nullopt;
+  if (Attribute attribute; matchPattern(tensor, m_Constant(&attribute)))
+    return readAttribute(attribute);
+  if (isReshape(tensor.getDefiningOp()))
+    return readConstant(tensor.getDefiningOp()->getOperand(0));
+
+  auto op = tensor.getDefiningOp<linalg::LinalgOp>();
+  Value element = op ? getElement(op) : Value();
+  if (!element || element.getParentBlock() != op.getBlock())
+    return std::nullopt;
+  if (auto argument = dyn_cast<BlockArgument>(element))
+    return gatherOperand(op, argument);
+  auto extract = element.getDefiningOp<tensor::ExtractOp>();
+  if (!extract)
+    return std::nullopt;
+  return gather(op, extract.getTensor(), [&](size_t axis) {
+    return tabulate(op, extract.getIndices()[axis]);
+  });
+}
+
+Value symbolic::matchGatherAsReshape(linalg::LinalgOp op) {
+  Value element = getElement(op);
+  auto extract = element ? element.getDefiningOp<tensor::ExtractOp>() : nullptr;
   if (!extract || extract.getTensor().getParentBlock() == op.getBlock())
     return {};
   RankedTensorType source = extract.getTensor().getType();

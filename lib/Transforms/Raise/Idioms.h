@@ -10,7 +10,8 @@
 
 namespace mlir::norm::symbolic {
 
-/// The elements of a constant tensor, which may be stored as a resource.
+/// The elements of a constant tensor. It may be stored as a resource, and be
+/// rearranged, as the weights of a transposed convolution are.
 std::optional<std::vector<double>> readConstant(Value tensor);
 
 /// If `op` gathers by constant tables that list all elements of a tensor in

@@ -15,29 +15,38 @@ using namespace mlir::norm::symbolic;
 // Sizes
 //===----------------------------------------------------------------------===//
 
-Size Size::of(Value tensor, int64_t axis) {
+/// Each level of products may double the factors to follow.
+constexpr int kMaxProducts = 8;
+
+static Size follow(OpFoldResult integer, int products);
+
+static Size follow(Value tensor, int64_t axis, int products) {
   auto type = dyn_cast<RankedTensorType>(tensor.getType());
   if (type && !type.isDynamicDim(axis))
     return {type.getDimSize(axis)};
   if (auto op = tensor.getDefiningOp<DestinationStyleOpInterface>())
-    return of(op.getTiedOpOperand(cast<OpResult>(tensor))->get(), axis);
+    return follow(op.getTiedOpOperand(cast<OpResult>(tensor))->get(), axis,
+                  products);
   if (auto op = tensor.getDefiningOp<tensor::EmptyOp>())
-    return of(op.getDynamicSize(axis));
+    return follow(op.getDynamicSize(axis), products);
   if (auto op = tensor.getDefiningOp<tensor::CastOp>())
-    return of(op.getSource(), axis);
+    return follow(op.getSource(), axis, products);
   if (auto op = tensor.getDefiningOp<tensor::ExpandShapeOp>())
-    return of(op.getMixedOutputShape()[axis]);
+    return follow(op.getMixedOutputShape()[axis], products);
   if (auto op = tensor.getDefiningOp<tensor::CollapseShapeOp>()) {
-    Size size;
     ReassociationIndices parts = op.getReassociationIndices()[axis];
+    products += parts.size() > 1;
+    Size size;
     for (int64_t part : parts)
-      size = size * of(op.getSrc(), part);
+      size = size * (products > kMaxProducts
+                         ? Size{1, {{op.getSrc(), part}}}
+                         : follow(op.getSrc(), part, products));
     return size;
   }
   return {1, {{tensor, axis}}};
 }
 
-Size Size::of(OpFoldResult integer) {
+static Size follow(OpFoldResult integer, int products) {
   if (std::optional<int64_t> constant = getConstantIntValue(integer))
     return {*constant};
   auto value = cast<Value>(integer);
@@ -45,13 +54,28 @@ Size Size::of(OpFoldResult integer) {
     if (std::optional<int64_t> axis = op.getConstantIndex();
         axis && op.getSource().getType().hasRank() && *axis >= 0 &&
         *axis < op.getSource().getType().getRank())
-      return of(op.getSource(), *axis);
-  if (auto op = value.getDefiningOp<arith::MulIOp>())
-    return of(op.getLhs()) * of(op.getRhs());
-  if (auto op = value.getDefiningOp<arith::IndexCastOp>())
-    return of(op.getIn());
+      return follow(op.getSource(), *axis, products);
+  if (auto op = value.getDefiningOp<arith::IndexCastOp>();
+      op &&
+      !(op.getType().isInteger() && op.getType().getIntOrFloatBitWidth() < 32))
+    return follow(op.getIn(), products);
+
+  Operation *op = value.getDefiningOp();
+  if (isa_and_present<arith::MulIOp, arith::DivSIOp, arith::DivUIOp,
+                      arith::FloorDivSIOp>(op) &&
+      products < kMaxProducts) {
+    Size lhs = follow(op->getOperand(0), products + 1);
+    Size rhs = follow(op->getOperand(1), products + 1);
+    if (isa<arith::MulIOp>(op))
+      return lhs * rhs;
+    if (std::optional<Size> quotient = lhs.divide(rhs))
+      return *quotient;
+  }
   return {1, {{value, -1}}};
 }
+
+Size Size::of(Value tensor, int64_t axis) { return follow(tensor, axis, 0); }
+Size Size::of(OpFoldResult integer) { return follow(integer, 0); }
 
 bool Size::operator==(const Size &other) const {
   return factor == other.factor &&
@@ -59,13 +83,14 @@ bool Size::operator==(const Size &other) const {
 }
 
 Size Size::operator*(const Size &other) const {
-  Size product = {factor * other.factor, unknowns};
+  Size product = {1, unknowns};
+  llvm::MulOverflow(factor, other.factor, product.factor);
   product.unknowns.append(other.unknowns);
   return product;
 }
 
 std::optional<Size> Size::divide(const Size &divisor) const {
-  if (divisor.factor == 0 || factor % divisor.factor != 0)
+  if (divisor.factor <= 0 || factor % divisor.factor != 0)
     return std::nullopt;
   Size quotient = {factor / divisor.factor, unknowns};
   for (const Unknown &unknown : divisor.unknowns) {
@@ -138,7 +163,7 @@ Index IndexSpace::createIndex(Value tensor) {
   return index;
 }
 
-static Size getLoopSize(linalg::LinalgOp op, unsigned loop) {
+Size symbolic::getLoopSize(linalg::LinalgOp op, unsigned loop) {
   SmallVector<std::pair<Value, unsigned>> axes;
   op.mapIterationSpaceDimToAllOperandDims(loop, axes);
   // No operand's size is that of a loop that appears only in sums.
@@ -315,7 +340,7 @@ static Value buildReshape(ImplicitLocOpBuilder &b, Value tensor,
     return tensor;
   RankedTensorType type = getType(getElementTypeOrSelf(tensor), to);
   if (auto groups = getGroups(to, from))
-    return tensor::CollapseShapeOp::create(b, type, tensor, *groups);
+    return b.createOrFold<tensor::CollapseShapeOp>(type, tensor, *groups);
   if (auto groups = getGroups(from, to))
     return tensor::ExpandShapeOp::create(b, type, tensor, *groups);
   return {};

@@ -89,6 +89,8 @@ private:
   std::deque<Digit> digits;
 };
 
+Size getLoopSize(linalg::LinalgOp op, unsigned loop);
+
 /// Whether `IndexSpace::reshape` applies to `op`, which may be null.
 bool isReshape(Operation *op);
 

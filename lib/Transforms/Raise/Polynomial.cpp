@@ -13,6 +13,16 @@ Atom Atom::getElement(Value tensor, const Index &index) {
   return {.kind = Kind::Element, .value = tensor, .number = 1, .index = index};
 }
 
+Atom Atom::getRoot(const Polynomial &operand) {
+  return {.kind = Kind::Root, .operand = std::make_shared<Polynomial>(operand)};
+}
+
+Atom Atom::getMaximum(const Polynomial &operand, double floor) {
+  return {.kind = Kind::Maximum,
+          .operand = std::make_shared<Polynomial>(operand),
+          .floor = floor};
+}
+
 Atom Atom::getAverage(ArrayRef<Digit *> digits, int64_t order) const {
   Atom moment = *this;
   moment.kind = Kind::Moment;
@@ -168,4 +178,13 @@ std::optional<Polynomial> Polynomial::invert() const {
 
 bool Polynomial::operator==(const Polynomial &other) const {
   return (*this - other).terms.empty();
+}
+
+const Term *
+mlir::norm::symbolic::findSecondMoment(const Polynomial &polynomial) {
+  for (const Term &term : polynomial.getTerms())
+    for (const auto &[atom, power] : term.factors)
+      if (atom.kind == Atom::Kind::Moment && atom.number == 2 && power == 1)
+        return &term;
+  return nullptr;
 }

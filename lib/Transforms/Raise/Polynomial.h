@@ -42,6 +42,8 @@ struct Atom {
   double floor = 0;
 
   static Atom getElement(Value tensor, const Index &index);
+  static Atom getRoot(const Polynomial &operand);
+  static Atom getMaximum(const Polynomial &operand, double floor);
   /// For an element or a moment: averages over `digits` too, raising an element
   /// to the power `order` first.
   Atom getAverage(ArrayRef<Digit *> digits, int64_t order = 1) const;
@@ -94,6 +96,9 @@ private:
 
   std::vector<Term> terms;
 };
+
+/// The first term that has a mean of squares as a factor, or null.
+const Term *findSecondMoment(const Polynomial &polynomial);
 
 } // namespace mlir::norm::symbolic
 

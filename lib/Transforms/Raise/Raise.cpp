@@ -11,6 +11,8 @@
 #include "Driver.h"
 #include "Expander.h"
 #include "Formula.h"
+#include "NearMisses.h"
+#include "SimplifySizes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -41,6 +43,8 @@ struct Match {
   Layout layout;
   /// The tensors that hold its mean, and its variance or mean square.
   SmallVector<Atom, 2> means = {}, variances = {};
+  /// The ops between the input and the scalar, and the scalar's own first.
+  SetVector<Operation *> ops = {};
 };
 
 /// The results of the op that is built for a match. What it lacks is null.
@@ -64,17 +68,6 @@ static unsigned getWidth(Value value) {
   return getElementTypeOrSelf(value).getIntOrFloatBitWidth();
 }
 
-/// Whether a reduction made `tensor`. If it is not the input's own statistic,
-/// the program is a near miss, and not an inference.
-static bool isReduced(Value tensor) {
-  return llvm::any_of(getSources(tensor), [](Value source) {
-    Operation *op = source.getDefiningOp();
-    auto linalgOp = dyn_cast_if_present<linalg::LinalgOp>(op);
-    return isa_and_present<MomentsOp, SumOp, AllReduceOp>(op) ||
-           (linalgOp && linalgOp.getNumReductionLoops() > 0);
-  });
-}
-
 /// The elements that become the op's operands, and the shapes that they need.
 static SmallVector<std::pair<const Atom *, const Index *>>
 getOperands(const Match &match) {
@@ -89,10 +82,12 @@ getOperands(const Match &match) {
 }
 
 static bool isBuildable(const Match &match) {
+  // Given statistics that a reduction made are a near miss, not an inference.
   for (auto [element, shape] : getOperands(match))
     if (element &&
         (!isSupported(element->value) || !canView(element->index, *shape) ||
-         (shape == &match.layout.statistics && isReduced(element->value))))
+         (shape == &match.layout.statistics &&
+          llvm::any_of(getSources(element->value), isReduction))))
       return false;
   return canView(match.layout.input, match.loops);
 }
@@ -112,6 +107,19 @@ static void findStatistics(Match &match, ArrayRef<Expander::Step> steps,
   }
 }
 
+/// Whether the norm is complete before its scale or bias, and is read elsewhere
+/// in that state. To take those in would compute it twice.
+static bool isShared(const Match &match, ArrayRef<Expander::Step> steps,
+                     FloatType type) {
+  auto isOutside = [&](Operation *user) {
+    return !isa<tensor::DimOp>(user) && !match.ops.contains(user);
+  };
+  return llvm::any_of(steps, [&](const Expander::Step &step) {
+    return llvm::any_of(step.element.value.getUsers(), isOutside) &&
+           matchFormula(step.expansion, match.formula.input.value, type);
+  });
+}
+
 static std::optional<Match> matchAbout(linalg::LinalgOp op, Value scalar,
                                        const Expander::Options &options,
                                        Expander::Gathers &gathers) {
@@ -120,13 +128,16 @@ static std::optional<Match> matchAbout(linalg::LinalgOp op, Value scalar,
   Expander expander(*space, gathers, options);
   std::optional<Polynomial> y = expander.expand(op, loops, scalar);
   std::optional<Formula> formula =
-      y ? matchFormula(*y, options.subject) : std::nullopt;
+      y ? matchFormula(*y, options.subject, options.type) : std::nullopt;
   std::optional<Layout> layout =
       formula ? chooseLayout(*formula, loops) : std::nullopt;
   if (!layout)
     return std::nullopt;
   Match match = {std::move(space), loops, *formula, *layout};
-  if (!isBuildable(match))
+  match.ops.insert(op);
+  for (const Expander::Step &step : expander.getSteps())
+    match.ops.insert(step.element.value.getDefiningOp());
+  if (!isBuildable(match) || isShared(match, expander.getSteps(), options.type))
     return std::nullopt;
   if (formula->statistics != Statistics::Given)
     findStatistics(match, expander.getSteps(), options.type);
@@ -137,7 +148,7 @@ static std::optional<Match> matchAbout(linalg::LinalgOp op, Value scalar,
 static bool couldBeInput(Value tensor, linalg::LinalgOp op, Value scalar) {
   auto type = cast<ShapedType>(tensor.getType());
   auto result = cast<ShapedType>(op->getResultTypes().front());
-  return isSupported(tensor) && !isReshape(tensor.getDefiningOp()) &&
+  return isSupported(tensor) &&
          (type.getElementType() == scalar.getType() ||
           getWidth(tensor) < getWidth(scalar)) &&
          (!type.hasStaticShape() || !result.hasStaticShape() ||
@@ -146,6 +157,9 @@ static bool couldBeInput(Value tensor, linalg::LinalgOp op, Value scalar) {
 
 static std::optional<Match> matchScalar(linalg::LinalgOp op, Value scalar) {
   SmallVector<Value> sources = findCandidates(scalar);
+  // A reshape is the input only if its sizes cannot be followed to its source.
+  std::ranges::stable_partition(
+      sources, [](Value source) { return !isReshape(source.getDefiningOp()); });
   Expander::Gathers gathers;
   std::optional<Match> uncentered;
   // A constant of equal elements may be a parameter, or a count or an epsilon.
@@ -286,10 +300,9 @@ static void replaceStatistics(PatternRewriter &rewriter, const Match &match,
       replace(moments.getCount(), results.count);
 }
 
-/// Replaces the result of `op`. Where reshapes follow it, they mostly lead back
-/// to the shape of the input, and are replaced too.
-static void replaceResult(PatternRewriter &rewriter, linalg::LinalgOp op,
-                          const Match &match, Value output, Index index) {
+/// The result of `op`, or the last of the reshapes that follow it: they mostly
+/// lead back to the shape of the input. `index` becomes the place in that.
+static Value takeReshapes(linalg::LinalgOp op, Match &match, Index &index) {
   Value result = op->getResult(0);
   while (flattenAxes(index) != match.layout.input && result.hasOneUse() &&
          isReshape(*result.user_begin())) {
@@ -298,12 +311,11 @@ static void replaceResult(PatternRewriter &rewriter, linalg::LinalgOp op,
         match.space->reshape(reshape, index, reshape->getResult(0));
     if (!next || !canView(match.layout.input, *next))
       break;
+    match.ops.insert(reshape);
     result = reshape->getResult(0);
     index = *next;
   }
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  rewriter.replaceAllUsesWith(
-      result, buildAs(b, output, match.layout.input, index, result.getType()));
+  return result;
 }
 
 /// Feeds `output` to a body that goes on from `scalar`, as to an activation.
@@ -349,19 +361,24 @@ static std::optional<Index> getResultIndex(linalg::LinalgOp op, Value scalar,
 }
 
 static LogicalResult rewrite(PatternRewriter &rewriter, linalg::LinalgOp op,
-                             Value scalar, const Match &match) {
+                             Value scalar, Match &match) {
   std::optional<Index> index = getResultIndex(op, scalar, match);
   auto generic = dyn_cast<linalg::GenericOp>(op.getOperation());
   if (!index && !generic)
     return failure();
 
+  Value result = index ? takeReshapes(op, match, *index) : Value();
   DominanceInfo dominance;
   rewriter.setInsertionPoint(choosePlace(op, match, dominance));
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  ImplicitLocOpBuilder b(rewriter.getFusedLoc(llvm::map_to_vector(
+                             match.ops, std::mem_fn(&Operation::getLoc))),
+                         rewriter);
   Results results = buildOp(b, match, scalar.getType());
   replaceStatistics(rewriter, match, results, dominance);
   if (index)
-    replaceResult(rewriter, op, match, results.output, *index);
+    rewriter.replaceAllUsesWith(result,
+                                buildAs(b, results.output, match.layout.input,
+                                        *index, result.getType()));
   else
     replaceScalar(rewriter, generic, scalar, match, results.output);
   return success();
@@ -389,10 +406,14 @@ struct RaiseNormalization : OpInterfaceRewritePattern<linalg::LinalgOp> {
 
 struct RaisePass : norm::impl::RaisePassBase<RaisePass> {
   void runOnOperation() override {
+    simplifySizes(getOperation());
+    // A dead op must not count as a reader.
+    (void)applyPatternsOnly(getOperation(), RewritePatternSet(&getContext()));
     RewritePatternSet patterns(&getContext());
     populateRaisePatterns(patterns);
     if (failed(applyPatternsOnly(getOperation(), std::move(patterns))))
-      signalPassFailure();
+      return signalPassFailure();
+    remarkOnNearMisses(getOperation());
   }
 };
 } // namespace

@@ -1,6 +1,5 @@
 """Writes a function on tensors of static or symbolic sizes."""
 
-import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -18,14 +17,12 @@ from .sizes import (
     Shape,
     Size,
     Type,
-    as_dynamic,
     broadcast,
     describe,
     group_sizes,
     is_static,
     match_axes,
     merge,
-    product,
 )
 from .syntax import F32, F64
 
@@ -97,6 +94,11 @@ class Builder:
                 self._assert_equal(self._dim(tensor, axis), self.index(size), problem)
         return tensor
 
+    def has_sizes(self, shape: Shape) -> bool:
+        """Whether the arguments so far have all its symbols."""
+        dynamic = (size for size in shape if isinstance(size, Dynamic))
+        return all(name in self._homes for size in dynamic for name, _ in size.powers)
+
     def scalar_argument(self, dtype: np.dtype[Any]) -> Tensor:
         """Adds a number, which stays on the host when the kernels run on a GPU."""
         name = f"%arg{len(self._arguments)}"
@@ -113,7 +115,7 @@ class Builder:
                 f"func.func @{symbol}({', '.join(self._arguments)})",
                 f"    -> ({', '.join(type + (more or '') for type, more in pairs)}) {{",
                 *(f"  {line}" for line in self._lines),
-                f"  return {list_typed(results)}",
+                f"  return {list_typed(results) if results else ''}",
                 "}\n",
             ]
         )
@@ -221,8 +223,6 @@ class Builder:
         if not (tensor.shape and shape):
             tensor = self.conform(tensor, (1,) * len(tensor.shape))
         joined, split = match_axes(tensor.shape, shape)
-        if any(sum(not isinstance(shape[n], int) for n in run) > 1 for run in split):
-            return self._gather(tensor, shape)
         if len(joined) != len(tensor.shape):
             tensor = self.collapse(tensor, joined)
         tensor = self.conform(tensor, group_sizes(shape, split))
@@ -254,23 +254,22 @@ class Builder:
         )
         return self._convert(op, "into", Type(tensor.dtype, shape))
 
-    def _gather(self, tensor: Tensor, shape: Shape) -> Tensor:
-        """Reshapes by a copy: MLIR 22 cannot lower a split into two dynamic sizes."""
-        flat = self._regroup(tensor, (as_dynamic(product(tensor.shape)),))
-        sizes = [self.index(size) for size in shape]
-        volume = functools.reduce(functools.partial(self._arithmetic, "muli"), sizes)
-        self._assert_equal(self.index(flat.shape[0]), volume)
+    def look_up(self, table: Value, rows: Value | None, shape: Shape) -> Tensor:
+        """`table[rows[i, j], k]`, or without any rows `table[j, k]`."""
+        source = self.tensor(table)
+        inputs = [] if rows is None else [self.tensor(rows)]
 
-        def body() -> Scalar:
-            offset = self.emit("linalg.index 0 : index")
-            for axis, size in enumerate(sizes[1:], 1):
-                position = self.emit(f"linalg.index {axis} : index")
-                start = self._arithmetic("muli", offset, size)
-                offset = self._arithmetic("addi", start, position)
-            op = f"tensor.extract {flat.name}[{offset}] : {syntax.tensor(flat)}"
-            return Scalar(self.emit, self.emit(op), tensor.dtype)
+        def body(*rows: Scalar) -> Scalar:
+            row, column = (self.emit(f"linalg.index {n} : index") for n in (1, 2))
+            for each in rows:
+                types = f"{syntax.element(each.dtype)} to index"
+                row = self.emit(f"arith.index_cast {each.name} : {types}")
+            op = f"tensor.extract {source.name}[{row}, {column}]"
+            element = self.emit(f"{op} : {syntax.tensor(source)}")
+            return Scalar(self.emit, element, source.dtype)
 
-        return self.generic(body, [], Type(tensor.dtype, shape), [range(len(shape))])
+        loops = [_broadcast_loops(each.shape, shape[:2]) for each in inputs]
+        return self.generic(body, inputs, Type(source.dtype, shape), [*loops, range(3)])
 
     def empty(self, type: Type) -> Tensor:
         sizes = [self.index(n) for n in type.shape if isinstance(n, Dynamic)]
@@ -337,16 +336,20 @@ class Builder:
         maps = ", ".join(_indexing_map(each, len(type.shape)) for each in loops)
         iterators = ", ".join(['"parallel"'] * len(type.shape))
         arguments = (f"{each.name}: {syntax.element(each.dtype)}" for each in elements)
+        # A body that raises leaves nothing behind.
+        outer, self._lines = self._lines, []
+        try:
+            value = body(*elements[:-1])
+            self.write(f"linalg.yield {value.name} : {syntax.element(type.dtype)}")
+        finally:
+            inner, self._lines = self._lines, outer
         self._lines += [
             f"{result.name} = linalg.generic "
             f"{{indexing_maps = [{maps}], iterator_types = [{iterators}]}}",
             f"    {f'ins({list_typed(inputs)}) ' * bool(inputs)}outs({init.typed}) {{",
             f"^bb0({', '.join(arguments)}):",
+            *(f"  {line}" for line in inner),
         ]
-        start = len(self._lines)
-        value = body(*elements[:-1])
-        self.write(f"linalg.yield {value.name} : {syntax.element(type.dtype)}")
-        self._lines[start:] = [f"  {line}" for line in self._lines[start:]]
         self.write(f"}} -> {syntax.tensor(result)}")
         return result
 

@@ -1,9 +1,11 @@
-"""How the ops of the norm dialect are spelled."""
+"""How the ops of the norm dialect are spelled, or found."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from .. import _core
 from . import syntax
 from .builder import Builder, Tensor, list_typed
 from .sizes import Type
@@ -60,3 +62,10 @@ def write_update(
         f"factor({factor.typed}){' unbiased' * unbiased}",
         *running,
     )
+
+
+def raise_norms(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """The functions after `--norm-raise`, and each remark's location and message."""
+    raised, remarks = _core.raise_norms(text)
+    # Those are places in a text that nobody keeps.
+    return re.sub(r' loc\("<input>":\d+:\d+\)', "", raised), remarks

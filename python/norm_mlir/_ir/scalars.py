@@ -47,17 +47,18 @@ class Scalar:
         return where(less(self.apply("math.absf"), math.inf), self, other)
 
     def to(self, dtype: np.dtype[Any]) -> "Scalar":
-        """To a float from an integer or a float of another width, or to bool from an
-        integer."""
+        """Between floats, between those and integers, or to bool from an integer."""
         if dtype == self.dtype:
             return self
         if dtype == np.bool_:
             return Scalar(self.emit, self.apply("arith.cmpi ne,", self, 0).name, dtype)
-        if self.dtype in FLOATS:
+        if dtype not in FLOATS:
+            op = "fptosi"
+        elif self.dtype in FLOATS:
             op = "extf" if dtype.itemsize > self.dtype.itemsize else "truncf"
         else:
             op = "uitofp" if self.dtype == np.bool_ else "sitofp"
-        types = f"{syntax.element(self.dtype)} to {FLOATS[dtype]}"
+        types = f"{syntax.element(self.dtype)} to {syntax.element(dtype)}"
         return self._write(f"arith.{op} {self.name} : {types}", dtype)
 
     def __pow__(self, other: "Scalar") -> "Scalar":

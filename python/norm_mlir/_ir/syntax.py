@@ -1,6 +1,5 @@
 """How MLIR spells types, literals and locations."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -50,9 +49,8 @@ def string(text: str) -> str:
     return f'"{"".join(escaped)}"'
 
 
-def location(names: Sequence[str]) -> str:
-    listed = ", ".join(map(string, names))
-    return f"loc({listed})" if len(names) == 1 else f"loc(fused[{listed}])"
+def location(name: str) -> str:
+    return f"loc({string(name)})"
 
 
 def number(value: Any, dtype: np.dtype[Any]) -> str:

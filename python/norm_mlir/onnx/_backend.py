@@ -12,9 +12,11 @@ from onnx.backend import base
 import norm_mlir
 
 from .._ir.sizes import Size, Type, describe, merge, symbol
-from ._files import Model
-from ._functions import load_graph, require_operators, write_main
+from ._files import Model, Source
+from ._functions import write_main
+from ._graph import Graph
 from ._nodes import domain
+from ._operators import require_operators
 
 _TARGETS = {"CPU": "cpu", "CUDA": "cuda", "CUDA:0": "cuda", "CUDA-SIM": "cuda-sim"}
 
@@ -23,8 +25,8 @@ class PreparedModel(base.BackendRep):
     """A compiled model, from `Backend.prepare`."""
 
     def __init__(self, model: Model, target: Any, chip: str | None) -> None:
-        self._graph = graph = load_graph(model)
-        require_operators(graph)
+        self._graph = graph = Graph(Source(model))
+        require_operators(graph.nodes)
         self._compile = functools.partial(norm_mlir.compile, target=target, chip=chip)
         self._outputs: type[tuple[Any, ...]] = base.namedtupledict(
             "Outputs", graph.outputs
@@ -147,8 +149,8 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: Model, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            graph = load_graph(model)
-            require_operators(graph)
+            graph = Graph(Source(model))
+            require_operators(graph.nodes)
             if len(graph.input_types) == len(graph.inputs):
                 write_main(graph, graph.input_types)
         except ValueError:

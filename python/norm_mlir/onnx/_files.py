@@ -12,7 +12,7 @@ from onnx import external_data_helper, numpy_helper
 from onnx.checker import ValidationError
 
 from .._ir.sizes import Known
-from ._nodes import element_type, printable, text
+from ._nodes import domain, element_type, printable, text
 
 Model: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
 
@@ -53,6 +53,7 @@ class Source:
         if not (model.graph.output and model.opset_import):
             raise ValueError(f"the model lacks its outputs or its opsets; {_REMEDY}")
         self.model = _inline_functions(model) if model.functions else model
+        self.opsets = {domain(e.domain): e.version for e in self.model.opset_import}
 
         self.data_files: set[Path] = set()
         for tensor in self.model.graph.initializer:
@@ -82,7 +83,9 @@ class Source:
         if self._folder is None:
             raise ValueError(f"{subject}; give the model's path, so that it is found")
         path = self._folder / location
-        if "\0" in location or not _is_within(path, self._folder):
+        # Unlike Path.resolve, this does not raise on a loop of links.
+        real, folder = os.path.realpath, self._folder
+        if "\0" in location or not Path(real(path)).is_relative_to(real(folder)):
             raise ValueError(
                 f"{subject}, which leads outside the model's folder; "
                 "put the file itself beside the model"
@@ -137,11 +140,6 @@ def _check_nesting(model: onnx.ModelProto) -> None:
         ]
     if level:
         raise ValueError(_TOO_DEEP)
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    # Unlike Path.resolve, this does not raise on a loop of links.
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:

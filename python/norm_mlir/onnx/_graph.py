@@ -1,59 +1,103 @@
 """A model's nodes, and what can be known of its tensors before it runs."""
 
-from collections import defaultdict
-from functools import cached_property
+import graphlib
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import onnx
 
-from .._ir.sizes import Known, Type
-from .._ir.syntax import UnsupportedError
-from ._files import Model, Source
-from ._folding import FOLDERS, dtype_of, fold, value_inputs
-from ._inference import declared_types, infer_types
-from ._nodes import Node, apply_schema, domain, read_node, text
+from .._ir.sizes import Size, Type, symbol
+from ._files import Source
+from ._folding import FOLDERS, value_inputs
+from ._nodes import Node, apply_schema, element_type, read_node, text
 from ._operators import OPERATORS
+from ._runtime import SCHEMAS
+
+
+def declared_types(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Type]:
+    """Leaves out what is no tensor, or has no rank."""
+    types = {}
+    for value in values:
+        name, tensor = text(value.name), value.type.tensor_type
+        if tensor.HasField("shape"):
+            dims = enumerate(tensor.shape.dim)
+            shape = tuple(_size(dim, (name, axis)) for axis, dim in dims)
+            with suppress(ValueError):
+                types[name] = Type(element_type(tensor.elem_type), shape)
+    return types
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension, place: tuple[str, int]) -> Size:
+    # Some exporters write -1 or "?" for a size that they do not know.
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    return symbol(place if dim.dim_param in ("", "?") else dim.dim_param)
+
+
+def _sort(nodes: list[Node]) -> list[Node]:
+    """Keeps the file's order if that is a valid one."""
+    homes = {name: n for n, node in enumerate(nodes) for name in node.outputs if name}
+    needs = [[homes[e] for e in node.inputs if e in homes] for node in nodes]
+    if any(max(earlier, default=-1) >= n for n, earlier in enumerate(needs)):
+        try:
+            order = graphlib.TopologicalSorter(dict(enumerate(needs))).static_order()
+            nodes = [nodes[n] for n in order]
+        except graphlib.CycleError as error:
+            subject = nodes[error.args[1][0]].subject
+            raise ValueError(f"{subject} depends on its own result") from None
+    for position, node in enumerate(nodes):
+        node.position = position
+    return nodes
 
 
 class Graph:
     """Holds only the nodes that the outputs need, each after those that it reads."""
 
-    def __init__(self, model: Model) -> None:
-        self.source = Source(model)
-        graph = self.source.model.graph
+    def __init__(
+        self, source: Source, body: onnx.GraphProto | None = None, outer: Any = None
+    ) -> None:
+        """A `body`, such as a branch of If, may read an `outer` graph's tensors."""
+        self.source, self._is_body = source, outer is not None
+        self.proto = graph = source.model.graph if body is None else body
         if graph.sparse_initializer:
             raise ValueError("the model has sparse initializers; make them dense")
-        self._initializers = {text(each.name): each for each in graph.initializer}
+        own = {text(each.name): each for each in graph.initializer}
+        self.initializers = ChainMap(own, outer.initializers if outer else {})
         # Old models list their weights among the inputs.
-        inputs = [e for e in graph.input if text(e.name) not in self._initializers]
+        inputs = [e for e in graph.input if text(e.name) not in own]
         self.inputs = [text(each.name) for each in inputs]
         self.input_types = declared_types(inputs)
         self.outputs = [text(each.name) for each in graph.output]
-        self._known: dict[str, Known | None] = {}
-        self.set_nodes(self._read_nodes())
+        self.types: dict[str, Type] = {}
+        """Those that `infer_types` has found."""
+        self.set_nodes(_sort(self._read_nodes()))
 
     def _read_nodes(self) -> list[Node]:
-        model = self.source.model
-        opsets = {domain(each.domain): each.version for each in model.opset_import}
-        defined = {*self.inputs, *self._initializers}
-        if len(defined) != len(self.inputs) + len(model.graph.initializer):
+        defined = {*self.inputs, *self.initializers.maps[0]}
+        if len(defined) != len(self.inputs) + len(self.proto.initializer):
             raise ValueError("two of the model's inputs or weights have the same name")
-        nodes = [read_node(proto, opsets) for proto in model.graph.node]
-        for node, proto in zip(nodes, model.graph.node, strict=True):
+        nodes = [read_node(proto, self.source.opsets) for proto in self.proto.node]
+        for node in nodes:
+            if node.op in OPERATORS:
+                try:
+                    apply_schema(node, SCHEMAS.get(node.op))
+                except ValueError as error:
+                    node.fault = str(error)
             with node.blamed():
-                if node.op in OPERATORS:
-                    apply_schema(node, proto)
-                for name in filter(None, node.inputs):
-                    if name not in defined:
-                        raise ValueError(
-                            f"reads {name!r}, which nothing before defines"
-                        )
+                for each in filter(lambda e: e.HasField("g"), node.proto.attribute):
+                    body = node.bodies[each.name] = Graph(self.source, each.g, self)
+                    node.inputs += body.captures
                 for name in filter(None, node.outputs):
                     if name in defined:
                         raise ValueError(f"defines {name!r} a second time")
                     defined.add(name)
-        if missing := [name for name in self.outputs if name not in defined]:
-            raise ValueError(f"nothing defines the model's output {missing[0]!r}")
+        readers = {name: f"{n.subject} reads" for n in nodes for name in n.inputs}
+        readers |= dict.fromkeys(self.outputs, "the model gives")
+        self.captures: list[str] = [n for n in readers if n and n not in defined]
+        if not self._is_body and (name := next(iter(self.captures), "")):
+            raise ValueError(f"{readers[name]} {name!r}, which nothing defines")
         return nodes
 
     def set_nodes(self, nodes: list[Node]) -> None:
@@ -66,75 +110,12 @@ class Graph:
                     self.users[name].append(node)
         self.nodes.reverse()
         self.producers = {name: n for n in self.nodes for name in n.outputs if name}
-        # This spares `known` a walk through the data's nodes, and their weights.
-        self._foldable = {"", *self._initializers}
+        self.fixed = {name for name in self.users if name in self.initializers}
+        """The tensors that follow from weights and sizes alone."""
         for node in self.nodes:
-            if node.op in FOLDERS and self._foldable.issuperset(value_inputs(node)):
-                self._foldable.update(node.outputs)
+            needed = filter(None, value_inputs(node))
+            if node.op in FOLDERS and not node.fault and self.fixed.issuperset(needed):
+                self.fixed.update(node.outputs)
 
     def is_used(self, name: str) -> bool:
         return bool(self.users[name]) or name in self.outputs
-
-    def sole_user(self, name: str) -> Node | None:
-        users = self.users[name]
-        return users[0] if len(users) == 1 and name not in self.outputs else None
-
-    @cached_property
-    def _inferred(self) -> dict[str, Type]:
-        return infer_types(self.source) | self.input_types
-
-    def type(self, name: str) -> Type | None:
-        """None if not even the rank is known."""
-        known = self.known(name)
-        if known is None:
-            return self._inferred.get(name)
-        return Type(dtype_of(known), known.shape)
-
-    def read_attributes(self, node: Node) -> None:
-        """Loads the tensors among them, which may be large or external."""
-        for name, value in node.attributes.items():
-            if isinstance(value, onnx.TensorProto):
-                node.attributes[name] = self.source.read(value)
-
-    def known(self, name: str) -> Known | None:
-        """The tensor's values, if they follow from weights and symbolic sizes."""
-        if not name or name not in self._foldable:
-            return None
-        pending = [name]
-        while pending:
-            top = pending.pop()
-            if top in self._known:
-                continue
-            if top in self._initializers:
-                self._known[top] = self.source.read(self._initializers[top])
-                continue
-            node = self.producers[top]
-            needed = filter(None, value_inputs(node))
-            if waiting := [each for each in needed if each not in self._known]:
-                pending += [top, *waiting]
-            else:
-                self._known[top] = self._fold(node)
-        return self._known[name]
-
-    def constant(self, name: str) -> Known | None:
-        known = self.known(name)
-        return None if known is None or known.dtype == object else known
-
-    def operands(self, node: Node) -> list[Any] | None:
-        """Each input's values or else its type; None if one has neither."""
-        operands: list[Any] = []
-        for name in node.inputs:
-            known = self.known(name)
-            operands.append(self.type(name) if name and known is None else known)
-            if name and operands[-1] is None:
-                return None
-        return operands
-
-    def _fold(self, node: Node) -> Known | None:
-        operands = self.operands(node)
-        try:
-            with node.blamed():
-                self.read_attributes(node)
-                return None if operands is None else fold(node, operands)
-        except UnsupportedError:
-            return None

@@ -1,93 +1,122 @@
-"""The types of a model's tensors: those it declares, and those that ONNX infers."""
+"""The types of a model's tensors. A node that cannot be inferred costs only its own."""
 
 import math
-from collections.abc import Iterable
+from collections import ChainMap
 from contextlib import suppress
 
-import onnx
-from onnx import helper, numpy_helper, shape_inference, version_converter
-from onnx.checker import ValidationError
+import onnx_ir as ir
+from onnx_shape_inference import ShapeInferenceContext, registry
 
 from .._ir.sizes import Size, Type, symbol
-from ._files import Source
-from ._nodes import domain, element_type, text
+from .._ir.syntax import F32
+from ._graph import Graph, declared_types
+from ._nodes import Node, element_type, text
 
-# Before this opset, inference does not follow sizes from Shape into Reshape, and so
-# loses every rank behind a transformer's first attention.
-_PROPAGATING_OPSET = 15
 # Larger tensors hold no shapes or axes, so inference needs only their types.
 _LARGEST_SHAPE = 64
-# Inference lacks a rule for some of their versions.
-_KEEP_THEIR_TYPE = ("GroupNormalization", "MeanVarianceNormalization")
-_FAILURES = (
-    RuntimeError,
-    ValueError,
-    IndexError,
-    ValidationError,
-    shape_inference.InferenceError,
-    version_converter.ConvertError,
-)
+# ONNX Runtime's operators that lack a rule: one that fits, and whose type they give.
+_ALIKE = {
+    "DynamicQuantizeLSTM": ("LSTM", 0),
+    "DynamicQuantizeMatMul": ("MatMul", 0),
+    "FusedConv": ("Conv", 0),
+    "FusedGemm": ("Gemm", 0),
+    "GatherBlockQuantized": ("Gather", 2),
+    "MatMulIntegerToFloat": ("MatMul", 2),
+}
 
 
-def declared_types(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Type]:
-    """Leaves out what is no tensor, or has no rank."""
-    types = {}
-    for value in values:
-        name, tensor = text(value.name), value.type.tensor_type
-        if tensor.HasField("shape"):
-            dims = enumerate(tensor.shape.dim)
-            shape = tuple(_size(dim, (name, axis)) for axis, dim in dims)
+class _Inference:
+    def __init__(self, graph: Graph) -> None:
+        registry.collect()
+        self._source = graph.source
+        self._context = ShapeInferenceContext(graph.source.opsets)
+        # The library would read a size's own name as a formula.
+        self._names: dict[Size, ir.SymbolicDim] = {}
+
+    def _declare(self, value: ir.Value, type: Type) -> None:
+        for size in type.shape:
+            if size not in self._names:
+                self._names[size] = self._context.new_symbolic_dim()
+        value.dtype = ir.DataType.from_numpy(type.dtype)
+        value.shape = ir.Shape(
+            n if isinstance(n, int) else self._names[n] for n in type.shape
+        )
+
+    def visit(self, graph: Graph, values: ChainMap[str, ir.Value]) -> ir.Graph:
+        """Fills in `graph.types`. The result has only the graph's outputs."""
+        proto = graph.proto
+        declared = declared_types([*proto.output, *proto.value_info, *proto.input])
+        for name in graph.inputs:
+            values[name] = ir.Value(name=name)
+            if name in declared:
+                self._declare(values[name], declared[name])
+        for name, tensor in graph.initializers.maps[0].items():
+            values[name] = value = ir.Value(name=name, shape=ir.Shape(tensor.dims))
             with suppress(ValueError):
-                types[name] = Type(element_type(tensor.elem_type), shape)
-    return types
+                value.dtype = ir.DataType(tensor.data_type)
+                if math.prod(tensor.dims) <= _LARGEST_SHAPE:
+                    value.const_value = ir.tensor(self._source.read(tensor))
+        for node in graph.nodes:
+            values.update({name: ir.Value(name=name) for name in node.outputs if name})
+            # Whatever a rule raises for, the model may still declare the type.
+            with suppress(Exception):
+                self._infer(node, values)
+            for name in node.outputs:
+                if name in declared:
+                    self._refine(values[name], declared[name])
+        for name in (*values.maps[0], *graph.captures):
+            if (value := values[name]).shape is not None and value.dtype:
+                shape = (
+                    n if isinstance(n, int) else symbol(str(n)) for n in value.shape
+                )
+                graph.types[name] = Type(element_type(value.dtype), tuple(shape))
+        ends = (values[name] for name in graph.outputs)
+        outputs = [ir.Value(type=each.type, shape=each.shape) for each in ends]
+        return ir.Graph([], outputs, nodes=[])
+
+    def _refine(self, value: ir.Value, type: Type) -> None:
+        """Exporters name each size anew, which would hide that two are equal."""
+        if value.shape is None or not value.dtype:
+            self._declare(value, type)
+        elif len(value.shape) == len(type.shape):
+            pairs = zip(value.shape, type.shape, strict=True)
+            value.shape = ir.Shape(
+                b if isinstance(b, int) and not isinstance(a, int) else a
+                for a, b in pairs
+            )
+
+    def _infer(self, node: Node, values: ChainMap[str, ir.Value]) -> None:
+        attributes = [
+            ir.AttrGraph(name, self.visit(body, values.new_child()))
+            for name, body in node.bodies.items()
+        ]
+        for each in node.proto.attribute:
+            if each.HasField("t"):
+                tensor = ir.tensor(self._source.read(each.t))
+                attributes.append(ir.AttrTensor(each.name, tensor))
+            elif not each.HasField("g"):
+                attributes.append(ir.serde.deserialize_attribute(each))
+        owner, _, op = node.op.rpartition(".")
+        inputs = [values.get(text(name)) for name in node.proto.input]
+        outputs = [values.get(text(name)) or ir.Value() for name in node.proto.output]
+        if owner == "com.microsoft.nchwc":
+            # ONNX Runtime's optimizer writes these for images.
+            shape = tuple(symbol((node, axis)) for axis in range(4))
+            return self._declare(outputs[0], Type(F32, shape))
+        typed = None
+        if owner == "com.microsoft" and not registry.has(owner, op):
+            owner, (op, typed) = "", _ALIKE.get(op, (op, None))
+        # ONNX Runtime takes some operators in opsets that are older than they are.
+        version = self._source.opsets.get(owner, 1)
+        rule = registry.get(owner, op, version) or registry.get(owner, op, 999)
+        rule(self._context, ir.Node(owner, op, inputs, attributes, outputs=outputs))
+        if typed is not None:
+            outputs[0].dtype = values[node.inputs[typed]].dtype
+        if node.op.endswith("BlockQuantized"):
+            # A byte may hold several elements.
+            last = self._context.new_symbolic_dim()
+            outputs[0].shape = ir.Shape([*outputs[0].shape[:-1], last])
 
 
-def _size(dim: onnx.TensorShapeProto.Dimension, place: tuple[str, int]) -> Size:
-    # Some exporters write -1 or "?" for a size that they do not know.
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
-        return int(dim.dim_value)
-    return symbol(place if dim.dim_param in ("", "?") else dim.dim_param)
-
-
-def infer_types(source: Source) -> dict[str, Type]:
-    model = source.model
-    # Each step that fails leaves the types that were known before it.
-    with suppress(*_FAILURES):
-        model = _without_weights(source)
-    opsets = [each.version for each in model.opset_import if not domain(each.domain)]
-    if min(opsets, default=_PROPAGATING_OPSET) < _PROPAGATING_OPSET:
-        with suppress(*_FAILURES):
-            model = version_converter.convert_version(model, _PROPAGATING_OPSET)
-    with suppress(*_FAILURES):
-        model = shape_inference.infer_shapes(model, data_prop=True)
-    graph = model.graph
-    return declared_types([*graph.output, *graph.value_info, *graph.input])
-
-
-def _without_weights(source: Source) -> onnx.ModelProto:
-    original = source.model.graph
-    model = onnx.ModelProto(
-        ir_version=onnx.IR_VERSION, opset_import=source.model.opset_import
-    )
-    graph = model.graph
-    weights = {tensor.name for tensor in original.initializer}
-    graph.input.extend(each for each in original.input if each.name not in weights)
-    graph.value_info.extend(original.value_info)
-    graph.node.extend(original.node)
-    # Exporters give the outputs' sizes new names, which would hide those inferred.
-    graph.output.extend(original.output)
-    for output in graph.output:
-        for dim in output.type.tensor_type.shape.dim:
-            dim.ClearField("dim_param")
-    for tensor in original.initializer:
-        name = tensor.name
-        if math.prod(tensor.dims) <= _LARGEST_SHAPE:
-            graph.initializer.append(numpy_helper.from_array(source.read(tensor), name))
-        else:
-            info = helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
-            graph.input.append(info)
-    for node in graph.node:
-        if node.op_type in _KEEP_THEIR_TYPE and not domain(node.domain):
-            node.op_type = "Identity"
-            del node.input[1:], node.attribute[:]
-    return model
+def infer_types(graph: Graph) -> None:
+    _Inference(graph).visit(graph, ChainMap())

@@ -24,26 +24,35 @@ class Node:
     inputs: list[str]
     """An input or output that is left out is the empty string."""
     outputs: list[str]
+    proto: onnx.NodeProto
+    position: int = 0
     attributes: dict[str, Any] = field(default_factory=dict)
-    parts: tuple[str, ...] = ()
-    """The names of the file's nodes, if this one replaces several."""
+    bodies: dict[str, Any] = field(default_factory=dict)
+    """The graphs among its attributes. What they capture counts as its inputs."""
+    fault: str = ""
+    """How it breaks its schema."""
+    is_in_norm: bool = False
+    """Whether to write it in the form that the raiser knows."""
+    parts: tuple["Node", ...] = ()
+    """The file's nodes, if this one stands for a norm that they spell out."""
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.parts or (self.name,)
+    def subject(self) -> str:
+        return f"node {self.name!r} ({printable(self.op)}, opset {self.opset})"
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Puts this node in front of the message of an error."""
-        subject = f"node {self.name!r} ({printable(self.op)}, opset {self.opset})"
         try:
             yield
         except UnsupportedError as error:
-            raise UnsupportedError(f"{subject} {error}") from None
+            raise UnsupportedError(f"{self.subject} {error}") from None
         except ValueError as error:
-            raise ValueError(f"{subject} {error}") from None
+            raise ValueError(f"{self.subject} {error}") from None
         except MemoryError:
-            raise ValueError(f"{subject} has a constant too large for memory") from None
+            raise ValueError(
+                f"{self.subject} has a constant too large for memory"
+            ) from None
 
 
 def text(name: str | bytes) -> str:
@@ -60,31 +69,41 @@ def domain(name: str | bytes) -> str:
 
 
 def read_node(proto: onnx.NodeProto, opsets: dict[str, int]) -> Node:
-    """What the node's subgraphs, such as a loop's body, read counts as its inputs."""
     op = ".".join(filter(None, (domain(proto.domain), text(proto.op_type))))
     outputs = [text(name) for name in proto.output]
     name = text(proto.name) or next(filter(None, outputs), op)
-    inputs = [text(name) for name in (*proto.input, *_captures(proto))]
-    return Node(name, op, opsets.get(domain(proto.domain)), inputs, outputs)
+    inputs = [text(name) for name in proto.input]
+    return Node(name, op, opsets.get(domain(proto.domain)), inputs, outputs, proto)
 
 
-def _captures(node: onnx.NodeProto) -> Iterator[str]:
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            local = {each.name for each in (*graph.input, *graph.initializer)}
-            local.update(each.values.name for each in graph.sparse_initializer)
-            used = [each.name for each in graph.output]
-            for inner in graph.node:
-                local.update(inner.output)
-                used += [*inner.input, *_captures(inner)]
-            yield from (name for name in used if name not in local)
+def make_schema(inputs: str, outputs: str, **defaults: Any) -> defs.OpSchema:
+    """Optional names end in "?". An attribute whose default is `int` is required."""
+    kind = defs.OpSchema
+
+    def formal(name: str) -> Any:
+        option = kind.FormalParameterOption(int(name.endswith("?")))
+        return kind.FormalParameter(name.rstrip("?"), "T", param_option=option)
+
+    attributes = [
+        kind.Attribute(name, kind.AttrType.INT)
+        if value is int
+        else kind.Attribute(name, onnx.helper.make_attribute(name, value))
+        for name, value in defaults.items()
+    ]
+    first, second = ([*map(formal, each.split())] for each in (inputs, outputs))
+    types = [("T", ["tensor(float)"], "")]
+    return kind(
+        "",
+        "",
+        1,
+        inputs=first,
+        outputs=second,
+        type_constraints=types,
+        attributes=attributes,
+    )
 
 
-def apply_schema(node: Node, proto: onnx.NodeProto) -> None:
-    """Checks the node, and fills in its attributes and absent operands.
-
-    ONNX's checker would refuse GroupNormalization 18, which it deems deprecated.
-    """
+def _find_schema(node: Node) -> defs.OpSchema:
     last = defs.onnx_opset_version()
     if node.opset is None:
         raise ValueError("is in a model that imports no opset of ONNX's own")
@@ -95,14 +114,23 @@ def apply_schema(node: Node, proto: onnx.NodeProto) -> None:
         )
     if node.opset > last:
         raise ValueError(f"is newer than opset {last}; upgrade the onnx package")
+    # ONNX Runtime had it before ONNX did.
+    least = 17 if node.op == "LayerNormalization" else 0
     try:
-        schema = defs.get_schema(node.op, node.opset)
+        return defs.get_schema(node.op, max(node.opset, least))
     except defs.SchemaError:
         raise ValueError("does not exist in that opset; export a later one") from None
 
+
+def apply_schema(node: Node, schema: defs.OpSchema | None) -> None:
+    """Checks the node, and fills in its attributes and absent operands.
+
+    ONNX's checker would refuse GroupNormalization 18, which it deems deprecated.
+    """
+    schema = schema or _find_schema(node)
     _fill("input", node.inputs, schema.inputs)
     _fill("output", node.outputs, schema.outputs)
-    given = {text(attribute.name): attribute for attribute in proto.attribute}
+    given = {text(attribute.name): attribute for attribute in node.proto.attribute}
     if unknown := given.keys() - schema.attributes.keys():
         raise ValueError(f"has the attribute {min(unknown)!r}, which that opset lacks")
     for name, expected in schema.attributes.items():

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from .._ir.syntax import FLOATS, UnsupportedError
 from ._folding import FOLDERS, cast_type, dtype_of, fill_value, fold
 from ._formulas import FORMULAS
 from ._nodes import Node
-from ._norms import NORMS, Lowering, reduce_mean
+from ._norms import NORMS, REDUCTIONS, Lowering
+from ._runtime import ACTIVATIONS, RUNTIME_NORMS
 from ._views import RESHAPES, expansion, permutation
 
 
@@ -75,18 +76,11 @@ def _dropout(b: Builder, node: Node, operands: list[Any]) -> list[Value]:
     return operands[:1]
 
 
-def _reduce_mean(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
-    _require_floats(operands[0])
-    return reduce_mean(b, node, operands)
-
-
-def _norm(b: Builder, node: Node, operands: list[Any]) -> Sequence[Value | None]:
-    _require_floats(*operands)
-    return NORMS[node.op](b, node, operands)
-
-
 _LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(NORMS, _norm),
+    **NORMS,
+    **REDUCTIONS,
+    **RUNTIME_NORMS,
+    **ACTIVATIONS,
     **dict.fromkeys(FORMULAS, _formula),
     **dict.fromkeys(RESHAPES, lambda b, n, o: [b.reshape(o[0], RESHAPES[n.op](n, o))]),
     "Cast": _cast,
@@ -94,19 +88,21 @@ _LOWERINGS: dict[str, Lowering] = {
     "ConstantOfShape": lambda b, n, o: _spread(b, fill_value(n), o[0]),
     "Dropout": _dropout,
     "Expand": lambda b, n, o: _spread(b, *o),
-    "ReduceMean": _reduce_mean,
     "Transpose": lambda b, n, o: [b.transpose(o[0], permutation(n, len(o[0].shape)))],
 }
 
 OPERATORS = frozenset(_LOWERINGS | FOLDERS)
 
 
-def require_operator(node: Node) -> None:
-    if node.op not in OPERATORS:
-        raise UnsupportedError(
-            "is not supported: norm imports normalizations, and the reshapes, casts, "
-            "arithmetic and activations round them"
-        )
+def require_operators(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.fault:
+            raise ValueError(f"{node.subject} {node.fault}")
+        if node.op not in OPERATORS:
+            raise UnsupportedError(
+                f"{node.subject} is not supported: norm imports normalizations, and "
+                "the reshapes, casts, arithmetic and activations round them"
+            )
 
 
 def lower(b: Builder, node: Node, operands: list[Any]) -> Sequence[Value | None]:
@@ -115,4 +111,8 @@ def lower(b: Builder, node: Node, operands: list[Any]) -> Sequence[Value | None]
         return [known]
     if node.op not in _LOWERINGS:
         raise UnsupportedError("is supported only on constants and on sizes")
+    if node.op in REDUCTIONS:
+        _require_floats(operands[0])
+    elif "Norm" in node.op or node.op in ACTIVATIONS:
+        _require_floats(*(operands[2:7] if "Embed" in node.op else operands))
     return _LOWERINGS[node.op](b, node, operands)

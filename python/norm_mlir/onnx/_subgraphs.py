@@ -5,25 +5,36 @@ always stand in the model as one node.
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
 from typing import NamedTuple
 
-from .._ir.sizes import Type, is_static, pad
+from .._ir.norms import raise_norms
+from .._ir.sizes import is_static
 from .._ir.syntax import FLOATS, UnsupportedError
 from ._formulas import FORMULAS
-from ._functions import write_function
 from ._graph import Graph
+from ._inference import infer_types
 from ._nodes import Node
-from ._norms import NORMS
+from ._norms import NORMS, REDUCTIONS
+from ._raising import Findings
+from ._runtime import ACTIVATIONS, RUNTIME_NORMS
+from ._writer import Writer
 
-_NEIGHBOURS = {*FORMULAS, "Cast", "CastLike", "Identity", "Transpose"}
+_NEIGHBOURS = {*FORMULAS, *ACTIVATIONS, "Cast", "CastLike", "Identity", "Transpose"}
+# The first of these words that an operator's name has gives its function's.
 _STEMS = {
-    "BatchNormalization": "batch_norm",
-    "GroupNormalization": "group_norm",
-    "InstanceNormalization": "instance_norm",
-    "LayerNormalization": "layer_norm",
-    "MeanVarianceNormalization": "mean_variance_norm",
-    "RMSNormalization": "rms_norm",
+    "Batch": "batch_norm",
+    "Group": "group_norm",
+    "Instance": "instance_norm",
+    "MeanVariance": "mean_variance_norm",
+    "RMS": "rms_norm",
+    "Simplified": "rms_norm",
+    "Layer": "layer_norm",
 }
+# How many nodes may lie between a norm's reduction and its root.
+_REACH = 12
 
 
 class Subgraph(NamedTuple):
@@ -41,37 +52,39 @@ class Subgraph(NamedTuple):
     """The function. Those of one model can be joined into a module."""
 
 
+def _admit(graph: Graph, node: Node) -> None:
+    """A symbolic size may be 1 at run time, and fused code would not stretch it."""
+    types = {name: graph.types[name] for name in node.inputs if name in graph.types}
+    shapes = [
+        type.shape
+        for name, type in types.items()
+        if name not in graph.fixed or not is_static(type.shape)
+    ]
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    if node.op in FORMULAS and any(len({1, *column}) > 2 for column in columns):
+        raise UnsupportedError(f"{node.subject} has inputs whose sizes may differ")
+
+
 def _can_join(graph: Graph, node: Node, data: str | None = None) -> bool:
     """Whether the node fuses, and if `data` is among its inputs, keeps its size."""
-    if node.op not in _NEIGHBOURS or graph.constant(node.outputs[0]) is not None:
+    if node.op not in _NEIGHBOURS or node.outputs[0] in graph.fixed:
         return False
-    types: dict[str, Type] = {}
     for name in filter(None, [*node.inputs, *node.outputs]):
-        type = graph.type(name)
+        type = graph.types.get(name)
         is_exponent = node.op == "Pow" and name == node.inputs[1]
         if type is None or (type.dtype not in FLOATS and not is_exponent):
             return False
-        types[name] = type
     if node.op not in FORMULAS:
         return data in (None, node.inputs[0])
 
-    def covers(whole: str, part: str) -> bool:
-        """A symbolic size may be 1 at run time, and fused code would not stretch it."""
-        shape, is_weight = types[whole].shape, graph.constant(part) is not None
-        padded = pad(types[part].shape, len(shape))
-        return len(padded) == len(shape) and all(
-            size in (1, other) or (is_weight and not is_static([other]))
-            for size, other in zip(padded, shape, strict=True)
-        )
+    def outline(name: str) -> list[bool]:
+        return [size == 1 for size in graph.types[name].shape]
 
-    inputs = list(filter(None, node.inputs))
-    candidates = inputs if data is None else [data]
-    return any(all(covers(whole, part) for part in inputs) for whole in candidates)
+    candidates = filter(None, node.inputs) if data is None else [data]
+    return outline(node.outputs[0]) in map(outline, candidates)
 
 
-def _grow_forwards(
-    graph: Graph, norm: Node, order: dict[Node, int], taken: set[Node]
-) -> list[Node]:
+def _grow_forwards(graph: Graph, norm: Node, taken: set[Node]) -> list[Node]:
     """Goes as far as it can while ending in a single tensor."""
     if any(graph.users[name] for name in norm.outputs[1:]):
         return [norm]
@@ -79,7 +92,7 @@ def _grow_forwards(
     # The nodes that have yet to read each of the members' results.
     waiting = {norm.outputs[0]: set(graph.users[norm.outputs[0]])}
     while readers := set().union(*waiting.values()):
-        node = min(readers, key=order.__getitem__)
+        node = min(readers, key=lambda node: node.position)
         read = [name for name in node.inputs if name in waiting]
         if node in taken or any(name in graph.outputs for name in read):
             break
@@ -106,46 +119,74 @@ def _grow_backwards(graph: Graph, members: list[Node], taken: set[Node]) -> None
                 taken.add(node)
 
 
-def _write(graph: Graph, symbol: str, nodes: list[Node]) -> Subgraph:
-    defined = [name for node in nodes for name in node.outputs if name]
-    inputs = {}
-    for node in nodes:
-        for name in node.inputs:
-            if name and name not in defined and graph.constant(name) is None:
-                type = graph.type(name)
-                if type is None:
-                    with node.blamed():
-                        raise UnsupportedError(
-                            f"reads {name!r}, whose rank cannot be inferred; "
-                            "give it a shape in the model's value_info"
-                        )
-                inputs[name] = type
+def _write(graph: Graph, symbol: str, members: list[Node]) -> Subgraph:
+    writer, names = Writer(graph, {}), []
+    members = sorted(members, key=lambda node: node.position)
+    for member in members:
+        for node in member.parts or [member]:
+            writer.add(replace(node, is_in_norm=bool(member.parts)))
+            names.append(node.name)
     outputs = tuple(
         name
-        for name in defined
-        if name in graph.outputs or not set(graph.users[name]) <= set(nodes)
+        for node in members
+        for name in filter(None, node.outputs)
+        if name in graph.outputs or not set(graph.users[name]) <= set(members)
     )
-    names = tuple(name for node in nodes for name in node.names)
-    function = write_function(graph, symbol, nodes, inputs, outputs)
-    return Subgraph(symbol, names, tuple(inputs), outputs, function)
+    text = writer.finish(symbol, outputs)
+    if any(member.parts for member in members):
+        text, _ = raise_norms(text)
+    return Subgraph(symbol, tuple(names), tuple(writer.inputs), outputs, text)
 
 
-def extract(graph: Graph) -> list[Subgraph]:
-    order = {node: position for position, node in enumerate(graph.nodes)}
-    taken: set[Node] = set()
-    groups = []
+def _find_skipped(graph: Graph, found: Findings) -> Iterator[str]:
+    """Operators that are norms by name, and roots of sums that are in no norm."""
+    parts = {part for norm in found.norms.values() for part in norm.parts}
     for node in graph.nodes:
-        if node.op in NORMS:
-            groups.append(_grow_forwards(graph, node, order, taken))
-            taken.update(groups[-1])
+        if node in found.remarks:
+            yield f"{node.subject}: {found.remarks[node]}"
+        elif node in found.failures and ("Norm" in node.op or node.op == "LRN"):
+            yield found.failures[node]
+        elif node not in parts and found.is_root(node):
+            path = [node]
+            while len(path) < _REACH and path[-1].op not in REDUCTIONS:
+                inputs = (n for n in path[-1].inputs if n not in graph.fixed)
+                if not (earlier := graph.producers.get(next(inputs, ""))):
+                    break
+                path.append(earlier)
+            near = [*reversed(path), *graph.users[node.outputs[0]]]
+            failed = [found.failures[each] for each in near if each in found.failures]
+            if failed and path[-1].op in REDUCTIONS:
+                yield f"{node.subject}: this looks like a norm, but {failed[0]}"
 
-    # No name from the file becomes a symbol, where it might stand for the C library's.
-    counts: Counter[str] = Counter()
-    subgraphs = []
-    for members in groups:
-        stem = _STEMS[members[0].op]
-        _grow_backwards(graph, members, taken)
-        nodes = sorted(members, key=order.__getitem__)
-        subgraphs.append(_write(graph, f"{stem}_{counts[stem]}", nodes))
-        counts[stem] += 1
-    return subgraphs
+
+def _extract(
+    graph: Graph, counts: Counter[str], skipped: list[str]
+) -> Iterator[Subgraph]:
+    found = Findings(graph, {}, lambda node: _admit(graph, node))
+    skipped += _find_skipped(graph, found)
+    graph.set_nodes([found.norms.get(node, node) for node in graph.nodes])
+    taken, groups = set(found.failures), {}
+    for node in graph.nodes:
+        if node not in taken and (node.parts or node.op in NORMS | RUNTIME_NORMS):
+            groups[node] = _grow_forwards(graph, node, taken)
+            taken.update(groups[node])
+
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            yield from _extract(body, counts, skipped)
+        if node in groups:
+            _grow_backwards(graph, groups[node], taken)
+            # No name from the file becomes a symbol, which might be the C library's.
+            stem = next((s for word, s in _STEMS.items() if word in node.op), node.op)
+            try:
+                yield _write(graph, f"{stem}_{counts[stem]}", groups[node])
+                counts[stem] += 1
+            except ValueError as error:
+                skipped.append(str(error))
+
+
+def extract(graph: Graph) -> tuple[list[Subgraph], list[str]]:
+    """The subgraphs, and a line on each norm that is skipped."""
+    infer_types(graph)
+    skipped: list[str] = []
+    return list(_extract(graph, Counter(), skipped)), skipped

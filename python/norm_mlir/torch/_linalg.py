@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._ir import scalars, syntax
+from .._ir import layers, scalars, syntax
 from .._ir.builder import Builder, Tensor
 from .._ir.scalars import Scalar
 from .._ir.sizes import Type
@@ -61,17 +61,6 @@ NAMES = frozenset([*_ELEMENTWISE, *_SYNONYMS, *_COMPOSITE, "var_mean", "std_mean
 """The functions that can be written."""
 
 
-class _Value(NamedTuple):
-    """A tensor times a number.
-
-    The raiser cancels no constants, since they may be there to round. But the root of a
-    count, which turns a root mean square into a length, is this file's own doing.
-    """
-
-    tensor: Tensor
-    factor: float = 1.0
-
-
 class Program(NamedTuple):
     text: str
     steps: dict[str, Step]
@@ -82,58 +71,40 @@ class _Writer:
     def __init__(self, sizes: Mapping[int, int]) -> None:
         self.b, self._sizes = Builder(), sizes
         self.steps: dict[str, Step] = {}
-        self._values: dict[Step, _Value] = {}
+        self._tensors: dict[Step, Tensor] = {}
 
     def tensor(self, step: Step) -> Tensor:
-        tensor, factor = self._value(step)
-        return tensor if factor == 1 else self._map(lambda x: x * factor, tensor)
-
-    def _value(self, step: Step) -> _Value:
-        if step not in self._values:
-            self._values[step] = self._write(step)
-        return self._values[step]
+        if step not in self._tensors:
+            self._tensors[step] = self._write(step)
+        return self._tensors[step]
 
     def _map(self, formula: Callable[..., Scalar], *operands: Any) -> Tensor:
         values = [a if isinstance(a, Tensor) else np.array(float(a)) for a in operands]
         return self.b.elementwise(formula, values, F64)
 
-    def _write(self, step: Step) -> _Value:
+    def _write(self, step: Step) -> Tensor:
         name = _SYNONYMS.get(step.name, step.name)
         shape = tuple(self._sizes.get(size, size) for size in step.shape)
         if step.function is None or not (step.is_data or _is_transparent(step, name)):
             tensor = self.b.argument(Type(F64, shape))
             self.steps[tensor.name] = step
-            return _Value(tensor)
+            return tensor
         if name in ("cast", "contiguous", "clone", "reshape", "permute", "expand"):
-            tensor, factor = self._value(step.args[0])
+            tensor = self.tensor(step.args[0])
             if name == "permute":
                 tensor = self.b.transpose(tensor, step.args[1])
             elif name == "expand":
                 tensor = self.b.elementwise(lambda x: x, [tensor], F64, shape)
-            return _Value(self.b.reshape(tensor, shape), factor)
+            return self.b.reshape(tensor, shape)
         try:
             if name in _ELEMENTWISE:
-                return self._scale(step, name) or _Value(self._compute(step, name))
+                return self._compute(step, name)
             if name in (*_COMPOSITE, "second"):
-                value = step.call(getattr(self, f"_{name}"), self.tensor)
-                tensor, factor = value if isinstance(value, _Value) else (value, 1.0)
-                return _Value(self.b.reshape(tensor, shape), factor)
+                tensor = step.call(getattr(self, f"_{name}"), self.tensor)
+                return self.b.reshape(tensor, shape)
         except TypeError:
             raise Mismatch(f"it calls {name} in a way that is not known") from None
         raise Mismatch(f"it computes more than its {name}")
-
-    def _scale(self, step: Step, name: str) -> _Value | None:
-        """A product or a quotient, if an operand has a factor."""
-        if name not in ("mul", "div") or step.kwargs:
-            return None
-        if all(self._value(each).factor == 1 for each in step.operands):
-            return None
-        combine = _ELEMENTWISE[name]
-        pairs = [self._value(a) if type(a) is Step else (1, a) for a in step.args]
-        tensors, factors = zip(*pairs, strict=True)
-        factor: Any = combine(*factors) if factors[1] else math.nan
-        is_one = math.isclose(factor, 1, rel_tol=1e-15)
-        return _Value(self._map(combine, *tensors), 1.0 if is_one else factor)
 
     def _compute(self, step: Step, name: str) -> Tensor:
         def write(*args: Any, **kwargs: Any) -> Tensor:
@@ -146,7 +117,7 @@ class _Writer:
             if any(isinstance(each, str) for each in given.values()):
                 raise TypeError
             if not step.is_data:
-                self.b.location = syntax.location([place := f"step{len(self.steps)}"])
+                self.b.location = syntax.location(place := f"step{len(self.steps)}")
                 self.steps[place] = step
             tensor = self._map(formula, *args, *given.values())
             self.b.location = ""
@@ -160,15 +131,9 @@ class _Writer:
         self, x: Tensor, dim: Any = None, keepdim: Any = False, *, axis: Any = None,
         keepdims: Any = False, dtype: Any = None,
     ) -> Tensor:  # fmt: skip
-        b, axes = self.b, _find_axes(x, axis if dim is None else dim)
-        kept = tuple(size for n, size in enumerate(x.shape) if n not in axes)
-        empty, number = b.empty(Type(F64, kept)), scalars.constant(b.emit, 0, F64).name
-        fill = f"ins({number} : f64) outs({empty.typed}) -> {syntax.tensor(empty)}"
-        (zeros,) = b.emit_tensors(f"linalg.fill {fill}", empty)
-        operands = f"ins({x.typed}) outs({zeros.typed}) dimensions = {axes}"
-        (total,) = b.emit_tensors(f"linalg.reduce {{ arith.addf }} {operands}", empty)
-        shape = tuple(1 if n in axes else size for n, size in enumerate(x.shape))
-        return b.reshape(total, shape)
+        kept = layers.other_axes(x, _find_axes(x, axis if dim is None else dim))
+        total = layers.total(self.b, x, kept)
+        return self.b.reshape(total, layers.keep_dims(x.shape, kept))
 
     def _mean(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         total = self._sum(x, *args, **kwargs)
@@ -198,7 +163,7 @@ class _Writer:
     def _norm(
         self, x: Tensor, p: Any = 2, dim: Any = None, keepdim: Any = False, *,
         ord: Any = 2, out: None = None, dtype: Any = None,
-    ) -> _Value:  # fmt: skip
+    ) -> Tensor:  # fmt: skip
         # Over two axes, `linalg.norm` is the largest singular value.
         if (
             p not in (2, "fro", None)
@@ -206,17 +171,15 @@ class _Writer:
             or len(_find_axes(x, dim)) != 1
         ):
             raise TypeError
-        square = self._mean_square(x, dim)
-        return _Value(self._map(scalars.sqrt, square), math.sqrt(_count(x, square)))
+        squares = self._map(_ELEMENTWISE["square"], x)
+        return self._map(scalars.sqrt, self._sum(squares, dim))
 
-    def _normalize(self, x: Tensor, p: Any, dim: Any, eps: float, out: None) -> _Value:
+    def _normalize(self, x: Tensor, p: Any, dim: Any, eps: float, out: None) -> Tensor:
         if p != 2 or eps < 0:
             raise TypeError
-        square = self._mean_square(x, dim)
-        count = _count(x, square)
-        floor = self._map(scalars.maximum, square, eps * eps / count)
-        y = self._map(lambda a, b: a / scalars.sqrt(b), x, floor)
-        return _Value(y, 1 / math.sqrt(count))
+        squares = self._sum(self._map(_ELEMENTWISE["square"], x), dim)
+        floor = self._map(scalars.maximum, squares, eps * eps)
+        return self._map(lambda a, b: a / scalars.sqrt(b), x, floor)
 
     def _rms_norm(
         self, x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None,

@@ -2,24 +2,20 @@
 
 import functools
 import itertools
-import os
 import re
 import struct
-import subprocess
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from .. import _core
+from .._ir.norms import raise_norms
 from .._ir.programs import INFERENCE, ROW_NORMS
 from . import _linalg, _steps
 from ._steps import Mismatch, Step
 
-_PRINTING = ("--mlir-print-debuginfo", "--mlir-print-local-scope")
 _RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 _MORE = "it computes more than a norm, or something else"
 # An op of the function's body: its first result, its name, and the rest.
-_OP = re.compile(r"^    (%\w+)[^=\n]* = ([\w.]+)(.*?)(?=^    [%r])", re.M | re.S)
+_OP = re.compile(r"^  (%\w+)[^=\n]* = ([\w.]+)(.*?)(?=^  [%r])", re.M | re.S)
 
 
 class Norm(NamedTuple):
@@ -36,22 +32,12 @@ class Norm(NamedTuple):
     eps_mode: str
 
 
-def _find_command() -> Path:
-    package = Path(_core.__file__).parent
-    own = package / "bin" if (package / "bin").is_dir() else package.parents[1] / "bin"
-    return Path(os.environ.get("NORM_BIN_DIR") or own) / "norm-opt"
-
-
 @functools.lru_cache(1024)
 def _raise(text: str) -> str:
-    line = [str(_find_command()), "--norm-raise", "--canonicalize", *_PRINTING]
     try:
-        done = subprocess.run(line, input=text, capture_output=True, text=True)
-    except OSError as error:
-        raise Mismatch(f"the raiser cannot be run: {error}") from None
-    if done.returncode != 0:
-        raise Mismatch(f"the raiser fails: {done.stderr.strip().partition(chr(10))[0]}")
-    return done.stdout
+        return raise_norms(text)[0]
+    except ValueError as error:
+        raise Mismatch(f"the raiser fails: {error}") from None
 
 
 def _list_primes() -> Iterator[int]:

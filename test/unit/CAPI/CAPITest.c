@@ -135,6 +135,19 @@ static void noteStage(const char *name, const char *ir, void *seen) {
     CHECK(strstr(ir, stages[(*next)++][1]));
 }
 
+static void noteRaised(const char *place, const char *text, void *calls) {
+  CHECK(!place && strstr(text, "func.func @f") && !strstr(text, "module"));
+  ++*(int *)calls;
+}
+
+static void testRaising(void) {
+  static const char source[] = "func.func @f() { return }";
+  int calls = 0;
+  CHECK_OK(normRaise(source, sizeof source - 1, noteRaised, &calls));
+  CHECK_FAILS(normRaise(source, 9, noteRaised, &calls), "<input>:1:");
+  CHECK(calls == 1);
+}
+
 static void testReadingGPUCode(void) {
   NormCompiledModule *module = NULL;
   CHECK_OK(compile((NormCompileOptions){.target = "cuda", .chip = "sm_75"},
@@ -248,6 +261,7 @@ int main(int argc, char **argv) {
                {"Errors", testErrors},
                {"GPU", testGPU},
                {"OptionsOfOtherVersions", testOptionsOfOtherVersions},
+               {"Raising", testRaising},
                {"ReadingGPUCode", testReadingGPUCode},
                {"Signatures", testSignatures},
                {"Simulator", testSimulator},

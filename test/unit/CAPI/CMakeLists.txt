@@ -27,7 +27,7 @@ function(norm_add_c_test name)
     ENVIRONMENT "NORM_CACHE_DIR=${caches}/${name};NORM_CACHE_DISABLE=0;NORM_CACHE_SIZE=")
 endfunction()
 
-foreach(name DiskCache Errors GPU OptionsOfOtherVersions ReadingGPUCode Signatures Simulator Threads)
+foreach(name DiskCache Errors GPU OptionsOfOtherVersions Raising ReadingGPUCode Signatures Simulator Threads)
   norm_add_c_test(${name} NormCAPITests ${name})
 endforeach()
 set_tests_properties(CAPI.GPU PROPERTIES SKIP_REGULAR_EXPRESSION "^skipped: ")

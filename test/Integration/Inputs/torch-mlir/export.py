@@ -61,6 +61,36 @@ def written_out(correction, epsilon_inside=True):
     return lambda: Formula(function)
 
 
+def clamped(clamp):
+    def function(x):
+        mean = x.mean(1, keepdim=True)
+        variance = (x * x).mean(1, keepdim=True) - mean**2
+        return (x - mean) * (clamp(variance) + 1e-5).rsqrt()
+
+    return lambda: Formula(function)
+
+
+def transposed(**options):
+    return lambda: nn.Sequential(
+        nn.ConvTranspose2d(4, 6, 3, **options), nn.BatchNorm2d(6)
+    )
+
+
+def instance_blocks():
+    return nn.Sequential(
+        nn.Conv2d(6, 4, 3, stride=2),
+        nn.InstanceNorm2d(4, affine=True),
+        nn.ReLU(),
+        nn.Conv2d(4, 4, 3, padding=1),
+        nn.InstanceNorm2d(4),
+    )
+
+
+def tokens(x):
+    y = nn.functional.layer_norm(x.flatten(2).transpose(1, 2), (6,))
+    return y.transpose(1, 2).reshape(x.shape)
+
+
 @dataclass(frozen=True)
 class Case:
     make: Callable[[], nn.Module]
@@ -69,7 +99,7 @@ class Case:
     ops: tuple[str, ...]
     training: bool = False
     dtype: torch.dtype = torch.float32
-    dynamic_batch: bool = False
+    dynamic: tuple[int, ...] = ()
 
     def build(self):
         """The model and an input, the same under any version of PyTorch."""
@@ -84,7 +114,7 @@ class Case:
 
 
 BATCH, GROUP, INFERENCE = ("batch_norm",), ("group_norm",), ("batch_norm_inference",)
-IMAGES = (3, 6, 5, 7)
+LAYER, IMAGES, MAPS = ("layer_norm",), (3, 6, 5, 7), (2, 4, 5, 7)
 
 STORED = {
     "residual_eval": Case(Residual, (2, 4, 5, 7), INFERENCE * 2),
@@ -93,14 +123,14 @@ STORED = {
     "separable": Case(separable, (2, 4, 3, 4), INFERENCE * 3),
 }
 CASES = STORED | {
-    "eval_dynamic": Case(Residual, (2, 4, 5, 7), INFERENCE * 2, dynamic_batch=True),
+    "eval_dynamic": Case(Residual, (2, 4, 5, 7), INFERENCE * 2, dynamic=(0,)),
     "eval_half": Case(lambda: nn.BatchNorm2d(6), IMAGES, INFERENCE, dtype=torch.half),
     "eval_one_row": Case(lambda: nn.BatchNorm1d(6), (1, 6), INFERENCE),
     "train_dynamic": Case(
         lambda: nn.BatchNorm2d(6, track_running_stats=False),
         IMAGES,
         BATCH,
-        dynamic_batch=True,
+        dynamic=(0,),
     ),
     "train_f64": Case(lambda: nn.BatchNorm1d(6), (9, 6), BATCH, True, torch.double),
     "train_one_image": Case(lambda: nn.BatchNorm2d(6), (1, 6, 5, 7), BATCH, True),
@@ -112,7 +142,28 @@ CASES = STORED | {
     "group_per_channel": Case(lambda: nn.GroupNorm(6, 6), IMAGES, GROUP),
     "group_single": Case(lambda: nn.GroupNorm(1, 6), IMAGES, GROUP),
     "instance": Case(lambda: nn.InstanceNorm2d(6, affine=True), IMAGES, GROUP),
-    "layer": Case(lambda: nn.LayerNorm((5, 7)), IMAGES, ("layer_norm",)),
+    "instance_any_image": Case(
+        lambda: nn.InstanceNorm2d(6, affine=True), IMAGES, GROUP, dynamic=(2, 3)
+    ),
+    # Its sizes are computed twice, so the second layer keeps its samples as channels.
+    "instance_blocks": Case(
+        instance_blocks, (2, 6, 9, 11), GROUP + BATCH, dynamic=(0, 2, 3)
+    ),
+    "layer": Case(lambda: nn.LayerNorm((5, 7)), IMAGES, LAYER),
+    "tokens": Case(lambda: Formula(tokens), IMAGES, LAYER, dynamic=(0, 2, 3)),
+    "clamp": Case(clamped(lambda v: v.clamp(min=0)), IMAGES, LAYER),
+    "relu": Case(clamped(torch.relu), IMAGES, LAYER, dynamic=(0, 2)),
+    "maximum": Case(clamped(lambda v: torch.zeros(()).maximum(v)), IMAGES, LAYER),
+    "transposed": Case(transposed(), MAPS, INFERENCE),
+    "transposed_strides": Case(
+        transposed(stride=(2, 3), padding=1, output_padding=1), MAPS, INFERENCE
+    ),
+    "transposed_groups": Case(
+        transposed(stride=2, groups=2, dilation=2, bias=False),
+        MAPS,
+        INFERENCE,
+        dynamic=(0,),
+    ),
     "rms": Case(lambda: nn.RMSNorm(7, eps=1e-6), IMAGES, ("rms_norm",)),
     "written_out": Case(written_out(0), (3, 6, 5), BATCH),
     "unbiased": Case(written_out(1), (3, 6, 5), ()),
@@ -123,7 +174,7 @@ CASES = STORED | {
 def export(case):
     from torch_mlir import fx
 
-    dynamic = ({0: torch.export.Dim("batch")},) if case.dynamic_batch else None
+    dynamic = (dict.fromkeys(case.dynamic, torch.export.Dim.DYNAMIC),)
     module = fx.export_and_import(
         *case.build(), output_type="linalg-on-tensors", dynamic_shapes=dynamic
     )

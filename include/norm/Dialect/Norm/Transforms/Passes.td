@@ -124,7 +124,11 @@ def RaisePass : Pass<"norm-raise"> {
     Replaces linalg ops that compute batch, group, layer or RMS norm by the norm
     op. They are recognized by their formula, in any association and through any
     reshapes. The new op meets the dialect's accuracy bounds, so its results may
-    differ from the old ones by those ops' rounding errors.
+    differ from the old ones by those ops' rounding errors. Its location fuses
+    theirs.
+
+    The pass starts as `--norm-simplify-sizes` does. It ends with a remark, which
+    gives the reason, on whatever looks like a norm and was left alone.
 
     Before:
 
@@ -158,6 +162,45 @@ def RaisePass : Pass<"norm-raise"> {
     "::mlir::arith::ArithDialect",
     "::mlir::linalg::LinalgDialect",
     "::mlir::norm::NormDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def SimplifySizesPass : Pass<"norm-simplify-sizes"> {
+  let summary = "State what importers leave to run time about sizes";
+  let description = [{
+    Importers allow for sizes that are negative or 1, and pass shapes as tensors.
+    That hides which axes are which, from the raiser and from fusion alike.
+
+    - A test of a size's sign becomes a constant, and selects on it go.
+    - A `tensor.reshape` whose shape is a constant or a `tensor.from_elements`
+      becomes a collapse and an expansion of as few axes as possible.
+    - A `tensor.extract` that only broadcasts becomes an operand of its
+      `linalg.generic`.
+
+    Before:
+
+    ```mlir
+    func.func @f(%x: tensor<2x4x?xf32>) -> tensor<8x?xf32> {
+      %c2 = arith.constant 2 : index
+      %c8 = arith.constant 8 : index
+      %width = tensor.dim %x, %c2 : tensor<2x4x?xf32>
+      %shape = tensor.from_elements %c8, %width : tensor<2xindex>
+      %y = tensor.reshape %x(%shape)
+          : (tensor<2x4x?xf32>, tensor<2xindex>) -> tensor<8x?xf32>
+      return %y : tensor<8x?xf32>
+    }
+    ```
+
+    After:
+
+    ```mlir
+    %y = tensor.collapse_shape %x [[0, 1], [2]]
+        : tensor<2x4x?xf32> into tensor<8x?xf32>
+    ```
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }
