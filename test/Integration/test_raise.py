@@ -299,6 +299,10 @@ MISSES = {
     "epsilon that varies": ("not a constant", ["r[j] = v[j] g[j] + rsqrt"]),
     "floor that drops a NaN": ("root is not", ["r[j] = v[j] 0.125 maxnum rsqrt"]),
     "floor and epsilon": ("", ["r[j] = v[j] 0.5 max 0.125 + rsqrt"]),
+    "floor whose square underflows": (
+        "",
+        ["r[j] = q[j] sqrt 1e-30 max", "y[ijk] = d[ijk] r[j] / 4 *"],
+    ),
     "no root": (None, ["r[j] = 1 v[j] 0.125 + /"]),
     "root as a factor": ("", ["r[j] = v[j] 0.125 + sqrt"]),
     "variance over other axes": ("", ["q[k] = q[k] d[ijk] d[ijk] * +"]),

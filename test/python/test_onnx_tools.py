@@ -71,6 +71,35 @@ def test_ranks_pass_through_fused_and_quantized_operators(gpu, node):
     assert names(check_subgraphs(gpu, model, **feeds)) == ["layer_norm_0"]
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "rows = Reshape(x, flat)  p = Gemm(rows, w)  h = Reshape(p, shape)",
+        "same = Equal(shape, shape)  to = Where(same, shape, shape)  h = Expand(g, to)",
+    ],
+)
+def test_sizes_that_inference_cannot_follow(gpu, nodes):
+    graph = f"""(float[n, 3, 8] x) => (float[] y) {{ shape = Shape(x)  {nodes}
+        s = Mul(h, h)  v = ReduceMean<axes=[2]>(s)  t = Sqrt(v)  y = Div(h, t) }}"""
+    model = parse(graph, 17, g=G, w=normal((8, 8)), flat=[-1, 8])
+    assert names(check_subgraphs(gpu, model, x=X)) == ["rms_norm_0"]
+
+
+def test_a_group_norm_whose_sizes_another_tensor_has(gpu):
+    graph = """(float[n, 8, h, w] x) => (float[] y) {
+        r = Relu(x)  c = Conv(r, filters)  shape = Shape(c)  parts = Reshape(c, groups)
+        unit = InstanceNormalization(parts, ones, zeros)  back = Reshape(unit, shape)
+        y = Mul(back, g) }"""
+    weights = {
+        "ones": np.ones(2, "f4"),
+        "zeros": np.zeros(2, "f4"),
+        "groups": [0, 2, -1],
+    }
+    model = parse(graph, filters=normal((8, 8, 1, 1)), g=G[:, None, None], **weights)
+    (found,) = check_subgraphs(gpu, model, x=normal((2, 8, 3, 5)))
+    assert (found.name, found.inputs, found.outputs) == ("group_norm_0", ("c",), ("y",))
+
+
 def test_a_norm_behind_a_spectrum(gpu):
     graph = """(float[1, n, 1] x) => (float[] y) {
         spectrum = STFT(x, step, , length)  real = Gather<axis=3>(spectrum, zero)
@@ -99,9 +128,18 @@ def test_a_cycle_is_refused():
         find_subgraphs(model)
 
 
-def test_norms_in_branches_and_loops():
+def test_a_bodys_input_hides_an_outer_weight():
+    graph = """(float[3, 2, 8] x) => (float[] y) {
+        y = Scan(x) <num_scan_inputs=1, body = step (float[2, 8] w) => (float[] p) {
+            p = LayerNormalization(w, g) }> }"""
+    (found,) = find_subgraphs(parse(graph, g=G, w=normal((2, 8))))
+    assert found.inputs == ("w",)
+
+
+def test_norms_in_branches():
     model = parse(
         """(float[n, 3, 8] x, bool c) => (float[] y) {
+        eps = Constant<value=float {0.5}>()
         a = If(c) <
             then_branch = yes () => (float[] p) { p = LayerNormalization(x, g) },
             else_branch = no () => (float[] p) {
@@ -110,7 +148,6 @@ def test_norms_in_branches_and_loops():
         y = LayerNormalization(a, g) }""",
         17,
         g=G,
-        eps=np.float32(0.5),
     )
     found = find_subgraphs(model)
     assert names(found) == ["layer_norm_0", "rms_norm_0", "layer_norm_1"]
@@ -362,6 +399,40 @@ def test_a_near_miss_is_named(formula, reason, tmp_path):
         assert find_subgraphs(export(formula, False, tmp_path)) == []
 
 
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "e = Add(v, eps)  t = Sqrt(e)  i = Reciprocal(t)  r = Round(i)",
+        "w = Round(v)  e = Add(given, w)  t = Sqrt(e)  r = Reciprocal(t)",
+    ],
+)
+def test_a_norm_that_is_cut_in_two_is_named(middle):
+    graph = f"""(float[n, 8] x, float[1] given) => (float[] y) {{
+        s = Mul(x, x)  v = ReduceMean<axes=[1]>(s)  {middle}  y = Mul(x, r) }}"""
+    with pytest.warns(UserWarning, match="node 't' .*Round, opset 17. is not supp"):
+        assert find_subgraphs(parse(graph, 17, eps=np.float32(1))) == []
+
+
+@pytest.mark.parametrize("batch", ["2", "n"])
+def test_a_norm_may_start_where_another_ends(gpu, batch):
+    graph = f"""(float[{batch}, 4, 8] x) => (float[] y) {{
+        shape = Shape(x)  parts = Reshape(x, groups)
+        unit = InstanceNormalization(parts, ones, zeros)  a = Reshape(unit, shape)
+        m = ReduceMean<axes=[2]>(a)  d = Sub(a, m)  s = Mul(d, d)
+        v = ReduceMean<axes=[2]>(s)  t = Sqrt(v)  y = Div(d, t) }}"""
+    weights = {"ones": np.ones(2, "f4"), "zeros": np.zeros(2, "f4")}
+    model = parse(graph, 17, groups=[0, 2, -1], **weights)
+    assert len(check_subgraphs(gpu, model, x=normal((2, 4, 8)))) == 2
+
+
+def test_what_is_imported_is_not_also_skipped():
+    graph = """(float[n, 3, 8] x) => (float[] y) {
+        m = MeanVarianceNormalization<axes=[0, 2]>(x)  size = Size(x)
+        mean = ReduceMean<axes=[2]>(m)  power = Pow(mean, size)
+        noise = RandomNormalLike(m)  y = Sum(m, power, noise) }"""
+    assert names(find_subgraphs(parse(graph, 17))) == ["mean_variance_norm_0"]
+
+
 def test_a_hard_node_costs_only_its_own_norm(tmp_path):
     graph = """(float[n, 3, 8] x) => (float[] y, float[] z, float[] u, float[] w) {
         hidden = other.Custom(x)  y = LayerNormalization(hidden, g)
@@ -377,7 +448,7 @@ def test_a_hard_node_costs_only_its_own_norm(tmp_path):
     assert found == "@layer_norm_0: 'x' -> 'good'"
     reasons = {
         "y": "reads 'hidden', whose rank cannot be inferred",
-        "inverse": "looks like a norm, but node 'mean' (ReduceMean, opset 17) reads",
+        "inverse": "'square', whose rank cannot be inferred; give 'hidden' a shape",
         "wrong": "has the attribute 'depth'",
         "u": "is not supported",
     }

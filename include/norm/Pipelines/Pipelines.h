@@ -61,8 +61,9 @@ void buildNormToGPUPipeline(OpPassManager &pm,
 void buildNormToNVVMPipeline(OpPassManager &pm,
                              const GPUPipelineOptions &options);
 
-/// `--norm-raise` alone, with which front ends find their norms. A clean-up
-/// would drop the casts that the other pipelines check sizes by.
+/// `--norm-raise` alone, with which front ends find their norms. It does not
+/// canonicalize: a `tensor.cast` that folds away no longer has its sizes
+/// checked.
 void buildRaisePipeline(OpPassManager &pm);
 
 void registerPipelines();

@@ -11,6 +11,8 @@
 #include "norm/Dialect/Norm/IR/Norm.h"
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <cfloat>
+
 using namespace mlir;
 using namespace mlir::norm;
 using namespace mlir::norm::symbolic;
@@ -424,12 +426,13 @@ takeMaximum(const Polynomial &lhs, const Polynomial &rhs, bool keepsNaN) {
   if (const Term *square = findSecondMoment(operand);
       floor <= 0 && square && operand.getAtom())
     return operand;
-  // A length with a floor is the root of a sum with one.
+  // A length with a floor is the root of a sum with one, unless that
+  // underflows.
   double factor = operand.getTerms().front().coefficient;
   Polynomial length = Term{1, operand.getTerms().front().factors};
-  if (const Atom *root = length.getAtom(); root && root->kind == Kind::Root &&
-                                           operand.getTerms().size() == 1 &&
-                                           floor > 0 && factor > 0)
+  if (const Atom *root = length.getAtom();
+      root && root->kind == Kind::Root && operand.getTerms().size() == 1 &&
+      factor > 0 && floor / factor > std::sqrt(FLT_MIN))
     return Term{factor,
                 {{Atom::getRoot(Atom::getMaximum(
                     *root->operand, std::pow(floor / factor, 2)))}}};

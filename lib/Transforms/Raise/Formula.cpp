@@ -2,6 +2,7 @@
 
 #include "Formula.h"
 
+#include <cfloat>
 #include <cmath>
 
 using namespace mlir;
@@ -80,6 +81,8 @@ static std::optional<Formula> matchLeadingTerm(const Term &term, Value subject,
       return std::nullopt;
     formula.variance = divide(formula.variance, count);
     formula.epsilon /= count;
+    if (formula.epsilon > 0 && formula.epsilon < FLT_MIN)
+      return std::nullopt;
   }
   if (!std::isfinite(formula.epsilon) || formula.epsilon < 0)
     return std::nullopt;

@@ -112,6 +112,9 @@ static std::optional<Table> tabulate(linalg::LinalgOp op, Value scalar) {
   if (scalar.getParentBlock() != op.getBlock())
     return std::nullopt;
   if (auto argument = dyn_cast<BlockArgument>(scalar)) {
+    // Tables that are themselves gathered would take exponential time.
+    if (!matchPattern(op.getMatchingOpOperand(argument)->get(), m_Constant()))
+      return std::nullopt;
     std::optional<Numbers> numbers = gatherOperand(op, argument);
     return numbers ? std::optional(Table(numbers->begin(), numbers->end()))
                    : std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "Dialect/Norm/Utils/LinalgBuilders.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -20,6 +21,23 @@ constexpr int kMaxProducts = 8;
 
 static Size follow(OpFoldResult integer, int products);
 
+/// What an assertion in the block of `tensor` says that an axis equals, or
+/// null.
+static Value findAsserted(Value tensor, int64_t axis) {
+  auto isAssertion = [&](Operation *op) {
+    return isa<cf::AssertOp>(op) && op->getBlock() == tensor.getParentBlock();
+  };
+  for (Operation *user : tensor.getUsers())
+    if (auto dim = dyn_cast<tensor::DimOp>(user);
+        dim && dim.getConstantIndex() == axis)
+      for (Operation *reader : dim->getUsers())
+        if (auto test = dyn_cast<arith::CmpIOp>(reader);
+            test && test.getPredicate() == arith::CmpIPredicate::eq &&
+            test.getRhs() != dim && llvm::any_of(test->getUsers(), isAssertion))
+          return test.getRhs();
+  return {};
+}
+
 static Size follow(Value tensor, int64_t axis, int products) {
   auto type = dyn_cast<RankedTensorType>(tensor.getType());
   if (type && !type.isDynamicDim(axis))
@@ -29,7 +47,8 @@ static Size follow(Value tensor, int64_t axis, int products) {
                   products);
   if (auto op = tensor.getDefiningOp<tensor::EmptyOp>())
     return follow(op.getDynamicSize(axis), products);
-  if (auto op = tensor.getDefiningOp<tensor::CastOp>())
+  if (auto op = tensor.getDefiningOp<tensor::CastOp>();
+      op && op.getSource().getType().hasRank())
     return follow(op.getSource(), axis, products);
   if (auto op = tensor.getDefiningOp<tensor::ExpandShapeOp>())
     return follow(op.getMixedOutputShape()[axis], products);
@@ -43,6 +62,11 @@ static Size follow(Value tensor, int64_t axis, int products) {
                          : follow(op.getSrc(), part, products));
     return size;
   }
+  // A size that the type leaves open must stay so, for the views to verify.
+  if (Value other =
+          products < kMaxProducts ? findAsserted(tensor, axis) : Value())
+    if (Size size = follow(other, products + 1); !size.isStatic())
+      return size;
   return {1, {{tensor, axis}}};
 }
 

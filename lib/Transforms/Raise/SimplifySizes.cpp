@@ -25,30 +25,52 @@ using Groups = SmallVector<ReassociationIndices>;
 // Signs
 //===----------------------------------------------------------------------===//
 
-/// Whether `value` is, where `test` reads it, a tensor's size or a product of a
-/// few. Its type must hold any.
-static bool isSize(Value value, Operation *test, int products = 4) {
-  if (!value.getType().isIndex() && !value.getType().isInteger(64))
+static bool holdsAnySize(Value value) {
+  return value.getType().isIndex() || value.getType().isInteger(64);
+}
+
+/// Whether `value` is a product of different axes of one tensor, and perhaps of
+/// a small constant. The limit on a tensor's elements keeps that from wrapping.
+static bool isProductOfAxes(Value value) {
+  SmallVector<Value> factors = {value};
+  SetVector<Size::Unknown> axes;
+  bool hasConstant = false;
+  while (!factors.empty()) {
+    Value factor = factors.pop_back_val();
+    Operation *op = factor.getDefiningOp();
+    if (!holdsAnySize(factor))
+      return false;
+    if (std::optional<int64_t> constant = getConstantIntValue(factor)) {
+      if (!llvm::isUInt<15>(*constant) || std::exchange(hasConstant, true))
+        return false;
+    } else if (isa_and_present<arith::IndexCastOp, arith::MulIOp>(op)) {
+      llvm::append_range(factors, op->getOperands());
+    } else if (auto dim = dyn_cast_if_present<tensor::DimOp>(op);
+               !dim || !dim.getConstantIndex() ||
+               !axes.insert({dim.getSource(), *dim.getConstantIndex()}) ||
+               axes.front().first != dim.getSource()) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Whether `value` has been the size of a new tensor by the time of `test`.
+static bool isEarlierSize(Value value, Operation *test) {
+  if (!holdsAnySize(value))
     return false;
+  if (auto cast = value.getDefiningOp<arith::IndexCastOp>();
+      cast && isEarlierSize(cast.getIn(), test))
+    return true;
   auto isEarlierTensor = [&](Operation *user) {
     return isa<tensor::EmptyOp>(user) && user->getBlock() == test->getBlock() &&
            user->isBeforeInBlock(test);
   };
-  Operation *op = value.getDefiningOp();
-  if (std::optional<int64_t> constant = getConstantIntValue(value))
-    return llvm::isUInt<15>(*constant);
-  if (isa_and_present<arith::MulIOp>(op) && products > 0)
-    return llvm::all_of(op->getOperands(), [&](Value factor) {
-      return isSize(factor, test, products - 1);
-    });
-  return isa_and_present<tensor::DimOp>(op) ||
-         (isa_and_present<arith::IndexCastOp>(op) &&
-          isSize(op->getOperand(0), test, products)) ||
-         llvm::any_of(value.getUsers(), [&](Operation *user) {
-           return isEarlierTensor(user) ||
-                  (isa<arith::IndexCastOp>(user) &&
-                   llvm::any_of(user->getUsers(), isEarlierTensor));
-         });
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return isEarlierTensor(user) ||
+           (isa<arith::IndexCastOp>(user) &&
+            llvm::any_of(user->getUsers(), isEarlierTensor));
+  });
 }
 
 /// The outcome of `size < 0`, `size >= 0`, `size == -1` and their like.
@@ -56,7 +78,8 @@ static std::optional<bool> testSign(Value condition) {
   auto test = condition.getDefiningOp<arith::CmpIOp>();
   std::optional<int64_t> bound =
       test ? getConstantIntValue(test.getRhs()) : std::nullopt;
-  if (!bound || *bound > 0 || !isSize(test.getLhs(), test))
+  if (!bound || *bound > 0 ||
+      !(isProductOfAxes(test.getLhs()) || isEarlierSize(test.getLhs(), test)))
     return std::nullopt;
   auto outcome = [&](uint64_t size) {
     return arith::applyCmpPredicate(test.getPredicate(), APInt(64, size),

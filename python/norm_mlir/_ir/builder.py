@@ -66,6 +66,8 @@ class Builder:
     def __init__(self) -> None:
         self.location = ""
         """Goes behind each op that is written."""
+        self.prefers_bases = True
+        """Whether elementwise ops go before a reshape of their operands."""
         self._arguments: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
@@ -299,7 +301,7 @@ class Builder:
         """Broadcasts `operands` and `shape` together, and rounds once, to `dtype`."""
         shape = broadcast([each.shape for each in operands] + [shape] * bool(shape))
         bases = _common_bases(operands, shape)
-        if bases is not None:
+        if bases is not None and self.prefers_bases:
             result = self.elementwise(formula, bases, dtype, (), keep_integers)
             return self.reshape(result, shape)
         working = working_type(dtype, *(each.dtype for each in operands))

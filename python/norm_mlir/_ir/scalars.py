@@ -147,3 +147,17 @@ def minimum(x: Scalar, y: Scalar | float) -> Scalar:
 def times_sigmoid(numerator: Scalar | float, x: Scalar) -> Scalar:
     denominator = (-x).apply("math.exp", flags="afn") + 1
     return x.apply("arith.divf", numerator, denominator, flags="afn")
+
+
+def clip(x: Scalar, low: Scalar | float, high: Scalar | float) -> Scalar:
+    return minimum(maximum(x, low), high)
+
+
+def softplus(x: Scalar) -> Scalar:
+    # log(1 + exp(x)) would overflow.
+    tail = (-x.apply("math.absf")).apply("math.exp").apply("math.log1p")
+    return maximum(x, 0) + tail
+
+
+def elu(x: Scalar, alpha: float) -> Scalar:
+    return x.unless_negative(x.apply("math.expm1") * alpha)

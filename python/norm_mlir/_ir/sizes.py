@@ -163,11 +163,9 @@ def match_axes(source: Shape, target: Shape) -> tuple[Groups, Groups]:
     cuts = [(0, 0)]
     for i, j in itertools.product(range(1, len(source)), range(1, len(target))):
         last_i, last_j = cuts[-1]
-        if (
-            i > last_i
-            and j > last_j
-            and product(source[last_i:i]) == product(target[last_j:j])
-        ):
+        before = product(source[last_i:i]) == product(target[last_j:j])
+        after = product(source[i:]) == product(target[j:]) != 0
+        if i > last_i and j > last_j and (before or after):
             cuts.append((i, j))
     runs = list(itertools.pairwise([*cuts, (len(source), len(target))]))
     return (

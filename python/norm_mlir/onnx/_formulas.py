@@ -12,20 +12,6 @@ from .._ir.scalars import Scalar, maximum, minimum, sqrt, times_sigmoid
 Attributes = dict[str, Any]
 
 
-def _clip(x: Scalar, low: Scalar | float, high: Scalar | float) -> Scalar:
-    return minimum(maximum(x, low), high)
-
-
-def _softplus(x: Scalar) -> Scalar:
-    # log(1 + exp(x)) would overflow.
-    tail = (-x.apply("math.absf")).apply("math.exp").apply("math.log1p")
-    return maximum(x, 0) + tail
-
-
-def _elu(x: Scalar, alpha: float) -> Scalar:
-    return x.unless_negative(x.apply("math.expm1") * alpha)
-
-
 def _activation(name: str) -> Callable[..., Scalar]:
     return lambda a, x: ACTIVATIONS[name].apply(scalars, x)
 
@@ -52,28 +38,28 @@ FORMULAS: dict[str, Callable[..., Scalar]] = {
     "Celu": lambda a, x: x.unless_negative(
         (x / a["alpha"]).apply("math.expm1") * a["alpha"]
     ),
-    "Clip": lambda a, x, low, high: _clip(x, low, high),
+    "Clip": lambda a, x, low, high: scalars.clip(x, low, high),
     "Div": _variadic(operator.truediv),
-    "Elu": lambda a, x: _elu(x, a["alpha"]),
+    "Elu": lambda a, x: scalars.elu(x, a["alpha"]),
     "Erf": _unary("math.erf"),
     "Exp": _unary("math.exp"),
     "Gelu": _gelu,
-    "HardSigmoid": lambda a, x: _clip(x * a["alpha"] + a["beta"], 0, 1),
+    "HardSigmoid": lambda a, x: scalars.clip(x * a["alpha"] + a["beta"], 0, 1),
     "HardSwish": _activation("hardswish"),
     "LeakyRelu": lambda a, x: leaky_relu(scalars, x, a["alpha"]),
     "Log": _unary("math.log"),
     "Max": _variadic(maximum),
     "Min": _variadic(minimum),
-    "Mish": lambda a, x: x * _softplus(x).apply("math.tanh"),
+    "Mish": lambda a, x: x * scalars.softplus(x).apply("math.tanh"),
     "Mul": _variadic(operator.mul),
     "Neg": lambda a, x: -x,
     "Pow": lambda a, x, y: x**y,
     "PRelu": lambda a, x, slope: x.unless_negative(x * slope),
     "Reciprocal": lambda a, x: 1 / x,
     "Relu": _activation("relu"),
-    "Selu": lambda a, x: _elu(x, a["alpha"]) * a["gamma"],
+    "Selu": lambda a, x: scalars.elu(x, a["alpha"]) * a["gamma"],
     "Sigmoid": lambda a, x: times_sigmoid(1, x),
-    "Softplus": lambda a, x: _softplus(x),
+    "Softplus": lambda a, x: scalars.softplus(x),
     "Softsign": lambda a, x: x / (x.apply("math.absf") + 1),
     "Sqrt": lambda a, x: sqrt(x),
     "Sub": _variadic(operator.sub),

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from .._ir.norms import raise_norms
 from .._ir.sizes import Type
 from .._ir.syntax import UnsupportedError
 from ._graph import Graph
@@ -21,10 +20,6 @@ def write_main(graph: Graph, types: Mapping[str, Type]) -> str:
                 "whose sizes may be symbolic"
             )
     inputs = {name: types[name] for name in graph.inputs}
-    norms = Findings(graph, inputs, lambda node: None).norms.values()
-    parts = {part for norm in norms for part in norm.parts}
-    writer = Writer(graph, inputs)
-    for node in graph.nodes:
-        writer.add(replace(node, is_in_norm=node in parts))
-    text = writer.finish("main", graph.outputs)
-    return raise_norms(text)[0] if parts else text
+    parts = Findings(graph, inputs).parts
+    nodes = [replace(node, is_in_norm=node in parts) for node in graph.nodes]
+    return Writer(graph, inputs).write("main", nodes, graph.outputs)

@@ -1,7 +1,7 @@
 """A model's nodes, and what can be known of its tensors before it runs."""
 
 import graphlib
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -59,23 +59,24 @@ class Graph:
         self, source: Source, body: onnx.GraphProto | None = None, outer: Any = None
     ) -> None:
         """A `body`, such as a branch of If, may read an `outer` graph's tensors."""
-        self.source, self._is_body = source, outer is not None
+        self.source, self.outer = source, outer
         self.proto = graph = source.model.graph if body is None else body
         if graph.sparse_initializer:
             raise ValueError("the model has sparse initializers; make them dense")
-        own = {text(each.name): each for each in graph.initializer}
-        self.initializers = ChainMap(own, outer.initializers if outer else {})
+        self.initializers = {text(each.name): each for each in graph.initializer}
         # Old models list their weights among the inputs.
-        inputs = [e for e in graph.input if text(e.name) not in own]
+        inputs = [e for e in graph.input if text(e.name) not in self.initializers]
         self.inputs = [text(each.name) for each in inputs]
         self.input_types = declared_types(inputs)
         self.outputs = [text(each.name) for each in graph.output]
         self.types: dict[str, Type] = {}
         """Those that `infer_types` has found."""
+        self.causes: dict[str, str] = {}
+        """For each other tensor, the first on its way whose type is unknown."""
         self.set_nodes(_sort(self._read_nodes()))
 
     def _read_nodes(self) -> list[Node]:
-        defined = {*self.inputs, *self.initializers.maps[0]}
+        defined = {*self.inputs, *self.initializers}
         if len(defined) != len(self.inputs) + len(self.proto.initializer):
             raise ValueError("two of the model's inputs or weights have the same name")
         nodes = [read_node(proto, self.source.opsets) for proto in self.proto.node]
@@ -93,11 +94,12 @@ class Graph:
                     if name in defined:
                         raise ValueError(f"defines {name!r} a second time")
                     defined.add(name)
-        readers = {name: f"{n.subject} reads" for n in nodes for name in n.inputs}
-        readers |= dict.fromkeys(self.outputs, "the model gives")
-        self.captures: list[str] = [n for n in readers if n and n not in defined]
-        if not self._is_body and (name := next(iter(self.captures), "")):
-            raise ValueError(f"{readers[name]} {name!r}, which nothing defines")
+        read = {name: f"{n.subject} reads" for n in nodes for name in n.inputs if name}
+        read |= dict.fromkeys(self.outputs, "the model gives")
+        self.captures: dict[str, str] = {n: read[n] for n in read if n not in defined}
+        if self.captures and not self.outer:
+            name = min(self.captures)
+            raise ValueError(f"{read[name]} {name!r}, which nothing defines")
         return nodes
 
     def set_nodes(self, nodes: list[Node]) -> None:
@@ -110,7 +112,7 @@ class Graph:
                     self.users[name].append(node)
         self.nodes.reverse()
         self.producers = {name: n for n in self.nodes for name in n.outputs if name}
-        self.fixed = {name for name in self.users if name in self.initializers}
+        self.fixed = set(self.initializers)
         """The tensors that follow from weights and sizes alone."""
         for node in self.nodes:
             needed = filter(None, value_inputs(node))

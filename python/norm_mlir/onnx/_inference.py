@@ -4,6 +4,7 @@ import math
 from collections import ChainMap
 from contextlib import suppress
 
+import onnx
 import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
@@ -23,6 +24,18 @@ _ALIKE = {
     "GatherBlockQuantized": ("Gather", 2),
     "MatMulIntegerToFloat": ("MatMul", 2),
 }
+
+
+def _is_typed(value: ir.Value) -> bool:
+    return value.shape is not None and bool(value.dtype)
+
+
+def _ask_onnx(node: Node, values: ChainMap[str, ir.Value]) -> dict[str, Type]:
+    """ONNX's own rules know a rank from the length of a shape, for one."""
+    types = {n: ir.serde.serialize_value(values[n]).type for n in node.inputs if n}
+    schema = onnx.defs.get_schema(node.op, node.opset)
+    found = onnx.shape_inference.infer_node_outputs(schema, node.proto, types)
+    return declared_types(onnx.helper.make_value_info(*each) for each in found.items())
 
 
 class _Inference:
@@ -50,7 +63,7 @@ class _Inference:
             values[name] = ir.Value(name=name)
             if name in declared:
                 self._declare(values[name], declared[name])
-        for name, tensor in graph.initializers.maps[0].items():
+        for name, tensor in graph.initializers.items():
             values[name] = value = ir.Value(name=name, shape=ir.Shape(tensor.dims))
             with suppress(ValueError):
                 value.dtype = ir.DataType(tensor.data_type)
@@ -61,11 +74,18 @@ class _Inference:
             # Whatever a rule raises for, the model may still declare the type.
             with suppress(Exception):
                 self._infer(node, values)
-            for name in node.outputs:
+            if not all(_is_typed(values[name]) for name in node.outputs if name):
+                with suppress(Exception):
+                    for name, type in _ask_onnx(node, values).items():
+                        declared.setdefault(name, type)
+            cause = next(filter(None, map(graph.causes.get, node.inputs)), None)
+            for name in filter(None, node.outputs):
                 if name in declared:
                     self._refine(values[name], declared[name])
+                if not _is_typed(values[name]):
+                    graph.causes[name] = cause or name
         for name in (*values.maps[0], *graph.captures):
-            if (value := values[name]).shape is not None and value.dtype:
+            if _is_typed(value := values[name]):
                 shape = (
                     n if isinstance(n, int) else symbol(str(n)) for n in value.shape
                 )
@@ -76,7 +96,7 @@ class _Inference:
 
     def _refine(self, value: ir.Value, type: Type) -> None:
         """Exporters name each size anew, which would hide that two are equal."""
-        if value.shape is None or not value.dtype:
+        if not _is_typed(value):
             self._declare(value, type)
         elif len(value.shape) == len(type.shape):
             pairs = zip(value.shape, type.shape, strict=True)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import defs
+from onnx.defs import OpSchema
+from onnx.helper import make_attribute
 
 from .._ir.sizes import Size, is_static
 from .._ir.syntax import UnsupportedError
@@ -76,34 +78,24 @@ def read_node(proto: onnx.NodeProto, opsets: dict[str, int]) -> Node:
     return Node(name, op, opsets.get(domain(proto.domain)), inputs, outputs, proto)
 
 
-def make_schema(inputs: str, outputs: str, **defaults: Any) -> defs.OpSchema:
+def make_schema(inputs: str, outputs: str, **defaults: Any) -> OpSchema:
     """Optional names end in "?". An attribute whose default is `int` is required."""
-    kind = defs.OpSchema
 
     def formal(name: str) -> Any:
-        option = kind.FormalParameterOption(int(name.endswith("?")))
-        return kind.FormalParameter(name.rstrip("?"), "T", param_option=option)
+        option = OpSchema.FormalParameterOption(int(name.endswith("?")))
+        return OpSchema.FormalParameter(name.rstrip("?"), "T", param_option=option)
 
-    attributes = [
-        kind.Attribute(name, kind.AttrType.INT)
-        if value is int
-        else kind.Attribute(name, onnx.helper.make_attribute(name, value))
-        for name, value in defaults.items()
-    ]
-    first, second = ([*map(formal, each.split())] for each in (inputs, outputs))
-    types = [("T", ["tensor(float)"], "")]
-    return kind(
-        "",
-        "",
-        1,
-        inputs=first,
-        outputs=second,
-        type_constraints=types,
-        attributes=attributes,
-    )
+    def attribute(name: str, value: Any) -> Any:
+        kind = OpSchema.AttrType.INT if value is int else make_attribute(name, value)
+        return OpSchema.Attribute(name, kind)
+
+    parts = {"inputs": inputs, "outputs": outputs}
+    lists = {kind: [*map(formal, names.split())] for kind, names in parts.items()}
+    lists["attributes"] = [attribute(*each) for each in defaults.items()]
+    return OpSchema("", "", 1, type_constraints=[("T", ["tensor(float)"], "")], **lists)
 
 
-def _find_schema(node: Node) -> defs.OpSchema:
+def _find_schema(node: Node) -> OpSchema:
     last = defs.onnx_opset_version()
     if node.opset is None:
         raise ValueError("is in a model that imports no opset of ONNX's own")
@@ -122,7 +114,7 @@ def _find_schema(node: Node) -> defs.OpSchema:
         raise ValueError("does not exist in that opset; export a later one") from None
 
 
-def apply_schema(node: Node, schema: defs.OpSchema | None) -> None:
+def apply_schema(node: Node, schema: OpSchema | None) -> None:
     """Checks the node, and fills in its attributes and absent operands.
 
     ONNX's checker would refuse GroupNormalization 18, which it deems deprecated.
@@ -144,7 +136,7 @@ def apply_schema(node: Node, schema: defs.OpSchema | None) -> None:
 
 
 def _fill(kind: str, names: list[str], formals: Any) -> None:
-    options = defs.OpSchema.FormalParameterOption
+    options = OpSchema.FormalParameterOption
     if formals and formals[-1].option == options.Variadic:
         formals = [*formals, *[formals[-1]] * (len(names) - len(formals))]
     if len(names) > len(formals):

@@ -26,12 +26,6 @@ def _require_floats(*operands: Any) -> None:
             )
 
 
-def _bound(node: Node, name: str, given: Value | None) -> Value:
-    """Clip's bounds are attributes before opset 11, and optional inputs since."""
-    default = node.attributes.get(name, math.inf if name == "max" else -math.inf)
-    return np.array(default, np.float32) if given is None else given
-
-
 def _exponent(b: Builder, value: Value) -> Value:
     """Sizes and unsigned constants become signed integers."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "u":
@@ -48,8 +42,11 @@ def _formula(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
     if others := [e.dtype for e in alike if e is not None and e.dtype != dtype]:
         raise ValueError(f"mixes {dtype} and {others[0]}; put a Cast before it")
     if node.op == "Clip":
-        x, low, high = [*operands, None, None][:3]
-        operands = [x, _bound(node, "min", low), _bound(node, "max", high)]
+        # The bounds are attributes before opset 11, and optional inputs since.
+        x, *given = [*operands, None, None][:3]
+        bounds = {"min": -math.inf, "max": math.inf} | node.attributes
+        pairs = zip(given, np.array([*bounds.values()], np.float32), strict=True)
+        operands = [x, *(np.asarray(bound) if e is None else e for e, bound in pairs)]
     if node.op == "Pow":
         operands = [operands[0], _exponent(b, operands[1])]
     formula = functools.partial(FORMULAS[node.op], node.attributes)

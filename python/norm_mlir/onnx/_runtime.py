@@ -1,5 +1,6 @@
 """ONNX Runtime's own operators, in terms of ONNX's."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,9 @@ def _add(b: Builder, *terms: Value | None) -> Tensor:
 
 
 def _gelu(b: Builder, node: Node, operands: list[Any]) -> list[Tensor]:
-    formula = FORMULAS["Swish" if "alpha" in node.attributes else "Gelu"]
     given = node.attributes | {"approximate": b"tanh" if "Fast" in node.op else b"none"}
-    x = _add(b, *operands)
-    return [b.elementwise(lambda x: formula(given, x), [x], operands[0].dtype)]
+    formula = partial(FORMULAS["Swish" if "alpha" in given else "Gelu"], given)
+    return [b.elementwise(formula, [_add(b, *operands)], operands[0].dtype)]
 
 
 def _skip_rows(b: Builder, node: Node, operands: list[Any]) -> list[Value | None]:
@@ -88,6 +88,8 @@ def _embed(b: Builder, node: Node, operands: list[Any]) -> list[Value | None]:
     ids, segment_ids, words, positions, segments, scale, bias, mask, places = operands
     if any(len(e.shape) != 2 for e in (*operands[:5], mask, places) if e is not None):
         raise ValueError("needs two axes in its ids, its mask and its embeddings")
+    if any(e.dtype.kind != "i" for e in (ids, segment_ids, places) if e is not None):
+        raise ValueError("needs integers for its ids")
     if (segment_ids is None) != (segments is None):
         raise ValueError("needs both segment ids and their embeddings, or neither")
     shape = (*ids.shape, words.shape[1])

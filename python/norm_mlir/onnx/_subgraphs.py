@@ -4,37 +4,24 @@ Only a subgraph's last tensor and its norm's statistics are read outside it, so 
 always stand in the model as one node.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import zip_longest
 from typing import NamedTuple
 
-from .._ir.norms import raise_norms
-from .._ir.sizes import is_static
-from .._ir.syntax import FLOATS, UnsupportedError
+from .._ir.syntax import FLOATS
 from ._formulas import FORMULAS
 from ._graph import Graph
 from ._inference import infer_types
 from ._nodes import Node
-from ._norms import NORMS, REDUCTIONS
+from ._norms import NORMS
 from ._raising import Findings
 from ._runtime import ACTIVATIONS, RUNTIME_NORMS
 from ._writer import Writer
 
 _NEIGHBOURS = {*FORMULAS, *ACTIVATIONS, "Cast", "CastLike", "Identity", "Transpose"}
-# The first of these words that an operator's name has gives its function's.
-_STEMS = {
-    "Batch": "batch_norm",
-    "Group": "group_norm",
-    "Instance": "instance_norm",
-    "MeanVariance": "mean_variance_norm",
-    "RMS": "rms_norm",
-    "Simplified": "rms_norm",
-    "Layer": "layer_norm",
-}
-# How many nodes may lie between a norm's reduction and its root.
-_REACH = 12
+_KIND = re.compile("batch|group|instance|layer|meanvariance|rms|simplified")
+_STEMS = {"meanvariance": "mean_variance_norm", "simplified": "rms_norm"}
 
 
 class Subgraph(NamedTuple):
@@ -50,19 +37,6 @@ class Subgraph(NamedTuple):
     """The model's tensors that are the function's results."""
     mlir: str
     """The function. Those of one model can be joined into a module."""
-
-
-def _admit(graph: Graph, node: Node) -> None:
-    """A symbolic size may be 1 at run time, and fused code would not stretch it."""
-    types = {name: graph.types[name] for name in node.inputs if name in graph.types}
-    shapes = [
-        type.shape
-        for name, type in types.items()
-        if name not in graph.fixed or not is_static(type.shape)
-    ]
-    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
-    if node.op in FORMULAS and any(len({1, *column}) > 2 for column in columns):
-        raise UnsupportedError(f"{node.subject} has inputs whose sizes may differ")
 
 
 def _can_join(graph: Graph, node: Node, data: str | None = None) -> bool:
@@ -120,50 +94,24 @@ def _grow_backwards(graph: Graph, members: list[Node], taken: set[Node]) -> None
 
 
 def _write(graph: Graph, symbol: str, members: list[Node]) -> Subgraph:
-    writer, names = Writer(graph, {}), []
     members = sorted(members, key=lambda node: node.position)
-    for member in members:
-        for node in member.parts or [member]:
-            writer.add(replace(node, is_in_norm=bool(member.parts)))
-            names.append(node.name)
+    nodes = [node for member in members for node in member.parts or [member]]
     outputs = tuple(
         name
         for node in members
         for name in filter(None, node.outputs)
         if name in graph.outputs or not set(graph.users[name]) <= set(members)
     )
-    text = writer.finish(symbol, outputs)
-    if any(member.parts for member in members):
-        text, _ = raise_norms(text)
-    return Subgraph(symbol, tuple(names), tuple(writer.inputs), outputs, text)
-
-
-def _find_skipped(graph: Graph, found: Findings) -> Iterator[str]:
-    """Operators that are norms by name, and roots of sums that are in no norm."""
-    parts = {part for norm in found.norms.values() for part in norm.parts}
-    for node in graph.nodes:
-        if node in found.remarks:
-            yield f"{node.subject}: {found.remarks[node]}"
-        elif node in found.failures and ("Norm" in node.op or node.op == "LRN"):
-            yield found.failures[node]
-        elif node not in parts and found.is_root(node):
-            path = [node]
-            while len(path) < _REACH and path[-1].op not in REDUCTIONS:
-                inputs = (n for n in path[-1].inputs if n not in graph.fixed)
-                if not (earlier := graph.producers.get(next(inputs, ""))):
-                    break
-                path.append(earlier)
-            near = [*reversed(path), *graph.users[node.outputs[0]]]
-            failed = [found.failures[each] for each in near if each in found.failures]
-            if failed and path[-1].op in REDUCTIONS:
-                yield f"{node.subject}: this looks like a norm, but {failed[0]}"
+    writer, names = Writer(graph, {}), tuple(node.name for node in nodes)
+    text = writer.write(symbol, nodes, outputs)
+    return Subgraph(symbol, names, tuple(writer.inputs), outputs, text)
 
 
 def _extract(
     graph: Graph, counts: Counter[str], skipped: list[str]
 ) -> Iterator[Subgraph]:
-    found = Findings(graph, {}, lambda node: _admit(graph, node))
-    skipped += _find_skipped(graph, found)
+    found = Findings(graph, {})
+    skipped += found.list_skipped()
     graph.set_nodes([found.norms.get(node, node) for node in graph.nodes])
     taken, groups = set(found.failures), {}
     for node in graph.nodes:
@@ -177,7 +125,8 @@ def _extract(
         if node in groups:
             _grow_backwards(graph, groups[node], taken)
             # No name from the file becomes a symbol, which might be the C library's.
-            stem = next((s for word, s in _STEMS.items() if word in node.op), node.op)
+            kind = _KIND.findall(node.op.lower())[0]
+            stem = _STEMS.get(kind, f"{kind}_norm")
             try:
                 yield _write(graph, f"{stem}_{counts[stem]}", groups[node])
                 counts[stem] += 1

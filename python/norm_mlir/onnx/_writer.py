@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from .._ir import syntax
 from .._ir.builder import Builder, Tensor, Value
+from .._ir.norms import raise_norms
 from .._ir.sizes import Type
 from .._ir.syntax import UnsupportedError
 from ._folding import value_inputs
@@ -31,17 +33,29 @@ class Writer:
         self.graph, self.b = graph, Builder()
         self.values: dict[str, Value | None] = {"": None}
         self.inputs: dict[str, Type] = {}
+        self.places: dict[int, str] = {}
         for name, type in inputs.items():
             self.add_input(name, type)
 
     def add_input(self, name: str, type: Type | None) -> None:
         if type is None:
-            raise UnsupportedError(
-                f"reads {name!r}, whose rank cannot be inferred; "
-                "give it a shape in the model's value_info"
-            )
+            cause = self.graph.causes.get(name, name)
+            problem = f"reads {name!r}, whose rank cannot be inferred"
+            raise UnsupportedError(f"{problem}; give {cause!r} a shape in value_info")
         self.values[name] = self.b.argument(type, _label(name, type))
         self.inputs[name] = type
+
+    def _receive(self, name: str) -> None:
+        """A body's outer graph may have it as a constant."""
+        graph = self.graph
+        while name in graph.captures:
+            graph = graph.outer
+        is_outer = graph is not self.graph and name in graph.fixed
+        value = Writer(graph, {}).read(name) if is_outer else None
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            self.values[name] = value
+        else:
+            self.add_input(name, self.graph.types.get(name))
 
     def read(self, name: str) -> Any:
         pending = [name]
@@ -51,17 +65,15 @@ class Writer:
                 continue
             if top in graph.initializers:
                 self.values[top] = graph.source.read(graph.initializers[top])
-            elif top not in graph.fixed:
-                self.add_input(top, graph.types.get(top))
-            elif waiting := set(value_inputs(graph.producers[top])).difference(
-                self.values
-            ):
-                pending += [top, *sorted(waiting)]
+            elif top not in graph.fixed or not (node := graph.producers.get(top)):
+                self._receive(top)
+            elif waiting := [e for e in value_inputs(node) if e not in self.values]:
+                pending += [top, *waiting]
             else:
                 try:
-                    self.add(graph.producers[top])
+                    self.add(node)
                 except UnsupportedError:
-                    self.add_input(top, graph.types.get(top))
+                    self._receive(top)
         return self.values[name]
 
     def _measure(self, name: str) -> Any:
@@ -69,7 +81,7 @@ class Writer:
         type = None if name in self.values else self.graph.types.get(name)
         return type if type and self.b.has_sizes(type.shape) else self.read(name)
 
-    def add(self, node: Node, place: str = "") -> None:
+    def add(self, node: Node) -> None:
         with node.blamed():
             # Tensors may be large or external, so they are loaded only now.
             for name, value in node.attributes.items():
@@ -78,7 +90,8 @@ class Writer:
             count = len(value_inputs(node))
             operands = [*map(self.read, node.inputs[:count])]
             operands += map(self._measure, node.inputs[count:])
-            self.b.location = syntax.location(place or node.name)
+            self.b.location = syntax.location(self.places.get(node.position, node.name))
+            self.b.prefers_bases = not node.is_in_norm
             lowered = lower(self.b, node, operands)
             results = dict(zip(node.outputs, lowered, strict=False))
             for name in filter(self.graph.is_used, node.outputs):
@@ -95,3 +108,10 @@ class Writer:
             except UnsupportedError as error:
                 raise UnsupportedError(f"the output {name!r} {error}") from None
         return self.b.finish(symbol, results, list(map(_label, outputs, results)))
+
+    def write(self, symbol: str, nodes: Sequence[Node], outputs: Sequence[str]) -> str:
+        """The function, with each norm that the nodes spell out as one op."""
+        for node in nodes:
+            self.add(node)
+        text = self.finish(symbol, outputs)
+        return raise_norms(text)[0] if any(node.is_in_norm for node in nodes) else text

@@ -4,30 +4,44 @@
 // CHECK-NOT: arith.cmpi
 // CHECK: %[[AREA:.*]] = arith.muli
 // CHECK: return %[[AREA]]
-func.func @a_size_is_not_negative(%x: tensor<?xf32>, %other: i64) -> i64 {
+func.func @a_size_is_not_negative(%x: tensor<?x?xf32>, %other: index) -> index {
   %c0 = arith.constant 0 : index
-  %zero = arith.constant 0 : i64
-  %size = tensor.dim %x, %c0 : tensor<?xf32>
-  %wide = arith.index_cast %size : index to i64
-  %area = arith.muli %wide, %wide : i64
-  %isNegative = arith.cmpi slt, %area, %zero : i64
-  %chosen = arith.select %isNegative, %other, %area : i64
-  return %chosen : i64
+  %c1 = arith.constant 1 : index
+  %height = tensor.dim %x, %c0 : tensor<?x?xf32>
+  %width = tensor.dim %x, %c1 : tensor<?x?xf32>
+  %area = arith.muli %height, %width : index
+  %isNegative = arith.cmpi slt, %area, %c0 : index
+  %chosen = arith.select %isNegative, %other, %area : index
+  return %chosen : index
 }
 
 // -----
 
 // CHECK-LABEL: @a_size_may_be_zero_or_wrap
 // CHECK: arith.cmpi sle
-// CHECK: arith.cmpi slt
-func.func @a_size_may_be_zero_or_wrap(%x: tensor<?xf32>) -> (i1, i1) {
+// CHECK-COUNT-2: arith.cmpi slt
+func.func @a_size_may_be_zero_or_wrap(%x: tensor<?xf32>) -> (i1, i1, i1) {
   %c0 = arith.constant 0 : index
   %zero = arith.constant 0 : i32
   %size = tensor.dim %x, %c0 : tensor<?xf32>
   %narrow = arith.index_cast %size : index to i32
   %isEmpty = arith.cmpi sle, %size, %c0 : index
   %hasWrapped = arith.cmpi slt, %narrow, %zero : i32
-  return %isEmpty, %hasWrapped : i1, i1
+  %square = arith.muli %size, %size : index
+  %hasOverflowed = arith.cmpi slt, %square, %c0 : index
+  return %isEmpty, %hasWrapped, %hasOverflowed : i1, i1, i1
+}
+
+// -----
+
+// CHECK-LABEL: @a_cast_may_change_the_rank
+// CHECK: tensor.collapse_shape
+func.func @a_cast_may_change_the_rank(%x: tensor<?xf32>, %size: index) -> tensor<?xf32> {
+  %any = tensor.cast %x : tensor<?xf32> to tensor<*xf32>
+  %matrix = tensor.cast %any : tensor<*xf32> to tensor<?x?xf32>
+  %shape = tensor.from_elements %size : tensor<1xindex>
+  %y = tensor.reshape %matrix(%shape) : (tensor<?x?xf32>, tensor<1xindex>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
 }
 
 // -----

@@ -174,7 +174,8 @@ def SimplifySizesPass : Pass<"norm-simplify-sizes"> {
 
     - A test of a size's sign becomes a constant, and selects on it go.
     - A `tensor.reshape` whose shape is a constant or a `tensor.from_elements`
-      becomes a collapse and an expansion of as few axes as possible.
+      becomes a collapse and an expansion of as few axes as possible. The other
+      axes must then fit, even if the tensor is empty.
     - A `tensor.extract` that only broadcasts becomes an operand of its
       `linalg.generic`.
 
