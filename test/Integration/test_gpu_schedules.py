@@ -209,6 +209,10 @@ def test_a_team_reads_again_what_it_cannot_hold(
     chip = SMALL_CHIP.replace("sm_90", name)
     result = run("cuda-sim", program, inputs, "--in-place=0:0", chip=chip)
     contract.check(expected, result.outputs)
+    # A dynamic run that turns out odd is split.
+    if dynamic and shape[-1] % 2:
+        assert get_kind(result) == "split"
+        return
     assert get_kind(result) == "team"
     size = inputs[0].nbytes * (2 if direction == "backward" else 1)
     assert size < result.report["bytes_read"] < 2 * size

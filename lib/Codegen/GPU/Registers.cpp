@@ -142,6 +142,12 @@ Occupancy getOccupancy(const GPUTiling &tiling, const Chip &chip) {
   // leave the estimate no room for error.
   constexpr int64_t kFewRegisters = 80, kManyRegisters = 128;
   int64_t needed = estimateRegisters(tiling);
+  // Turing has no instruction that rounds to bf16.
+  if (chip.name == "sm_75" &&
+      llvm::any_of(tiling.fusion.dataOutputs, [](const Operand &output) {
+        return output.scalar.getType().isBF16();
+      }))
+    needed += kUnit;
   needed = needed <= kFewRegisters ? kFewRegisters
                                    : std::max(needed, kManyRegisters);
   if (tiling.takesTurns() || needed > kMaxRegisters)
