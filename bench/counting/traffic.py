@@ -53,11 +53,21 @@ def count(case: Case, direction: str) -> Counts:
         l2 = max(L2_KILOBYTES * part.bytes // case.bytes, 1)
         return f"sm_90:multiprocessors={multiprocessors}:l2_kilobytes={l2}"
 
-    def describe(launches: list[Launch]) -> object:
+    def is_too_large(part: Case, first: Launch) -> bool:
+        held = part.panel_bytes * (2 if direction == BACKWARD else 1)
+        room = first.blocks * first.dynamic_shared_bytes
+        return first.schedule["kind"] == "team" and 0 < room < held
+
+    def describe(part: Case, launches: list[Launch]) -> object:
         first = launches[0]
         ignored = ("tasks", "across_tasks", "min_panels", "panel_blocks", "max_rows")
         fields = {k: v for k, v in first.schedule.items() if k not in ignored}
-        return len(launches), fields, first.dynamic_shared_bytes
+        return (
+            len(launches),
+            fields,
+            first.dynamic_shared_bytes,
+            is_too_large(part, first),
+        )
 
     def shrink(part: Case, multiprocessors: int) -> tuple[Case, int, str] | None:
         """Halves the part, and the chip too if that keeps the same choice."""
@@ -68,17 +78,16 @@ def count(case: Case, direction: str) -> Counts:
             sizes = [multiprocessors // 2] * (multiprocessors % 2 == 0)
         for forced, size in itertools.product(kinds, sizes):
             if half and wanted == describe(
-                plan(programs.write(half, direction), get_chip(half, size), forced)
+                half,
+                plan(programs.write(half, direction), get_chip(half, size), forced),
             ):
                 return half, size, forced
         return None
 
     whole = plan(programs.write(case, direction))
-    wanted, kind = describe(whole), whole[0].schedule["kind"]
+    wanted, kind = describe(case, whole), whole[0].schedule["kind"]
     is_chunked = kind in ("split", "stream")
-    held = case.panel_bytes * (2 if direction == BACKWARD else 1)
-    room = whole[0].blocks * whole[0].dynamic_shared_bytes
-    overflows = kind == "team" and 0 < room < held
+    overflows = is_too_large(case, whole[0])
     # With nothing to reduce there is no choice to force.
     kinds = ("",) if kind == "stream" else ("", kind)
     part, multiprocessors, forced = case, MULTIPROCESSORS, ""
