@@ -25,6 +25,7 @@ BLOCKS = [b for page in PAGES if page != "ops.md" for b in manual.find_blocks(pa
 NOT_RUN_HERE = {
     "scripts/(setup|test|lint)": ".ci/run",
     "scripts/fuzz": "nothing, because it builds with sanitizers and runs for minutes",
+    "iree-opt ": "test_stablehlo.py",
     "scripts/demo": "test_examples.py",
     r".* examples/(hard_inputs|resnet18)\.py": "test_examples.py",
     ".*/(lit|pytest) ": "scripts/test",

@@ -283,8 +283,15 @@ bool Chooser::fitInBlocks(Schedule &schedule) const {
                             : getSectorRows(schedule);
     schedule.panelBlocks = schedule.tasks = chip.multiprocessors;
   }
-  if (schedule.kind == ScheduleKind::Team)
+  if (schedule.kind == ScheduleKind::Team) {
+    // Merging groups whose strips straddle warps is heavy too, and whole strips
+    // must not take the block past the limit.
+    int64_t across = schedule.strip * getSectorRows(schedule);
+    if (lanes > 4 && (fusion.group || fusion.getSpan() > 1) &&
+        kWarpSize % schedule.strip != 0 && across <= kHeavyThreads)
+      loneThreads = kHeavyThreads / across * across;
     return fitInShared(schedule, loneThreads, chip.getSharedBytes());
+  }
   if (schedule.kind == ScheduleKind::Cluster) {
     schedule.panelBlocks =
         floorPowerOf2(std::min(chip.clusterBlocks, chip.multiprocessors));

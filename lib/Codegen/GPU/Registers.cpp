@@ -157,7 +157,10 @@ Occupancy getOccupancy(const GPUTiling &tiling, const Chip &chip) {
   int64_t byRegisters = quarterWarps * kQuarters / warps;
   int64_t byMemory = chip.countBlocksInShared(tiling.getMostSharedBytes());
   int64_t blocks = std::max<int64_t>(std::min(byRegisters, byMemory), 1);
-  if (byMemory < byRegisters || blocks == 1)
+  // What shared memory leaves unused is slack, which a plain row does not need.
+  bool isPlainRow = needed == kFewRegisters && tiling.fusion.isBatchInvariant &&
+                    !tiling.isColumns();
+  if ((byMemory < byRegisters && !isPlainRow) || blocks == 1)
     quarterWarps = divideCeilSigned(blocks * warps, kQuarters);
   return {std::min(kPerLane / quarterWarps / kUnit * kUnit, kMaxRegisters),
           blocks};
