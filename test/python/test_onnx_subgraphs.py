@@ -163,6 +163,7 @@ def check_pretrained(path, feeds, count, target, bound=2e-6):
             errors.append(np.abs(result - theirs).max() / np.abs(theirs).max())
     print(f"{count} subgraphs on {target}: the worst error is {np.max(errors):.1e}")
     assert np.max(errors) < bound
+    return set(norm_ops(done.stdout))
 
 
 @pytest.mark.full
@@ -178,7 +179,7 @@ def test_resnet18(target, tmp_path):
     x, path = torch.stack(batch).numpy(), tmp_path / "resnet18.onnx"
     # The exporter's optimizer would fold each batch norm into its convolution.
     export(model, x, True, 18, path, dynamic=(0,), optimize=False, external_data=True)
-    check_pretrained(path, {"x": x}, 20, target)
+    assert check_pretrained(path, {"x": x}, 20, target) == {"batch_norm_inference"}
 
 
 @pytest.mark.full
@@ -205,7 +206,7 @@ def test_minilm(target):
         "token_type_ids": np.zeros_like(ids),
     }
     path = hf_hub_download(repository, "onnx/model.onnx")
-    check_pretrained(path, feeds, 13, target)
+    assert check_pretrained(path, feeds, 13, target) == {"layer_norm"}
 
 
 @pytest.mark.full
