@@ -27,6 +27,7 @@ from benchmark.results import (
     Row,
 )
 from cases import CPU_BATCH
+from model_cases import Model
 
 CPU_PEERS = {
     "pytorch": EAGER,
@@ -235,15 +236,19 @@ def measure(
 
 def compile_peer(jobs: list[Job]) -> None:
     import torch
-    from benchmark import pytorch
+    from benchmark import model, pytorch
     from benchmark.problem import Problem
 
     for number, job in enumerate(jobs, 1):
         # The code is written for a number of threads.
         torch.set_num_threads(count_threads(job))
-        problem = Problem(job.case, solved=False)
-        for direction in job.directions:
-            pytorch.compiled(problem, direction)
+        if isinstance(job.case, Model):
+            for mode in job.directions:
+                model.fill_cache(job.case, mode)
+        else:
+            problem = Problem(job.case, solved=False)
+            for direction in job.directions:
+                pytorch.compiled(problem, direction)
         command.say(f"[{number}/{len(jobs)} of this process] compiled {job.case}")
 
 
@@ -310,7 +315,7 @@ def main() -> None:
 
     jobs = list_jobs(options.suite, CPU_BATCH)
     if options.warm_up_only:
-        jobs = [job for job in jobs if job.table in GPU_SUITES]
+        jobs = [job for job in jobs if job.table in (*GPU_SUITES, "model")]
     jobs = command.choose(jobs, options)
     match os.environ.get(ROLE, "").split(maxsplit=1):
         case ["whole"]:

@@ -3,8 +3,12 @@
 
 set(package ${PROJECT_BINARY_DIR}/python/norm_mlir)
 
-# A wheel gets this command from pyproject.toml.
+# A wheel gets this command and PyTorch's entry point from pyproject.toml.
 configure_file(norm-import-onnx.in ${PROJECT_BINARY_DIR}/bin/norm-import-onnx @ONLY)
+file(CONFIGURE OUTPUT ${package}.dist-info/METADATA CONTENT
+  "Metadata-Version: 2.1\nName: norm-mlir\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT ${package}.dist-info/entry_points.txt CONTENT
+  "[torch_dynamo_backends]\nnorm = norm_mlir.torch._backend:compile_graph\n")
 
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include(), end='')"

@@ -8,7 +8,18 @@ from pathlib import Path
 
 from . import report
 from .jobs import Job, select
-from .results import APEX, COMPILED, EAGER, LIGER, NO_CUDNN, NORM, QUACK, Results, Row
+from .results import (
+    APEX,
+    COMPILED,
+    EAGER,
+    LIGER,
+    NO_CUDNN,
+    NORM,
+    ORIGINAL,
+    QUACK,
+    Results,
+    Row,
+)
 
 GPU_PEERS = {"pytorch": EAGER, "no-cudnn": NO_CUDNN, "compile": COMPILED}
 GPU_PEERS |= {"liger": LIGER, "quack": QUACK, "apex": APEX}
@@ -58,7 +69,7 @@ def add_choices(parser: argparse.ArgumentParser, suites: Sequence[str]) -> None:
         default=[],
         metavar="WORDS",
         help="keep the cases whose names have all these words, which may also be "
-        "forward, backward, large and form=NAME; may be repeated",
+        "forward, backward, a model's mode, large and form=NAME; may be repeated",
     )
     add("--list", action="store_true", help="print the chosen cases, and run nothing")
 
@@ -116,6 +127,9 @@ def describe(row: Row) -> str:
     words = [f"{report.format_time(row.seconds[NORM])} ms"]
     if speedup := row.speedup():
         words.append(f"{speedup:.2f} times as fast as {row.fastest_peer}")
+    if speedup := row.speedup(ORIGINAL):
+        words.append(f"{speedup:.2f} times as fast as the original")
+        words.append(f"noise {row.noise:.2f}, ceiling {row.ceiling:.2f}")
     if over_floor := row.over_floor():
         words.append(f"{over_floor:.2f} times the floor")
     return ", ".join(words)

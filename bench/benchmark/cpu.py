@@ -13,6 +13,7 @@ import norm_mlir
 import norm_mlir.torch.functional
 import torch
 from linalg_cases import LinalgCase
+from model_cases import Model
 
 from . import copies, growth, linalg, model, norm, pytorch
 from .contest import Contender, LackingError, Maker, describe, hold_on_host
@@ -84,9 +85,10 @@ class Runner:
     def run(self, job: Job, comm: Any = None) -> Iterator[Row]:
         """All ranks of `comm` hold the same data, so a peer's local result is right."""
         rows = [Row.of(job.table, job.case, each, self._isa) for each in job.directions]
-        if job.table == "model":
-            model.time_step(rows[0], job.case.shape, self._rounds)
-            yield from rows
+        if isinstance(job.case, Model):
+            for row in rows:
+                model.time_steps(row, job.case, self._rounds)
+                yield row
             return
         if isinstance(job.case, growth.Chain):
             for row in rows:

@@ -15,6 +15,7 @@ from cases import (
     main_cases,
 )
 from linalg_cases import list_cases
+from model_cases import list_models
 
 from .growth import list_chains
 
@@ -29,7 +30,6 @@ class Job:
     table: str
     """The suite's name, or "scaling", which is a part of "extra"."""
     case: Case
-    """For a model, its input."""
     form: str = ""
     """In the suite "added"."""
     left_out: tuple[str, ...] = ()
@@ -40,8 +40,7 @@ class Job:
 
     @property
     def directions(self) -> tuple[str, ...]:
-        special = {"scaling": (FORWARD,), "model": ("step",)}
-        directions = special.get(self.table, self.case.directions)
+        directions = (FORWARD,) if self.table == "scaling" else self.case.directions
         return tuple(each for each in directions if each not in self.left_out)
 
 
@@ -52,7 +51,6 @@ def with_channels(case: Case, channels: int) -> Case:
 def list_jobs(suites: Iterable[str], batch: int) -> list[Job]:
     main = main_cases(batch)
     largest = max(main, key=lambda case: (case.bytes, not case.channels_last))
-    images = (batch, 3, 224, 224)
     jobs = {
         "extra": [
             *(Job("extra", case) for case in extra_cases(batch)),
@@ -64,10 +62,7 @@ def list_jobs(suites: Iterable[str], batch: int) -> list[Job]:
             for case in cases
         ],
         "linalg": [Job("linalg", case) for case in list_cases()],
-        "model": [
-            Job("model", Case("resnet50", images, "f32", channels_last))
-            for channels_last in (False, True)
-        ],
+        "model": [Job("model", model) for model in list_models()],
         "growth": [Job("growth", chain) for chain in list_chains()],
     }
     return [

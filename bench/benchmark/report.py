@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .results import DIRECT, NARROW, NATIVE, NORM, PEERS, STATIC, Results, Row
+from .results import DIRECT, NARROW, NATIVE, NORM, ORIGINAL, PEERS, STATIC, Results, Row
 from .summary import geometric_mean, summarize
 
 JSON, TABLE, PLOT = "results.json", "results.md", "results.png"
@@ -17,7 +17,7 @@ _TITLES = {
     "linalg": "Reductions in linalg",
     "dynamic": "Dynamic shapes",
     "torch": "Through `norm_mlir.torch`",
-    "model": "Training",
+    "model": "Whole models",
     "growth": "The compiler's CPU time",
 }
 _ABSENT = "-"
@@ -45,7 +45,7 @@ def _tabulate_cases(rows: Sequence[Row]) -> str:
 
     names = [
         name
-        for name in (NORM, STATIC, DIRECT, NARROW, *PEERS)
+        for name in (NORM, STATIC, DIRECT, NARROW, ORIGINAL, *PEERS)
         if any(name in row.seconds for row in rows)
     ]
     ratios: dict[str, Callable[[Row], float | None]] = {
@@ -53,9 +53,14 @@ def _tabulate_cases(rows: Sequence[Row]) -> str:
         "norm / floor": Row.over_floor,
         "norm / static": lambda row: (s := row.speedup(STATIC)) and 1 / s,
         "norm / a tenth": lambda row: (s := row.speedup(NARROW)) and 1 / s,
+        "Original / norm": lambda row: row.speedup(ORIGINAL),
+        "Noise": lambda row: row.noise,
+        "Ceiling": lambda row: row.ceiling,
+        "Saved memory, norm / original": lambda row: row.saved_share,
     }
     ratios = {title: each for title, each in ratios.items() if any_has(each)}
     counts: dict[str, Callable[[Row], int | None]] = {
+        "Kernels": lambda row: row.kernels,
         "Launches": lambda row: row.launches,
         "Workspace, bytes": lambda row: row.workspace_bytes,
     }

@@ -14,6 +14,8 @@ LIGER, QUACK, APEX = "Liger", "quack", "apex"
 PEERS = (EAGER, NO_CUDNN, COMPILED, ONEDNN, ONNX_RUNTIME, LIGER, QUACK, APEX)
 # The same case in another build, through another interface, and at a tenth the size.
 STATIC, DIRECT, NARROW = "norm, static", "norm, called directly", "norm, a tenth"
+# A whole model, a copy of it, and one without its norms and activations.
+ORIGINAL, AGAIN, CEILING = "original", "original, again", "ceiling"
 NATIVE, AVX2 = "native", "avx2"
 
 
@@ -39,6 +41,12 @@ class Row:
     workspace_bytes: int | None = None
     workspace_growth: float | None = None
     """The factor by which it grows when an image that is already huge doubles."""
+    kernels: int | None = None
+    """How many different ones of norm's a model's step runs."""
+    noise: float | None = None
+    """The median factor between a model's step and that of a copy in the same round."""
+    saved_bytes: dict[str, int] = field(default_factory=dict)
+    """For a model's backward pass."""
 
     @classmethod
     def of(cls, table: str, case: Case, direction: str, isa: str = NATIVE) -> "Row":
@@ -68,6 +76,18 @@ class Row:
         if NORM not in self.seconds or other not in self.seconds:
             return None
         return self.seconds[other] / self.seconds[NORM]
+
+    @property
+    def ceiling(self) -> float | None:
+        """The speedup of a model whose norms and activations took no time."""
+        seconds = self.seconds
+        return seconds[ORIGINAL] / seconds[CEILING] if CEILING in seconds else None
+
+    @property
+    def saved_share(self) -> float | None:
+        """What norm saves for the backward pass, over what the original does."""
+        theirs = self.saved_bytes.get(ORIGINAL)
+        return self.saved_bytes[NORM] / theirs if theirs else None
 
     def over_floor(self, name: str = NORM) -> float | None:
         if self.floor is None or name not in self.seconds:

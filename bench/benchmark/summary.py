@@ -16,9 +16,28 @@ from cases import (
     main_cases,
 )
 from linalg_cases import list_cases
+from model_cases import (
+    BATCH_NORM_MODELS,
+    COMPILED_TRAINING,
+    MODES,
+    TIMM_MODELS,
+    TRAINING,
+    list_models,
+)
 
 from .growth import RAISING, list_chains
-from .results import AVX2, COMPILED, DIRECT, EAGER, NARROW, NORM, STATIC, Results, Row
+from .results import (
+    AVX2,
+    COMPILED,
+    DIRECT,
+    EAGER,
+    NARROW,
+    NORM,
+    ORIGINAL,
+    STATIC,
+    Results,
+    Row,
+)
 
 MEGABYTE = 1e6
 # An H100's.
@@ -203,6 +222,25 @@ def _of_growth(results: Results) -> Iterator[Line]:
     yield _judge(what, rows, 1, lambda row: row.seconds.get(NORM), most=1)
 
 
+def _of_models(results: Results) -> Iterator[Line]:
+    for what, mode, names, goal in (
+        ("timm's networks after `convert`", TRAINING, TIMM_MODELS, 1.2),
+        ("Batch norm networks, compiled", COMPILED_TRAINING, BATCH_NORM_MODELS, 1.1),
+    ):
+        rows = [r for r in results.select("model", mode) if r.case.split()[0] in names]
+        what += ": a training step's speed over the original's"
+        yield _judge(what, rows, len(names), _against(ORIGINAL), least=goal)
+
+    def with_noise(row: Row) -> float | None:
+        return (speedup := row.speedup(ORIGINAL)) and speedup * (row.noise or 1)
+
+    rows, count = results.select("model"), len(list_models())
+    what = "The worst step of a model: speed over the original's, times its noise"
+    yield _judge(what, rows, count * len(MODES), with_noise, least=1, worst=True)
+    what = "The most memory for a backward pass, over the original's"
+    yield _judge(what, rows, 2 * count, lambda r: r.saved_share, most=1, worst=True)
+
+
 def _on_cpu(results: Results) -> Iterator[Line]:
     yield from _against_peers(results, CPU_BATCH, goal=2)
     yield from _against_floor(results)
@@ -216,11 +254,7 @@ def _on_cpu(results: Results) -> Iterator[Line]:
         what = f"Held to AVX2, {direction}: speed over eager {EAGER}'s"
         rows = results.select("main", direction, AVX2)
         yield _judge(what, rows, len(main_cases(CPU_BATCH)), _against(EAGER), least=1)
-    for row in results.select("model"):
-        if speedup := row.speedup():
-            ours, theirs = row.seconds[NORM], row.seconds[EAGER]
-            text = f"{ours:.2f} s against {theirs:.2f} s: {speedup:.2f} times as fast"
-            yield Line(f"A step of {row.case}, with `convert`", "", text, "")
+    yield from _of_models(results)
 
 
 def _on_gpu(results: Results) -> Iterator[Line]:

@@ -5,10 +5,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .. import _core
-from .._ir.programs import Program
 from . import forks
 from .calls import Call
 from .devices import choose_gpu, open_device
@@ -47,8 +46,14 @@ class _Entry:
     kernel: Kernel | None = None
 
 
+class Source(Hashable, Protocol):
+    """Equal ones have one kernel."""
+
+    def source(self) -> str: ...
+
+
 class _Key(NamedTuple):
-    program: Program
+    program: Source
     target: str
     gpu: int | None
     is_on_host: bool
@@ -97,14 +102,20 @@ def choose_kernel(
     gpu: int | None,
     settings: Settings,
 ) -> Kernel:
+    program = programs.exact if settings.sizes == "static" else programs.general
+    if settings.sizes == "auto":
+        with _lock:
+            program = _histories[target].choose(programs)
+    return load_kernel(program, target, gpu, settings)
+
+
+def load_kernel(
+    program: Source, target: str, gpu: int | None, settings: Settings
+) -> Kernel:
     chip, schedule = settings.restrict(target)
     is_on_host, gpu = gpu is None, choose_gpu(target, gpu)
     with _lock:
         cache = _cache
-        if settings.sizes == "auto":
-            program = _histories[target].choose(programs)
-        else:
-            program = programs.exact if settings.sizes == "static" else programs.general
         entry = cache.find(_Key(program, target, gpu, is_on_host, chip, schedule))
     if entry.kernel is not None:
         return entry.kernel

@@ -1,0 +1,45 @@
+"""The op by which Inductor's code runs a program. The text is an argument, so that a
+graph from Inductor's cache needs nothing else."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ... import _core
+from ..._dispatch import kernels, teams
+from ..._dispatch.arrays import TorchView
+
+
+class _Text(NamedTuple):
+    text: str
+
+    def source(self) -> str:
+        return self.text
+
+
+def _prepare(text: str, inputs: Sequence[Tensor], key: Any) -> Callable[..., Any]:
+    first, settings = TorchView(inputs[0]), kernels.get_settings()
+    target = "cpu" if first.gpu is None else "cuda"
+    function = kernels.load_kernel(_Text(text), target, first.gpu, settings).function
+    shapes = [each.shape for each in inputs]
+    call = _core.Call(function, shapes, [], [each.data_ptr() for each in inputs])
+    teams.check()
+    launch: Any = first.launcher(call) or call.run
+    kernels.remember(key, launch, settings)
+    return launch  # type: ignore[no-any-return]
+
+
+def _run(inputs: list[Tensor], outputs: list[Tensor], text: str) -> None:
+    """All tensors are dense, and have the types and shapes that the text asks for."""
+    key = text, inputs[0].device, *[each.shape for each in inputs]
+    launch: Any = kernels.replays.get(key) or _prepare(text, inputs, key)
+    launch([each.data_ptr() for each in (*inputs, *outputs)], None)
+
+
+library = torch.library.Library("norm_mlir", "FRAGMENT")
+library.define("_run_program(Tensor[] inputs, Tensor(a!)[] outputs, str text) -> ()")
+library.impl("_run_program", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("norm_mlir::_run_program", lambda *_: None, lib=library)
+run_program = torch.ops.norm_mlir._run_program.default

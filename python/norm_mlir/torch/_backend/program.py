@@ -1,0 +1,277 @@
+"""Writes a group as a function of reductions and linalg.
+
+Each value is rounded to its node's dtype, as it is in eager mode.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import SymFloat, SymInt
+from torch.fx import Node
+
+from ..._ir import layers, scalars, syntax
+from ..._ir.builder import Builder, Tensor, working_type
+from ..._ir.norms import write_op
+from ..._ir.scalars import Scalar
+from ..._ir.sizes import Shape, Size, Type, product, symbol, to_known
+from . import nodes
+from .groups import Group
+from .loops import Axis, Loop, Loops
+from .nodes import Kind, aten, classify, get_dtype, get_op, get_value, list_tensors
+
+
+class _Stored(NamedTuple):
+    tensor: Tensor
+    loops: Axis
+
+
+def list_numbers(group: Group) -> list[Node]:
+    """The numbers that the members compute with, and that follow from sizes."""
+    given = (
+        each
+        for node in group.members
+        if classify(node) is Kind.MAP
+        for args, kwargs in [nodes.get_arguments(node)]
+        for each in (*args, *kwargs.values())
+        if isinstance(each, Node) and isinstance(get_value(each), SymInt | SymFloat)
+    )
+    return list(dict.fromkeys(given))
+
+
+class Writer:
+    """The arguments are the group's inputs, and then its numbers as tensors of f64."""
+
+    def __init__(self, group: Group, loops: Loops, order: Sequence[Loop]) -> None:
+        self._b, self._group, self._loops = Builder(), group, loops
+        every = (loop for node in group.inputs for loop in loops.list(node))
+        others = [loop for loop in dict.fromkeys(every) if loop not in order]
+        self._places = {loop: n for n, loop in enumerate([*others, *order])}
+        self._kinds = {node: classify(node) for node in group.members}
+        self._stored: dict[Node, list[_Stored]] = {}
+        self._depths: dict[Node, int] = dict.fromkeys(group.inputs, 0)
+        for node, kind in self._kinds.items():
+            depth = max(map(self._depths.__getitem__, list_tensors(node)), default=0)
+            self._depths[node] = depth + (kind is Kind.REDUCTION)
+
+    def arrange(self, node: Node) -> Axis:
+        """Its loops, as the function's tensor has them."""
+        return sorted(self._loops.list(node), key=self._places.__getitem__)
+
+    def write(self) -> str:
+        for node in self._group.inputs:
+            self._add_argument(node, self.arrange(node), get_dtype(node))
+        for node in self._list_given_numbers():
+            self._add_argument(node, [], syntax.F64)
+        # The fuser grows from the first reduction, which must be one that data needs.
+        for node in sorted(self._list_roots(), key=self._rank_root):
+            self._store(node)
+        results = [self._store(node).tensor for node in self._group.outputs]
+        return self._b.finish("main", results)
+
+    def _list_given_numbers(self) -> list[Node]:
+        return list_numbers(self._group)
+
+    def _list_roots(self) -> list[Node]:
+        return self._group.outputs
+
+    def _rank_root(self, node: Node) -> Any:
+        return -nodes.count_elements(node), node
+
+    def _get_size(self, loop: Loop) -> Size:
+        return int(loop.size) if loop.size.is_number else symbol(self._places[loop])
+
+    def _get_shape(self, loops: Axis) -> Shape:
+        return tuple(map(self._get_size, loops))
+
+    def _add_argument(self, node: Node, loops: Axis, dtype: np.dtype[Any]) -> None:
+        type = Type(dtype, self._get_shape(loops))
+        self._stored[node] = [_Stored(self._b.argument(type, is_checked=False), loops)]
+
+    def _is_read(self, node: Node) -> bool:
+        """Otherwise it is computed in place, so that the fuser meets no odd shapes."""
+        return self._kinds.get(node, Kind.REDUCTION) is Kind.REDUCTION or (
+            node in self._stored and nodes.count_elements(node) == self._group.size
+        )
+
+    def _store(self, node: Node) -> _Stored:
+        if self._kinds.get(node) is Kind.REDUCTION:
+            return self._compute(node, get_dtype(node))
+        if node not in self._stored:
+            self._stored[node] = [self._compute(node, get_dtype(node))]
+        return self._stored[node][0]
+
+    def _compute(self, root: Node, dtype: np.dtype[Any]) -> _Stored:
+        """One `linalg.generic`."""
+        for node in self._find_cone(root):
+            if self._kinds.get(node) is Kind.REDUCTION:
+                self._reduce(node)
+        cone = self._find_cone(root)
+        read = {node: self._stored[node] for node in cone if self._is_read(node)}
+        inputs, loops = (
+            [each for some in read.values() for each in some],
+            self.arrange(root),
+        )
+
+        def body(*elements: Scalar) -> Scalar:
+            loaded, values = iter(elements), dict[Node, Any]()
+            for node in cone:
+                if node not in read:
+                    values[node] = self._evaluate(node, values)
+                    continue
+                values[node], *others = [next(loaded) for _ in read[node]]
+                if self._kinds.get(node) is Kind.REDUCTION:
+                    values[node] = _finish(node, values[node], *others)
+            return _convert(values[root], dtype)
+
+        maps = [[loops.index(loop) for loop in each.loops] for each in inputs]
+        self._locate(root)
+        tensor = self._b.generic(
+            body,
+            [each.tensor for each in inputs],
+            Type(dtype, self._get_shape(loops)),
+            [*maps, range(len(loops))],
+        )
+        return _Stored(tensor, loops)
+
+    def _locate(self, node: Node) -> None:
+        """Layers that are alike get one text, and so one kernel."""
+
+    def _find_cone(self, root: Node) -> list[Node]:
+        cone = [root]
+        for node in cone:
+            if not self._is_read(node):
+                sources = list_tensors(node)
+                if self._kinds[node] is Kind.MAP:
+                    sources += [n for n in node.all_input_nodes if n in self._stored]
+                cone += [each for each in dict.fromkeys(sources) if each not in cone]
+        return sorted(cone)
+
+    def _evaluate(self, node: Node, values: dict[Node, Any]) -> Any:
+        op, sources = get_op(node), list_tensors(node)
+        if self._kinds[node] is Kind.VIEW:
+            return values[sources[0]]
+        if op is operator.getitem:
+            return values[sources[0]][node.args[1]]
+        args, kwargs = nodes.get_arguments(node)
+        dtype = given = get_dtype(node)
+        if op in nodes.COMPARISONS:
+            operands = (get_value(a) if a in sources else 0 for a in args)
+            dtype = given = nodes.to_numpy(torch.result_type(*operands))
+        working = dtype if op in nodes.LOGIC else working_type(dtype)
+        if op not in nodes.COMPARISONS:
+            given = working
+
+        def load(argument: Any) -> Scalar:
+            if isinstance(argument, Node) and argument not in values:
+                argument = nodes.estimate(get_value(argument))
+            if not isinstance(argument, Node):
+                return _convert(
+                    scalars.constant(self._b.emit, argument, given), working
+                )
+            value: Scalar = values[argument]
+            if op is aten.where and value.dtype == np.bool_ and argument is args[0]:
+                return value
+            return _convert(_convert(value, given), working)
+
+        if op is aten.pow and not isinstance(args[1], Node) and args[1] in nodes.POWERS:
+            result = nodes.POWERS[args[1]](load(args[0]))
+        else:
+            named = {name: load(each) for name, each in kwargs.items()}
+            result = nodes.FORMULAS[op](*map(load, args), **named)
+        if op in nodes.COMPARISONS:
+            return Scalar(result.emit, result.name, np.dtype(np.bool_))
+        return _convert(result, dtype)
+
+    def _describe(self, node: Node) -> tuple[Any, ...]:
+        """Sums that are alike in this can be one op."""
+        source, dtype = list_tensors(node)[0], working_type(get_dtype(node))
+        is_sum = get_op(node) in nodes.SUMS
+        return (
+            self.arrange(source),
+            self.arrange(node),
+            dtype,
+            self._depths[node],
+            is_sum,
+        )
+
+    def _list_fellows(self, node: Node) -> list[Node]:
+        reductions = (n for n, kind in self._kinds.items() if kind is Kind.REDUCTION)
+        return [n for n in reductions if self._describe(n) == self._describe(node)]
+
+    def _reduce(self, node: Node) -> None:
+        """Leaves what `_finish` takes."""
+        if node in self._stored:
+            return
+        b, (loops, kept, dtype, _, is_sum) = self._b, self._describe(node)
+        fellows = self._list_fellows(node) if is_sum else [node]
+        terms = []
+        for source in (list_tensors(each)[0] for each in fellows):
+            is_wide = get_dtype(source) == dtype
+            terms.append(
+                (
+                    self._store(source) if is_wide else self._compute(source, dtype)
+                ).tensor
+            )
+        places = [loops.index(loop) for loop in kept]
+        axes = layers.other_axes(terms[0], places)
+        self._locate(node)
+        size = product(terms[0].shape[axis] for axis in axes)
+        count = _Stored(b.tensor(to_known(size)), [])
+        if is_sum:
+            types = [layers.statistic_type(terms[0], places)] * len(terms)
+            sums = write_op(b, "sum", terms, types, axes=axes)
+            for each, total in zip(fellows, sums, strict=True):
+                self._stored[each] = [_Stored(total, kept)]
+                self._stored[each] += [count] * (get_op(each) is aten.mean)
+        else:
+            _, mean, m2 = layers.moments(b, terms[0], places)
+            self._stored[node] = [_Stored(m2, kept), count, _Stored(mean, kept)]
+
+
+def _convert(value: Scalar, dtype: np.dtype[Any]) -> Scalar:
+    if value.dtype.itemsize == dtype.itemsize == 2 and value.dtype != dtype:
+        value = value.to(syntax.F32)
+    return value.to(dtype)
+
+
+def _finish(
+    node: Node, total: Scalar, count: Scalar | None = None, mean: Scalar | None = None
+) -> Any:
+    op, dtype = get_op(node), get_dtype(node)
+    if count is None:
+        return total.to(dtype)
+    divisor = count.to(total.dtype)
+    if op in nodes.MOMENTS:
+        correction: Any = node.kwargs.get("correction")
+        if correction != 0:
+            divisor = scalars.maximum(divisor - (correction or 1), 0)
+    quotient = (total / divisor).to(dtype)
+    return (quotient, mean.to(dtype)) if mean and op is aten.var_mean else quotient
+
+
+class Survey(Writer):
+    """For the raiser: sizes are numbers, and each node is an op with its place."""
+
+    def _list_given_numbers(self) -> list[Node]:
+        return []
+
+    def _list_roots(self) -> list[Node]:
+        return [node for node, kind in self._kinds.items() if kind is Kind.MAP]
+
+    def _rank_root(self, node: Node) -> Any:
+        return node
+
+    def _get_size(self, loop: Loop) -> Size:
+        return self._loops.estimate(loop.size)
+
+    def _is_read(self, node: Node) -> bool:
+        return node in self._stored or super()._is_read(node)
+
+    def _list_fellows(self, node: Node) -> list[Node]:
+        return [node]
+
+    def _locate(self, node: Node) -> None:
+        self._b.location = syntax.location(str(self._group.members.index(node)))

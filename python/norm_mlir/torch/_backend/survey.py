@@ -1,0 +1,88 @@
+"""Marks the reductions that belong to a norm, or to the gradient of one.
+
+PyTorch's own norms go by their names. Any other reduction is shown to the compiler's
+raiser, with the nodes around it. A gradient's nodes carry the sequence number of the
+forward op that they differentiate.
+"""
+
+import functools
+import re
+from contextlib import suppress
+
+from torch.fx import Graph, Node
+
+from ..._ir.norms import raise_norms
+from .groups import Group, Grower
+from .loops import Loops, TangledError
+from .nodes import Kind, classify, count_elements, list_tensors
+from .program import Survey
+
+MARK = "norm_mlir"
+"""In a reduction's `meta`, the number of its norm."""
+
+# On fewer elements a call costs more than it saves, as Inductor's kernel makes none.
+MIN_ELEMENTS = 1 << 16
+_NATIVE = re.compile(r"(batch|group|instance|layer|rms)_norm")
+_RAISED = re.compile(r"= norm\.\w+_norm .* loc\(fused(.*)$", re.MULTILINE)
+
+
+@functools.lru_cache(256)
+def _raise(text: str) -> list[set[int]]:
+    """For each norm, the places of its nodes among the members."""
+    places = _RAISED.findall(raise_norms(text)[0])
+    return [set(map(int, re.findall(r'"(\d+)"', each))) for each in places]
+
+
+def _find_reductions(seed: Node) -> list[Node]:
+    """Those of the norm that `seed` is a part of, if there is one."""
+    if _NATIVE.search(str(seed.meta.get("original_aten"))):
+        return [seed]
+    group = Grower(seed).grow([seed], admits=bool)
+    with suppress(TangledError):
+        loops = Loops(group)
+        text = Survey(group, loops, loops.list(list_tensors(seed)[0])).write()
+        for places in _raise(text):
+            if seed in (parts := [group.members[place] for place in sorted(places)]):
+                return [each for each in parts if classify(each) is Kind.REDUCTION]
+    return []
+
+
+def _copy_forward(joint: Graph) -> tuple[Graph, dict[Node, Node]]:
+    """The forward pass alone, and the original of each of its nodes."""
+    backward = {n for n in joint.find_nodes(op="placeholder") if "tangent" in n.name}
+    *body, output = joint.nodes
+    for node in body:
+        if not backward.isdisjoint(node.all_input_nodes):
+            backward.add(node)
+    forward, copies = Graph(), dict[Node, Node]()
+    for node in body:
+        if node not in backward:
+            copies[node] = forward.node_copy(node, copies.__getitem__)
+    forward.output([copies[n] for n in output.all_input_nodes if n in copies])
+    forward.eliminate_dead_code()
+    return forward, {copy: node for node, copy in copies.items()}
+
+
+def _list_ops(group: Group, seed: Node) -> list[int]:
+    """The sequence numbers of the norm, and of the neighbours that follow it."""
+    return [n.meta["seq_nr"] for n in group.members if n >= seed and "seq_nr" in n.meta]
+
+
+def mark_norms(joint: Graph) -> None:
+    forward, originals = _copy_forward(joint)
+    norms: dict[int, int] = {}
+    for number, seed in enumerate(forward.nodes):
+        if classify(seed) is not Kind.REDUCTION or MARK in originals[seed].meta:
+            continue
+        if count_elements(list_tensors(seed)[0]) < MIN_ELEMENTS:
+            continue
+        if reductions := _find_reductions(seed):
+            for node in reductions:
+                originals[node].meta[MARK] = number
+            group = Grower(seed).grow(reductions, admits=reductions.__contains__)
+            norms = dict.fromkeys(_list_ops(group, seed), number) | norms
+    seen = {originals[node] for node in forward.nodes if node in originals}
+    for node in joint.nodes:
+        is_gradient = node not in seen and node.meta.get("seq_nr") in norms
+        if is_gradient and classify(node) is Kind.REDUCTION:
+            node.meta[MARK] = norms[node.meta["seq_nr"]]
