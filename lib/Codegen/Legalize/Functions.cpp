@@ -138,6 +138,21 @@ Number buildOnePlusExp(const Number &x) {
   return fma(fma(excess, half.power, half.power), 2, 1);
 }
 
+Number estimateOnePlusExp(const Number &x, Real factor) {
+  // Of (2^f - 1) / f on [-1/2, 1/2], with the least relative error in 2^f.
+  static constexpr Real kMinimax[] = {0.693146978, 0.240222421, 0.0555073374,
+                                      0.00967151264, 0.00132647271};
+  // At these limits, the power's exponent field is that of 0 and of infinity.
+  Real slope = factor * kLog2E, ends[] = {-127 / slope, 128 / slope};
+  Number clamped =
+      atMost(atLeast(x, std::ranges::min(ends)), std::ranges::max(ends));
+  Real rounder = Exponential::getRounder(x) - getExponentBias(x);
+  Number rounded = fma(clamped, slope, rounder);
+  Number f = fma(clamped, slope, rounder - rounded);
+  Number power = x.withBits(rounded.getBits() << getFractionBits(x));
+  return fma(fma(evaluate(f, kMinimax), f, 1), power, 1);
+}
+
 Number buildExp2(const Number &x) {
   Number t = atMost(atLeast(x, x.pick(-151, -1076)), x.pick(128, 1024));
   Number rounded = t + Exponential::getRounder(x);

@@ -16,6 +16,9 @@ namespace mlir::norm::codegen {
 Number buildExp(const Number &x);
 /// The same bits as `1 + buildExp(x)`, without the steps for tiny values.
 Number buildOnePlusExp(const Number &x);
+/// 1 + exp(factor x) in f32, with the error that `afn` allows an exponential.
+/// Above 2^127 it may be infinite, which `afn` allows a divisor.
+Number estimateOnePlusExp(const Number &x, Real factor);
 Number buildExp2(const Number &x);
 Number buildExpM1(const Number &x);
 Number buildTanh(const Number &x);

@@ -357,7 +357,19 @@ static void expandOnePlusExp(arith::AddFOp op) {
       getElementTypeOrSelf(op).getIntOrFloatBitWidth() < 32)
     return;
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  op.replaceAllUsesWith(buildOnePlusExp({b, exp.getOperand()}).get());
+  Number x(b, exp.getOperand());
+  auto isEstimatedDivisor = [](OpOperand &use) {
+    return isa<arith::DivFOp>(use.getOwner()) && use.getOperandNumber() == 1 &&
+           asksForEstimate(use.getOwner());
+  };
+  if (x.getWidth() != 32 || !asksForEstimate(exp) ||
+      !llvm::all_of(op->getUses(), isEstimatedDivisor))
+    op.replaceAllUsesWith(buildOnePlusExp(x).get());
+  else if (auto negation = x.get().getDefiningOp<arith::NegFOp>())
+    op.replaceAllUsesWith(
+        estimateOnePlusExp({b, negation.getOperand()}, -1).get());
+  else
+    op.replaceAllUsesWith(estimateOnePlusExp(x, 1).get());
   op.erase();
   exp.erase();
 }

@@ -1,15 +1,16 @@
 """The op by which Inductor's code runs a program. The text is an argument, so that a
 graph from Inductor's cache needs nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import _core
-from ..._dispatch import kernels, teams
+from ..._dispatch import kernels
 from ..._dispatch.arrays import TorchView
+from ..._dispatch.kernels import Replay
 
 
 class _Text(NamedTuple):
@@ -19,23 +20,31 @@ class _Text(NamedTuple):
         return self.text
 
 
-def _prepare(text: str, inputs: Sequence[Tensor], key: Any) -> Callable[..., Any]:
+def _prepare(text: str, inputs: Sequence[Tensor], key: Any) -> Replay:
     first, settings = TorchView(inputs[0]), kernels.get_settings()
     target = "cpu" if first.gpu is None else "cuda"
     function = kernels.load_kernel(_Text(text), target, first.gpu, settings).function
     shapes = [each.shape for each in inputs]
     call = _core.Call(function, shapes, [], [each.data_ptr() for each in inputs])
-    teams.check()
-    launch: Any = first.launcher(call) or call.run
-    kernels.remember(key, launch, settings)
-    return launch  # type: ignore[no-any-return]
+    launch, count = first.launcher(call) or call.run, len(inputs)
+    is_on_host = first.gpu is None
+
+    def replay(tensors: tuple[Tensor, ...], world: _core.Communicator | None) -> None:
+        addresses = [each.data_ptr() for each in tensors]
+        if is_on_host:
+            for address, output in zip(addresses[count:], tensors[count:], strict=True):
+                _core.prefer_huge_pages(address, output.nbytes)
+        launch(addresses, world)
+
+    kernels.remember(key, replay, settings)
+    return replay
 
 
 def _run(inputs: list[Tensor], outputs: list[Tensor], text: str) -> None:
     """All tensors are dense, and have the types and shapes that the text asks for."""
     key = text, inputs[0].device, *[each.shape for each in inputs]
-    launch: Any = kernels.replays.get(key) or _prepare(text, inputs, key)
-    launch([each.data_ptr() for each in (*inputs, *outputs)], None)
+    replay = kernels.replays.get(key) or _prepare(text, inputs, key)
+    replay((*inputs, *outputs), None)
 
 
 library = torch.library.Library("norm_mlir", "FRAGMENT")

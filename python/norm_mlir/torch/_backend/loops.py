@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import sympy
 from torch.fx import Node
+from torch.utils._sympy.functions import FloorDiv
 
 from .groups import Group
 from .nodes import Kind, aten, classify, get_op, get_reduced, get_value, list_tensors
@@ -82,7 +83,13 @@ def _unite(first: Axis, second: Axis) -> None:
 
 
 def _list_sizes(node: Node) -> list[sympy.Expr]:
-    return [to_expression(size) for size in get_value(node).shape]
+    """PyTorch leaves sizes such as `s**2 // s` as they are."""
+
+    def simplify(size: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
+        return _divide(size, divisor) or FloorDiv(size, divisor)
+
+    sizes = map(to_expression, get_value(node).shape)
+    return [size.replace(FloorDiv, simplify) for size in sizes]
 
 
 class Loops:

@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 from .calls import library, run_program
 from .groups import Group, Grower
 from .loops import Axis, Loops, TangledError, to_expression
-from .nodes import aten, count_elements, get_value, list_tensors
+from .nodes import Kind, aten, classify, count_elements, get_value, list_tensors
 from .program import Writer, list_numbers
 from .survey import MARK, MIN_ELEMENTS
 
@@ -30,10 +30,15 @@ def _list_sizes(loops: Axis) -> list[Any]:
     return [loop.size for loop in loops]
 
 
+def _realize(box: Any) -> Any:
+    """Its storage and its layout, which Inductor now has to settle."""
+    return ir.as_storage_and_layout(ir.ExternKernel.realize_input(box))
+
+
 def _view_densely(box: Any, loops: Axis) -> Any:
     sizes = _list_sizes(loops)
     strides = ir.FlexibleLayout.contiguous_strides(sizes)
-    storage, layout = ir.as_storage_and_layout(box)
+    storage, layout = _realize(box)
     dense = ir.FixedLayout(layout.device, layout.dtype, sizes, strides, layout.offset)
     return ir.TensorBox(ir.ReinterpretView(data=storage, layout=dense))
 
@@ -71,8 +76,7 @@ class _Call:
         large = [node for node in inputs if count_elements(node) == most]
         votes: Counter[Any] = Counter()
         for node in [n for n in large if _is_laid_out(inputs[n])] or large[:1]:
-            realized = ir.ExternKernel.realize_input(inputs[node])
-            strides = ir.as_storage_and_layout(realized)[1].stride
+            strides = _realize(inputs[node])[1].stride
             traced = map(to_expression, get_value(node).stride())
             own, usual = (
                 self._loops.find_order(node, list(map(self._loops.estimate, each)))
@@ -162,7 +166,8 @@ def _replace(graph: Graph, group: Group, seed: Node) -> None:
 def replace_norms(graph: Graph) -> None:
     norms = defaultdict(list)
     for node in graph.nodes:
-        if MARK in node.meta:
+        # A pattern passes the mark on to whatever replaces a node.
+        if MARK in node.meta and classify(node) is Kind.REDUCTION:
             norms[node.meta[MARK]].append(node)
     # No read may move across a write.
     writes = (node.op == "call_function" and node.is_impure() for node in graph.nodes)

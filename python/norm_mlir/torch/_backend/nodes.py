@@ -6,8 +6,9 @@ Any other node stays with Inductor.
 import enum
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -92,9 +93,15 @@ LOGIC: dict[Any, Callable[..., Scalar]] = {
     aten.bitwise_not: lambda x: x.apply("arith.xori", x, True),
     aten.logical_not: lambda x: x.apply("arith.xori", x, True),
 }
-FORMULAS = _CHEAP | _COSTLY | COMPARISONS | LOGIC
+_FORMULAS = _CHEAP | _COSTLY | COMPARISONS | LOGIC
+# Inside these activations, a node may be as inexact as in norm's own.
+_ACTIVATIONS = re.compile(r"aten\.(silu|hardswish|hardsigmoid)")
+_ESTIMATES: dict[Any, Callable[..., Scalar]] = {
+    aten.exp: lambda x: x.apply("math.exp", flags="afn"),
+    aten.div: lambda x, other: x.apply("arith.divf", x, other, flags="afn"),
+}
 # As PyTorch computes them, which differs from `pow` at -0 and -inf.
-POWERS: dict[float, Callable[[Scalar], Scalar]] = {
+_POWERS: dict[float, Callable[[Scalar], Scalar]] = {
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
@@ -159,14 +166,35 @@ def is_costly(node: Node) -> bool:
     return get_op(node) in _COSTLY
 
 
-def get_arguments(node: Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Those that a map's formula takes."""
-    op = get_op(node)
+def comes_from(node: Node, names: re.Pattern[str]) -> bool:
+    """Whether it is a part of such an op of PyTorch's."""
+    return bool(names.search(str(node.meta.get("original_aten"))))
+
+
+class Formula(NamedTuple):
+    function: Callable[..., Scalar]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = {}
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        return *self.args, *self.kwargs.values()
+
+
+def get_formula(node: Node) -> Formula:
+    op, args = get_op(node), node.args
+    last: Any = args[-1]
     if op is aten.full:
-        return node.args[1:2], {}
+        return Formula(_FORMULAS[op], args[1:2])
     if op in (aten.scalar_tensor, prims.convert_element_type):
-        return node.args[:1], {}
-    return node.args, dict(node.kwargs)
+        return Formula(_FORMULAS[op], args[:1])
+    if op is aten.pow and last in _POWERS:
+        return Formula(_POWERS[last], args[:1])
+    if op in _ESTIMATES and comes_from(node, _ACTIVATIONS):
+        if is_number(last):
+            return Formula(operator.mul, (args[0], 1 / last))
+        return Formula(_ESTIMATES[op], args)
+    return Formula(_FORMULAS[op], args, node.kwargs)
 
 
 def get_reduced(node: Node) -> list[int]:
@@ -194,7 +222,7 @@ def _is_reshape(node: Node) -> bool:
     source = list_tensors(node)[0]
     before, after = get_value(source), get_value(node)
     return (
-        get_op(source) in FORMULAS
+        get_op(source) in _FORMULAS
         and statically_known_true(before.numel() == after.numel())
         and all(
             statically_known_true(each.storage_offset() == 0)
@@ -207,12 +235,15 @@ def _is_reshape(node: Node) -> bool:
 
 
 def _fits_formula(node: Node) -> bool:
-    op, (args, kwargs) = get_op(node), get_arguments(node)
+    op, operands = get_op(node), get_formula(node).operands
     dtypes = [get_value(each).dtype for each in list_tensors(node)]
-    if not all(isinstance(a, Node) or is_number(a) for a in (*args, *kwargs.values())):
+    if not all(isinstance(a, Node) or is_number(a) for a in operands):
         return False
+    if op is aten.pow:
+        # Any other power is a call for each element.
+        return node.args[1] in _POWERS and get_value(node).dtype in _FLOATS
     if op in LOGIC:
-        return len(dtypes) == len(args) and set(dtypes) == {torch.bool}
+        return len(dtypes) == len(operands) and set(dtypes) == {torch.bool}
     if op in COMPARISONS:
         return torch.bool not in dtypes
     return get_value(node).dtype in _FLOATS
@@ -247,6 +278,6 @@ def classify(node: Node) -> Kind | None:
         return None
     if node.target in _VIEWS or (op is aten.as_strided and _is_reshape(node)):
         return Kind.VIEW
-    if op in FORMULAS and _fits_formula(node):
+    if op in _FORMULAS and _fits_formula(node):
         return Kind.MAP
     return Kind.REDUCTION if op in SUMS + MOMENTS and _fits_reduction(node) else None

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import SymFloat, SymInt
 from torch.fx import Node
 
 from ..._ir import layers, scalars, syntax
@@ -33,10 +32,9 @@ def list_numbers(group: Group) -> list[Node]:
     given = (
         each
         for node in group.members
-        if classify(node) is Kind.MAP
-        for args, kwargs in [nodes.get_arguments(node)]
-        for each in (*args, *kwargs.values())
-        if isinstance(each, Node) and isinstance(get_value(each), SymInt | SymFloat)
+        if classify(node) is Kind.MAP and get_op(node) is not operator.getitem
+        for each in nodes.get_formula(node).operands
+        if isinstance(each, Node) and nodes.is_number(get_value(each))
     )
     return list(dict.fromkeys(given))
 
@@ -155,35 +153,28 @@ class Writer:
             return values[sources[0]]
         if op is operator.getitem:
             return values[sources[0]][node.args[1]]
-        args, kwargs = nodes.get_arguments(node)
-        dtype = given = get_dtype(node)
+        function, args, kwargs = nodes.get_formula(node)
+        dtype = get_dtype(node)
+        given = working = dtype if op in nodes.LOGIC else working_type(dtype)
         if op in nodes.COMPARISONS:
             operands = (get_value(a) if a in sources else 0 for a in args)
-            dtype = given = nodes.to_numpy(torch.result_type(*operands))
-        working = dtype if op in nodes.LOGIC else working_type(dtype)
-        if op not in nodes.COMPARISONS:
-            given = working
+            given = nodes.to_numpy(torch.result_type(*operands))
+            working = working_type(given)
 
         def load(argument: Any) -> Scalar:
             if isinstance(argument, Node) and argument not in values:
                 argument = nodes.estimate(get_value(argument))
             if not isinstance(argument, Node):
-                return _convert(
-                    scalars.constant(self._b.emit, argument, given), working
-                )
-            value: Scalar = values[argument]
-            if op is aten.where and value.dtype == np.bool_ and argument is args[0]:
-                return value
-            return _convert(_convert(value, given), working)
+                return scalars.constant(self._b.emit, argument, given).to(working)
+            return _convert(values[argument], given).to(working)
 
-        if op is aten.pow and not isinstance(args[1], Node) and args[1] in nodes.POWERS:
-            result = nodes.POWERS[args[1]](load(args[0]))
-        else:
-            named = {name: load(each) for name, each in kwargs.items()}
-            result = nodes.FORMULAS[op](*map(load, args), **named)
+        condition = [values[sources[0]]] if op is aten.where else []
+        loaded = map(load, args[len(condition) :])
+        named = {name: load(each) for name, each in kwargs.items()}
+        result = function(*condition, *loaded, **named)
         if op in nodes.COMPARISONS:
-            return Scalar(result.emit, result.name, np.dtype(np.bool_))
-        return _convert(result, dtype)
+            return Scalar(result.emit, result.name, dtype)
+        return result.to(dtype)
 
     def _describe(self, node: Node) -> tuple[Any, ...]:
         """Sums that are alike in this can be one op."""

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from ..._ir.norms import raise_norms
 from .groups import Group, Grower
 from .loops import Loops, TangledError
-from .nodes import Kind, classify, count_elements, list_tensors
+from .nodes import Kind, classify, comes_from, count_elements, list_tensors
 from .program import Survey
 
 MARK = "norm_mlir"
@@ -35,7 +35,7 @@ def _raise(text: str) -> list[set[int]]:
 
 def _find_reductions(seed: Node) -> list[Node]:
     """Those of the norm that `seed` is a part of, if there is one."""
-    if _NATIVE.search(str(seed.meta.get("original_aten"))):
+    if comes_from(seed, _NATIVE):
         return [seed]
     group = Grower(seed).grow([seed], admits=bool)
     with suppress(TangledError):
