@@ -5,8 +5,6 @@
 #include "Codegen/Passes.h"
 #include "Support/CPUFeatures.h"
 
-#include <unistd.h>
-
 namespace mlir::norm::codegen {
 
 #define GEN_PASS_DEF_SETCPUTARGETPASS
@@ -16,15 +14,6 @@ namespace mlir::norm::codegen {
 using kernel::CPUTargetAttr;
 using kernel::GPUTargetAttr;
 using TargetHelper = kernel::KernelDialect::TargetAttrHelper;
-
-static int64_t getHostCacheBytes() {
-  constexpr int64_t kTypical = int64_t{32} << 20;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  if (int64_t bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0)
-    return std::min(bytes, kTypical);
-#endif
-  return kTypical;
-}
 
 Attribute getTarget(ModuleOp module) {
   return TargetHelper(module.getContext()).getAttr(module);

@@ -86,6 +86,14 @@ Expected<Backend> Backend::createForGPU(const Chip &chip) {
                                   llvm::TargetOptions(), std::nullopt)));
 }
 
+/// A CPU's kernels run as fast after these as after -O2, which takes about half
+/// as long again to compile them.
+static constexpr StringLiteral kCPUPasses =
+    "function(simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,"
+    "reassociate,loop-mssa(loop-rotate,licm,simple-loop-unswitch),simplifycfg,"
+    "early-cse<memssa>,adce,instcombine<no-verify-fixpoint>,vector-combine,"
+    "div-rem-pairs),globaldce,constmerge";
+
 /// The code generators have already vectorized and unrolled, to fit the
 /// registers. Doing either again would cost compile time and spills.
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
@@ -108,8 +116,12 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
-      .run(module, modules);
+  llvm::ModulePassManager passes;
+  if (machine.getTargetTriple().isNVPTX())
+    passes = builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2);
+  else
+    llvm::cantFail(builder.parsePassPipeline(passes, kCPUPasses));
+  passes.run(module, modules);
 }
 
 /// The code between kernels runs once in a call, and grows with the program.

@@ -4,6 +4,7 @@
 
 #include "Processor.h"
 #include "Runtime/ABI.h"
+#include "Support/CPUFeatures.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm-c/Core.h"
 #include "llvm/ADT/StringExtras.h"
@@ -13,7 +14,6 @@
 #include "llvm/TargetParser/Host.h"
 
 #include <link.h>
-#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::norm;
@@ -79,12 +79,8 @@ static std::optional<std::string> describeCompilerAndHost() {
       return std::nullopt;
     parts.push_back(llvm::toHex(id));
   }
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  // Schedules for the CPU depend on its caches.
-  for (int level :
-       {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE})
-    parts.push_back(std::to_string(sysconf(level)));
-#endif
+  // Schedules for the CPU depend on it.
+  parts.push_back(std::to_string(getHostCacheBytes()));
 
   std::vector<std::string> features;
   for (const auto &feature : llvm::sys::getHostCPUFeatures())

@@ -25,6 +25,9 @@ private:
   llvm::StringMap<bool> features;
 };
 
+/// The size of the last cache that a core of this machine can use, up to 32 MB.
+int64_t getHostCacheBytes();
+
 } // namespace mlir::norm
 
 #endif // NORM_SUPPORT_CPUFEATURES_H

@@ -37,6 +37,7 @@ from cases import (
     main_cases,
 )
 from linalg_cases import LinalgCase
+from model_cases import Model
 from torch.nn import functional
 
 TINY = "group_norm 2x256x7x11 f32 NCHW"
@@ -107,7 +108,7 @@ def test_every_peer_and_ranks(tmp_path):
         jobs.Job("scaling", Case("batch_norm", (4, 20, 5, 3), "f32", False)),
         jobs.Job("linalg", LinalgCase("softmax", (4, 9, 20), "f32", False, axes=(1,))),
         pytest.param(
-            jobs.Job("model", Case("resnet50", (4, 3, 64, 64), "f32", True)),
+            jobs.Job("model", Model("llama", (1, 128, 512), "f32", False)),
             marks=pytest.mark.full,
         ),
     ],

@@ -1,7 +1,7 @@
 // The schedules that batch norms of typical shapes get.
 // DEFINE: %{for} = norm-opt %s --norm-to-fusions --norm-set-cpu-target
-// RUN: %{for}='vector-bits=512 cache-bytes=1000000' --norm-choose-cpu-schedules | FileCheck %s -D#LANES=16
-// RUN: %{for}='vector-bits=256 cache-bytes=1000000' --norm-choose-cpu-schedules | FileCheck %s -D#LANES=8
+// RUN: %{for}='vector-bits=512 cache-bytes=500000' --norm-choose-cpu-schedules | FileCheck %s -D#LANES=16
+// RUN: %{for}='vector-bits=256 cache-bytes=500000' --norm-choose-cpu-schedules | FileCheck %s -D#LANES=8
 
 // The output outgrows the cache, so it is streamed if it is aligned.
 // CHECK-LABEL: @many_panels

@@ -125,9 +125,17 @@ def test_sizes_can_be_chosen(sizes, expected, built):
 def test_ever_new_channel_counts_share_a_kernel(built, monkeypatch):
     monkeypatch.setattr(specialization, "MAX_CHANNEL_COUNTS", 1)
     for channels in range(2, 40):
-        x = normal((3, channels))
+        x = normal((channels + 1, channels))
         contract.check(contract.batch_norm(x), norm_mlir.batch_norm(x))
-    assert built == [(3, 2), (3, 3), (3, 4), (3, 5), (None, None)]
+    assert built == [(3, 2), (4, 3), (5, 4), (6, 5), (None, None)]
+
+
+def test_many_channel_counts_at_one_image_size_share_a_kernel(built):
+    for _ in range(2):
+        for channels in range(2, 40):
+            x = normal((3, channels, 5))
+            contract.check(contract.batch_norm(x), norm_mlir.batch_norm(x))
+    assert built == [(3, 2, 5), (3, 3, 5), (3, 4, 5), (None, None, None)]
 
 
 def test_values_are_not_compiled_in():

@@ -263,7 +263,8 @@ import torch
 x, layer = torch.randn(300, 256), torch.nn.LayerNorm(256)
 torch.testing.assert_close(torch.compile(layer, backend="norm")(x), layer(x))
 import norm_mlir
-print(norm_mlir.cache_info().size, torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+hits = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+print(norm_mlir.cache_info().size, hits)
 """
     for hits in range(2):
         line = [sys.executable, "-c", program]

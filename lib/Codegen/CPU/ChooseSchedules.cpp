@@ -34,6 +34,8 @@ static constexpr int64_t kShortRun = 256;
 static constexpr int64_t kNearStripBytes = 1024, kFarStripBytes = 2048;
 /// A panel that is larger than this is in none of a core's own caches.
 static constexpr int64_t kFarBytes = 4 * kNearBytes;
+/// No more stays in a last cache of any size, as a large one has many users.
+static constexpr int64_t kMaxCachedBytes = int64_t{16} << 20;
 /// The width of a strip that is streamed.
 static constexpr int64_t kStreamedStripBytes = 4096;
 
@@ -174,9 +176,9 @@ std::optional<Schedule> Chooser::getStreaming(Schedule schedule) const {
   for (const Operand &operand : fusion.getData())
     bytesPerPoint += operand.getElementBytes();
   Index points = product(fusion.sizes);
-  // Little stays in a cache that is over half full. The arithmetic on narrow
-  // data hides those reads for longer.
-  int64_t least = cacheBytes / 4 * (elementBytes < 4 ? 3 : 2) / bytesPerPoint;
+  // The arithmetic on narrow data hides those reads for longer.
+  int64_t least = std::min(cacheBytes, kMaxCachedBytes) / 2 *
+                  (elementBytes < 4 ? 3 : 2) / bytesPerPoint;
   Predicate isLarge = least <= points;
   if ((isLarge & canStream(getWholeTiling(fusion, schedule))).is(false))
     return std::nullopt;
@@ -193,12 +195,15 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
   // Only its size may decide whether a batch-invariant panel is cut.
   bool isLimited = fusion.isBatchInvariant && !preferred;
   // Each phase would fetch a tall strip's short rows again from far away, which
-  // is slower than streaming wide ones.
-  if ((fusion.phases.size() > 1 || isLimited) &&
-      cache.layout == Layout::Columns)
-    cache.maxRows = kFarBytes / (cache.strip * cache.vector * elementBytes);
-  else if (isLimited)
-    cache.maxRows = kernel::kMaxInvariantValues / cache.vector;
+  // is slower than streaming wide ones. One phase may use the last cache.
+  int64_t columns = cache.strip * cache.vector;
+  if (cache.layout == Layout::Rows)
+    cache.maxRows = isLimited ? kernel::kMaxInvariantValues / cache.vector : 0;
+  else if (fusion.phases.size() > 1 || isLimited)
+    cache.maxRows = kFarBytes / (columns * elementBytes);
+  else if (int64_t rowBytes = columns * getInputBytes(fusion);
+           rowBytes && !fusion.dataOutputs.empty() && !preferred)
+    cache.maxRows = std::max(cacheBytes / 4, kFarBytes) / rowBytes;
   Tiling tiling = getWholeTiling(fusion, cache);
   Predicate fits = tiling.isWithinLimits();
   int64_t minPanels = fusion.isBatchInvariant ? 0 : kMinPanels;

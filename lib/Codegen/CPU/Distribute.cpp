@@ -62,6 +62,11 @@ private:
                            const Launch &launch,
                            function_ref<void(Index, Index)> body);
 
+  /// Layers that are alike compile once: this gives any earlier worker with the
+  /// same body, and then erases `function`.
+  func::FuncOp share(func::FuncOp function);
+
+  DenseMap<llvm::hash_code, SmallVector<func::FuncOp, 1>> workers;
   /// Of the launch that is being made.
   func::FuncOp worker;
   Values stageTasks;
@@ -104,6 +109,26 @@ Predicate CPUDistribution::applies(KernelBuilder &b, const Fusion &fusion,
   return holds;
 }
 
+func::FuncOp CPUDistribution::share(func::FuncOp function) {
+  llvm::hash_code hash(0);
+  function.getBody().walk([&](Operation *op) {
+    hash =
+        llvm::hash_combine(hash, OperationEquivalence::computeHash(
+                                     op, OperationEquivalence::ignoreHashValue,
+                                     OperationEquivalence::ignoreHashValue,
+                                     OperationEquivalence::IgnoreLocations));
+  });
+  SmallVector<func::FuncOp, 1> &alike = workers[hash];
+  for (func::FuncOp earlier : alike)
+    if (OperationEquivalence::isRegionEquivalentTo(
+            &earlier.getBody(), &function.getBody(),
+            OperationEquivalence::IgnoreLocations)) {
+      function.erase();
+      return earlier;
+    }
+  return alike.emplace_back(function);
+}
+
 void CPUDistribution::emitTogether(KernelBuilder &b, const Launch &launch,
                                    function_ref<void()> emitStages) {
   std::string name = getKernelName(b, launch.stage);
@@ -117,10 +142,11 @@ void CPUDistribution::emitTogether(KernelBuilder &b, const Launch &launch,
     func::ReturnOp::create(b);
   }
   emitStages();
-  Captures captures = isolate(b, std::exchange(worker, {}), launch.data);
-  captures.annotate(
-      kernel::ParallelOp::create(b, name, stageTasks, captures.operands),
-      launch.schedule);
+  Captures captures = isolate(b, worker, launch.data);
+  func::FuncOp shared = share(std::exchange(worker, {}));
+  captures.annotate(kernel::ParallelOp::create(b, shared.getName(), stageTasks,
+                                               captures.operands),
+                    launch.schedule);
   stageTasks.clear();
 }
 

@@ -64,4 +64,16 @@ Bindings Invariants::get(const Index &column) const {
   return vectors;
 }
 
+Bindings Invariants::getAdjacent(const Index &column, int64_t vectors) const {
+  auto rows = llvm::map_to_vector(llvm::seq(vectors), [&](int64_t row) {
+    return get(column + row * loops.tiling.schedule.vector);
+  });
+  Bindings matrices;
+  for (Value value : values)
+    matrices[value] = stackRows(
+        loops.b,
+        llvm::map_to_vector(rows, [&](Bindings &row) { return row[value]; }));
+  return matrices;
+}
+
 } // namespace mlir::norm::codegen

@@ -25,6 +25,8 @@ public:
   /// Ends the preparations, after which `get` gives what tiles need.
   void finish();
   Bindings get(const Index &column = 0) const;
+  /// For a tile of so many adjacent vectors of columns.
+  Bindings getAdjacent(const Index &column, int64_t vectors) const;
 
 private:
   const Loops &loops;

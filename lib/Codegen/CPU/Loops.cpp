@@ -226,8 +226,7 @@ static int64_t getDistance(const Fusion &fusion) {
   return kBytes / fusion.getElementBytes();
 }
 
-/// What is read for each point of the fusion's space.
-static int64_t getInputBytes(const Fusion &fusion) {
+int64_t getInputBytes(const Fusion &fusion) {
   int64_t bytes = 0;
   for (const Operand &input : fusion.inputs)
     bytes += fusion.isData(input) ? input.getElementBytes() : 0;
@@ -287,19 +286,22 @@ void Loops::walkColumnsInOrder(TileBody body) const {
   Index count = getColumnCount();
   buildFor(b, begin, end, 1, [&](Index row) {
     Position first = tiling.getRow(start, row), ahead = getRowAhead(row);
-    auto visit = [&](const Index &column, const Lanes &lanes) {
-      body(first.advance(column, lanes), column);
-    };
     forEachTile(b, count / width, tiling.schedule.tile, {},
                 [&](Index vector, int64_t vectors, ValueRange) {
                   prefetchLines(ahead.advance(vector * width, {}), vectors);
-                  for (int64_t i : llvm::seq(vectors))
-                    visit((vector + i) * width, {width});
+                  body(llvm::map_to_vector(llvm::seq(vectors),
+                                           [&](int64_t i) {
+                                             return first.advance(
+                                                 (vector + i) * width, {width});
+                                           }),
+                       vector * width);
                   return Values();
                 });
     if (!tiling.hasWholeVectors().is(true)) {
       Index rest = count % width;
-      buildIf(b, 0 < rest, [&] { visit(count - rest, {width, true, rest}); });
+      buildIf(b, 0 < rest, [&] {
+        body(first.advance(count - rest, {width, true, rest}), count - rest);
+      });
     }
   });
 }
@@ -348,21 +350,25 @@ void Loops::reorder(Value array,
 void Loops::reorderForTiles(Value array) const { reorder(array, splitPairs); }
 void Loops::reorderFromTiles(Value array) const { reorder(array, joinPairs); }
 
-void Loops::prefetchLines(const Position &first, int64_t vectors) const {
-  SmallVector<Operand> inputs = tiling.fusion.inputs;
-  if (stash && !stash->isOnStack)
-    inputs.push_back(stash->place);
-  for (const Operand &input : inputs) {
-    int64_t line = kLineBytes / input.getElementBytes();
-    for (int64_t i = 0; i < vectors * tiling.schedule.vector; i += line)
-      TileEmitter(b, tiling.fusion).prefetch(input, first.advance(i, {}));
-  }
-}
-
 /// Whether each run is followed in memory by the next, or by the next panel.
 static bool hasAdjacentRuns(const Tiling &tiling) {
   return tiling.runAxes.empty() ||
          tiling.runAxes.back() == tiling.innerBegin - 1;
+}
+
+void Loops::prefetchLines(const Position &first, int64_t vectors) const {
+  SmallVector<Operand> operands = tiling.fusion.inputs;
+  if (stash && !stash->isOnStack)
+    operands.push_back(stash->place);
+  // A store fetches its line too, and the hardware follows only a few runs.
+  if (!tiling.schedule.streaming && !tiling.isColumns() &&
+      !hasAdjacentRuns(tiling))
+    operands.append(tiling.fusion.dataOutputs);
+  for (const Operand &operand : operands) {
+    int64_t line = kLineBytes / operand.getElementBytes();
+    for (int64_t i = 0; i < vectors * tiling.schedule.vector; i += line)
+      TileEmitter(b, tiling.fusion).prefetch(operand, first.advance(i, {}));
+  }
 }
 
 void Loops::prefetchAfter(ArrayRef<Position> rows) const {
@@ -370,14 +376,18 @@ void Loops::prefetchAfter(ArrayRef<Position> rows) const {
   constexpr int64_t kLongRun = 4;
   int64_t distance = getDistance(tiling.fusion);
   Position ahead = rows.front();
-  Predicate isLong = kLongRun * distance <= tiling.innerSize;
-  if (hasAdjacentRuns(tiling)) {
-    isLong = true;
-  } else {
+  Index onward = distance;
+  if (!hasAdjacentRuns(tiling)) {
+    // The next panel's runs follow this one's, and may all wait in the cache.
+    Index bytes = tiling.runs * tiling.innerSize * getInputBytes(tiling.fusion);
+    Predicate isLong = kLongRun * distance <= tiling.innerSize;
+    Predicate isNear = bytes <= kNearBytes;
     Index &run = ahead.coordinates[tiling.runAxes.back()];
-    run = run + select(isLong, 0, ceilDiv(distance, tiling.innerSize));
+    run = run + select(isLong, 0,
+                       select(isNear, 0, ceilDiv(distance, tiling.innerSize)));
+    onward = select(isLong, distance, select(isNear, tiling.innerSize, 0));
   }
-  ahead.inner = ahead.inner + select(isLong, distance, 0);
+  ahead.inner = ahead.inner + onward;
   prefetchLines(ahead, std::ssize(rows));
 }
 
@@ -387,7 +397,7 @@ Position Loops::getRowAhead(const Index &row) const {
     return start.advance(distance, {});
   // A small panel that was just reduced is near, so the next one is fetched.
   Index bytes = tiling.rows * (tiling.columns * getInputBytes(tiling.fusion));
-  Predicate isNear = (bytes <= kNearBytes) & tiling.fusion.reduces();
+  Predicate isNear = (bytes <= 2 * kNearBytes) & tiling.fusion.reduces();
   return tiling.getRow(
       tiling.getPanelStart(panel + select(isNear, 1, 0)),
       row +

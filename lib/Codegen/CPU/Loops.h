@@ -21,6 +21,9 @@ inline constexpr int64_t kNearBytes = int64_t{128} << 10;
 Tiling getReduceTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 Tiling getWholeTiling(const Fusion &fusion, const kernel::Schedule &schedule);
 
+/// What is read for each point of the fusion's space.
+int64_t getInputBytes(const Fusion &fusion);
+
 /// Whether the outputs' vectors all start at multiples of `kAlignment` bytes.
 Predicate canStream(const Tiling &tiling);
 
@@ -83,7 +86,8 @@ public:
   /// Visits the tiles of `count` rows from `first` on, in that order. `first`
   /// is a multiple of `kStreams`.
   void walkColumns(const Index &first, const Index &count, TileBody body) const;
-  /// Visits all of the chunk one vector at a time, in the order of memory.
+  /// Visits all of the chunk in the order of memory. A tile is adjacent
+  /// vectors.
   void walkColumnsInOrder(TileBody body) const;
   std::pair<Index, Index> getRows() const { return tiling.getChunkRows(chunk); }
 

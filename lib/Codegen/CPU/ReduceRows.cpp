@@ -13,11 +13,10 @@ namespace mlir::norm::codegen {
 static constexpr int64_t kBandTiles = 8;
 
 /// The whole runs that a band has tiles for, or 0.
-static int64_t countBandRuns(const Tiling &tiling) {
+static Index countBandRuns(const Tiling &tiling) {
   Index tiles = ceilDiv(tiling.runRows, tiling.schedule.tile) +
                 select(tiling.hasWholeVectors(), 0, 1);
-  return tiling.chunks.is(1) ? (kBandTiles / tiles).getConstant().value_or(0)
-                             : 0;
+  return tiling.chunks.is(1) && !tiling.runs.is(1) ? kBandTiles / tiles : 0;
 }
 
 /// Merges what `reduceTile` gives for each tile of the chunk, and all lanes.
@@ -29,9 +28,9 @@ mergeTiles(const Loops &loops, const Reduction &reduction,
   KernelBuilder &b = loops.b;
   const Tiling &tiling = loops.tiling;
   int64_t width = tiling.schedule.vector, tile = tiling.schedule.tile;
-  int64_t band = kBandTiles * tile * width, runs = countBandRuns(tiling);
-  Index count = runs ? ceilDiv(tiling.runs, runs)
-                     : tiling.runs * ceilDiv(tiling.innerSize, band);
+  int64_t band = kBandTiles * tile * width;
+  Index runs = max(countBandRuns(tiling), 1);
+  Index count = ceilDiv(tiling.runs, runs) * ceilDiv(tiling.innerSize, band);
   Chain bands(b, reduction, width, count);
   Chain tiles(b, reduction, width, kBandTiles);
   auto addTiles = [&](const Position &first, Index size, ValueRange inner) {
@@ -47,11 +46,6 @@ mergeTiles(const Loops &loops, const Reduction &reduction,
   auto addBand = [&](ValueRange state, const Values &inner) {
     return count.is(1) ? inner : bands.add(state, tiles.finish(inner));
   };
-  auto addShortRuns = [&](Index run, ValueRange state) {
-    Index end = min(run + runs, tiling.runs);
-    return addBand(state,
-                   loops.forEachRun(run, end, tiles.getEmpty(), addTiles));
-  };
   auto addLongRun = [&](const Position &first, Index size, ValueRange state) {
     return forEachVector(
         b, size, band, state, [&](Index offset, Lanes lanes, ValueRange state) {
@@ -60,9 +54,24 @@ mergeTiles(const Loops &loops, const Reduction &reduction,
                                          tiles.getEmpty()));
         });
   };
+  // Runs of a dynamic size may still be long, and then come one at a time.
+  auto addShortRuns = [&](Index run, ValueRange state) {
+    Index end = min(run + runs, tiling.runs);
+    return buildFor(b, 0, tiling.innerSize, band, state,
+                    [&](Index offset, ValueRange state) {
+                      auto addPiece = [&](const Position &first, Index size,
+                                          ValueRange inner) {
+                        return addTiles(first.advance(offset, {width}),
+                                        min(size - offset, band), inner);
+                      };
+                      return addBand(state, loops.forEachRun(run, end,
+                                                             tiles.getEmpty(),
+                                                             addPiece));
+                    });
+  };
   Values state = bands.getEmpty();
-  state = runs ? buildFor(b, 0, tiling.runs, runs, state, addShortRuns)
-               : loops.forEachRun(state, addLongRun);
+  state = runs.is(1) ? loops.forEachRun(state, addLongRun)
+                     : buildFor(b, 0, tiling.runs, runs, state, addShortRuns);
   return mergeLanes(b, bands.finish(state));
 }
 

@@ -226,14 +226,16 @@ static void emitColumns(const Loops &loops) {
   if (fusion.dataOutputs.empty())
     return;
 
-  auto applyTile = [&](ArrayRef<Position> rows, Index column) {
-    loops.getTiles().apply(rows, invariants.get(column));
-  };
   // Streaming stores to several lines in turn can be many times slower.
   if (loops.tiling.schedule.streaming)
-    return loops.walkColumnsInOrder(applyTile);
+    return loops.walkColumnsInOrder([&](ArrayRef<Position> tile, Index column) {
+      loops.getTiles().apply(tile,
+                             invariants.getAdjacent(column, std::ssize(tile)));
+    });
   auto [begin, end] = loops.getRows();
-  loops.walkColumns(0, end - begin, applyTile);
+  loops.walkColumns(0, end - begin, [&](ArrayRef<Position> rows, Index column) {
+    loops.getTiles().apply(rows, invariants.get(column));
+  });
 }
 
 void emitReduce(const Loops &loops,

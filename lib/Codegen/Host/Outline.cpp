@@ -16,6 +16,7 @@ Captures isolate(KernelBuilder &b, FunctionOpInterface kernel,
   ImplicitLocOpBuilder inside(b.getLoc(), &entry, entry.begin());
   Captures captures;
   unsigned arguments = kernel.getNumArguments();
+  bool isOnGPU = !isa<ModuleOp>(kernel->getParentOp());
   IRMapping mapping;
   auto pass = [&](Value value, NormRole role) -> Value {
     captures.operands.push_back(value);
@@ -29,7 +30,7 @@ Captures isolate(KernelBuilder &b, FunctionOpInterface kernel,
       return known;
     Operation *op = value.getDefiningOp();
     auto type = dyn_cast<MemRefType>(value.getType());
-    if (matchPattern(value, m_Constant()) || isGlobal(value)) {
+    if (matchPattern(value, m_Constant()) || (isOnGPU && isGlobal(value))) {
       llvm::for_each(op->getOperands(), capture);
       inside.clone(*op, mapping);
       // A GPU has its own copy of a constant.

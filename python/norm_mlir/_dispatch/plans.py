@@ -23,7 +23,7 @@ from .axes import Side, find_sides
 from .calls import UPDATE, Call
 from .geometry import Geometry, find_order
 from .layouts import Shape, has_whole_rows, memory_order, sort_rows
-from .specialization import Programs, Row
+from .specialization import Image, Programs, Row
 
 
 class Argument(NamedTuple):
@@ -239,9 +239,12 @@ class _Planner:
             row = Row(kind, channels.shape, behind, exact.with_static(inner))
             return Programs(exact, resizable, general, row)
         # Several feature axes are an image's axes, whose sizes vary as the others do.
-        return Programs(
-            exact, resizable if len(channels.shape) == 1 else general, general
-        )
+        if len(channels.shape) != 1:
+            return Programs(exact, general, general)
+        others = [a for a in range(len(exact.sizes)) if a not in exact.parameters]
+        is_last = len(exact.sizes) - 1 in exact.parameters
+        image = Image(exact.with_static(others), is_last)
+        return Programs(exact, resizable, general, image=image)
 
 
 def _plan_update(

@@ -16,6 +16,8 @@ from .layouts import Shape
 FREE_SHAPES = 3
 # Channel counts beyond this many share one family.
 MAX_CHANNEL_COUNTS = 32
+# A DenseNet has dozens of channel counts at one image size, and a few image sizes.
+FREE_CHANNEL_COUNTS, MAX_IMAGES = 3, 16
 
 
 class Row(NamedTuple):
@@ -30,6 +32,14 @@ class Row(NamedTuple):
     """With both of those static."""
 
 
+class Image(NamedTuple):
+    """All about a batch or group norm that does not depend on its channels."""
+
+    any_channels: Program
+    has_channels_last: bool
+    """If not, a static number of channels does nothing for the inner loops."""
+
+
 class Programs(NamedTuple):
     """Those that can run a call."""
 
@@ -38,6 +48,7 @@ class Programs(NamedTuple):
     """With only the channels static."""
     general: Program
     row: Row | None = None
+    image: Image | None = None
 
 
 class History:
@@ -53,7 +64,13 @@ class History:
         return member in members
 
     def choose(self, programs: Programs) -> Program:
-        exact, family, general, row = programs
+        exact, family, general, row, image = programs
+        if (
+            image
+            and self._admit(("images", general), image, MAX_IMAGES)
+            and not self._admit(("counts", image), exact, FREE_CHANNEL_COUNTS)
+        ):
+            return general
         if row is None:
             if not self._admit(("channels", general), family, MAX_CHANNEL_COUNTS):
                 family = general
@@ -69,4 +86,6 @@ class History:
             if row.behind and not self._admit(images, row.behind, FREE_SHAPES):
                 return family
             family = row.any_batch
-        return exact if self._admit(("shapes", family), exact, FREE_SHAPES) else family
+        if self._admit(("shapes", family), exact, FREE_SHAPES):
+            return exact
+        return general if image and not image.has_channels_last else family

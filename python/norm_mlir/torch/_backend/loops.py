@@ -54,7 +54,7 @@ def _divide(size: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr | None:
 
 def _take(loops: Axis, size: sympy.Expr) -> tuple[Axis, Axis]:
     """The outermost loops that make up `size`, and the others."""
-    taken, rest = [], _resolve(loops)
+    taken, rest = list[Loop](), _resolve(loops)
     while size != 1:
         if not rest:
             raise TangledError
@@ -102,9 +102,9 @@ class Loops:
             self._axes[node] = self._broadcast(node, [])
         for node in group.members:
             self._axes[node] = self._infer(node)
-        known = {loop for node in group.inputs for loop in self.list(node)}
+        known = {loop for node in group.inputs for loop in self.flatten(node)}
         for node in self._axes:
-            loops = self.list(node)
+            loops = self.flatten(node)
             if len(set(loops)) != len(loops) or not known.issuperset(loops):
                 raise TangledError
 
@@ -115,10 +115,10 @@ class Loops:
     def get_axes(self, node: Node) -> Sequence[Axis]:
         return [_resolve(axis) for axis in self._axes[node]]
 
-    def list(self, node: Node) -> Axis:
+    def flatten(self, node: Node) -> Axis:
         return _resolve(loop for axis in self._axes[node] for loop in axis)
 
-    def _broadcast(self, node: Node, sources: Sequence[Node]) -> Any:
+    def _broadcast(self, node: Node, sources: Sequence[Node]) -> list[Axis]:
         axes = [[] if size == 1 else [Loop(size)] for size in _list_sizes(node)]
         for source in sources:
             for own, other in zip(axes[::-1], self._axes[source][::-1], strict=False):
@@ -126,7 +126,7 @@ class Loops:
                     _unite(own, other)
         return axes
 
-    def _infer(self, node: Node) -> Any:
+    def _infer(self, node: Node) -> list[Axis]:
         kind, op, sources = classify(node), get_op(node), list_tensors(node)
         if kind is Kind.MAP or op is aten.expand:
             return self._broadcast(node, sources)

@@ -65,8 +65,11 @@ class _Call:
 
         for node in group.members:
             copies[node] = self._graph.node_copy(node, find)
-        lists = ([copies[node] for node in each] for each in group[:3])
-        self._group = Group(*lists, group.size)  # type: ignore[call-arg]
+        members, inputs, outputs = (
+            [copies[node] for node in each]
+            for each in (group.members, group.inputs, group.outputs)
+        )
+        self._group = Group(members, inputs, outputs, group.size)
         self._loops = Loops(self._group)
 
     def _choose_order(self, boxes: Sequence[Any]) -> Axis:
@@ -89,7 +92,7 @@ class _Call:
         if (strides := self._loops.find_strides(node, order)) is not None:
             box = ir.ExternKernel.require_exact_strides(box, strides)
         else:
-            own = self._loops.list(node)
+            own = self._loops.flatten(node)
             box = _lower(aten.view, box, _list_sizes(own))
             box = _lower(aten.permute, box, [own.index(loop) for loop in order])
             box = ir.ExternKernel.require_contiguous(box)
@@ -104,7 +107,7 @@ class _Call:
             box = _lower(aten.empty_strided, shape, strides, **like)
             return _view_densely(box, order), box
         box = _lower(aten.empty_strided, _list_sizes(order), None, **like)
-        places = [order.index(loop) for loop in self._loops.list(node)]
+        places = [order.index(loop) for loop in self._loops.flatten(node)]
         return box, _lower(aten.view, _lower(aten.permute, box, places), shape)
 
     def fake(self) -> list[Tensor]:
@@ -163,20 +166,28 @@ def _replace(graph: Graph, group: Group, seed: Node) -> None:
             moved.add(last := current)
 
 
+def _find_stretches(graph: Graph) -> dict[Node, set[Node]]:
+    """For each node, all between the same two writes. No read may move across one."""
+    stretches, current = {}, set[Node]()
+    for node in graph.nodes:
+        if node.op == "call_function" and node.is_impure():
+            current = set()
+        current.add(node)
+        stretches[node] = current
+    return stretches
+
+
 def replace_norms(graph: Graph) -> None:
     norms = defaultdict(list)
     for node in graph.nodes:
         # A pattern passes the mark on to whatever replaces a node.
         if MARK in node.meta and classify(node) is Kind.REDUCTION:
             norms[node.meta[MARK]].append(node)
-    # No read may move across a write.
-    writes = (node.op == "call_function" and node.is_impure() for node in graph.nodes)
-    stretches = dict(zip(graph.nodes, itertools.accumulate(writes), strict=True))
+    stretches = _find_stretches(graph)
     for seed in sorted(itertools.chain(*norms.values())):
         if seed._erased or count_elements(list_tensors(seed)[0]) < MIN_ELEMENTS:
             continue
-        stretch = stretches[seed]
-        grower = Grower(seed, lambda node, own=stretch: stretches.get(node) == own)  # type: ignore[misc]
+        grower = Grower(seed, stretches[seed].__contains__)
         fellows = [n for n in norms[seed.meta[MARK]] if not n._erased and n >= seed]
         group = grower.grow(fellows, admits=fellows.__contains__)
         with suppress(TangledError):

@@ -44,7 +44,7 @@ class Writer:
 
     def __init__(self, group: Group, loops: Loops, order: Sequence[Loop]) -> None:
         self._b, self._group, self._loops = Builder(), group, loops
-        every = (loop for node in group.inputs for loop in loops.list(node))
+        every = (loop for node in group.inputs for loop in loops.flatten(node))
         others = [loop for loop in dict.fromkeys(every) if loop not in order]
         self._places = {loop: n for n, loop in enumerate([*others, *order])}
         self._kinds = {node: classify(node) for node in group.members}
@@ -56,7 +56,7 @@ class Writer:
 
     def arrange(self, node: Node) -> Axis:
         """Its loops, as the function's tensor has them."""
-        return sorted(self._loops.list(node), key=self._places.__getitem__)
+        return sorted(self._loops.flatten(node), key=self._places.__getitem__)
 
     def write(self) -> str:
         for node in self._group.inputs:

@@ -40,7 +40,7 @@ def _find_reductions(seed: Node) -> list[Node]:
     group = Grower(seed).grow([seed], admits=bool)
     with suppress(TangledError):
         loops = Loops(group)
-        text = Survey(group, loops, loops.list(list_tensors(seed)[0])).write()
+        text = Survey(group, loops, loops.flatten(list_tensors(seed)[0])).write()
         for places in _raise(text):
             if seed in (parts := [group.members[place] for place in sorted(places)]):
                 return [each for each in parts if classify(each) is Kind.REDUCTION]
