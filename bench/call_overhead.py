@@ -60,6 +60,23 @@ def count_compilations() -> int:
     return norm_mlir.cache_info().compilations
 
 
+def time_compiling_densenet() -> float:
+    """How much longer its first training step takes than its second."""
+    import torch
+    from norm_mlir.torch import convert
+    from torchvision.models import densenet121
+
+    model, images, seconds = densenet121(), torch.randn(2, 3, 224, 224), []
+    # PyTorch's own first step is slower too.
+    model(images).sum().backward()
+    convert(model)
+    for _ in range(2):
+        start = time.perf_counter()
+        model(images).sum().backward()
+        seconds.append(time.perf_counter() - start)
+    return seconds[0] - seconds[1]
+
+
 def in_new_process(work: Callable[[], Result], cache: str) -> Result:
     os.environ["NORM_CACHE_DIR"] = cache
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -82,11 +99,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         warm = in_new_process(time_warm_calls, cache)
         compilations = in_new_process(count_compilations, cache)
+    densenet = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            densenet.append(in_new_process(time_compiling_densenet, cache))
 
     print("| f32 batch norm with scale and bias | Median | Minimum | Target |")
     print("|---|--:|--:|--:|")
     report(f"first call on {LAYER}, empty cache", cold, "ms", 300)
     report(f"first call on {LAYER}, from the disk cache", cached, "ms", 20)
+    report("DenseNet-121's first step, over its second", densenet, "ms", 3000)
     report(f"warm call on {TINY}", warm, "µs", 5)
     print(f"| compilations for 200 image sizes, 3 calls each | {compilations} | | 5 |")
 

@@ -28,6 +28,9 @@ LANGUAGE_MODELS = [
     (65536, 128),
 ]
 
+# The activations that take an exponential.
+SMOOTH = ("silu", "gelu", "gelu_tanh")
+
 FORWARD, BACKWARD = "forward", "backward"
 ROW_NORMS = ("layer_norm", "rms_norm")
 _RETURNED = {
@@ -270,6 +273,11 @@ def added_cases() -> dict[str, list[Case]]:
         "f8_given": of("rms_norm", (8192, 4096), f8="given", forward_only=True),
         "f8_rows": of("rms_norm", (8192, 4096), f8="rows", forward_only=True),
     }
+
+
+def single_rows() -> list[Case]:
+    """As a language model has them while it generates."""
+    return [case for case in added_cases()["rows"] if case.shape[0] == 1]
 
 
 # So little of a GPU that small tensors need several blocks, and a team several rounds.

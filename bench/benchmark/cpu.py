@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import norm_mlir
 import norm_mlir.torch.functional
 import torch
+from cases import SMOOTH, Case
 from linalg_cases import LinalgCase
 from model_cases import Model
 
@@ -20,7 +22,7 @@ from .contest import Contender, LackingError, Maker, describe, hold_on_host
 from .jobs import WIDENING, Job, with_channels
 from .onednn import OneDNN
 from .problem import Problem
-from .results import COMPILED, DIRECT, EAGER, NARROW, NORM, ONEDNN, STATIC, Row
+from .results import BARE, COMPILED, DIRECT, EAGER, NARROW, NORM, ONEDNN, STATIC, Row
 from .runtime import Runtime
 
 # At this many times its height, an image has work for any number of threads.
@@ -140,7 +142,8 @@ class Runner:
         ours: Maker = partial(norm.through_python, comm=comm)
         if job.case.f8:
             ours = partial(self._through_c, dynamic=False)
-        return {NORM: ours} | self._peers | self._copies
+        bare = {BARE: _without_activation} if job.case.activation in SMOOTH else {}
+        return {NORM: ours} | bare | self._peers | self._copies
 
     def _through_c(
         self, problem: Problem, direction: str, *, dynamic: bool
@@ -148,9 +151,17 @@ class Runner:
         return norm.Kernel(self._runtime, problem, direction, dynamic=dynamic).contend()
 
 
-def _with_fewer_channels(problem: Problem, direction: str) -> Contender:
-    """This is a main case, and is checked as one."""
-    case = with_channels(problem.case, problem.case.shape[1] // WIDENING)
+def _run_unchecked(case: Case, direction: str) -> Contender:
+    """For a case that differs from a checked one only by being simpler."""
     call = norm.through_python(Problem(case, solved=False), direction).call
     call()
     return Contender(call, None)
+
+
+def _with_fewer_channels(problem: Problem, direction: str) -> Contender:
+    case = with_channels(problem.case, problem.case.shape[1] // WIDENING)
+    return _run_unchecked(case, direction)
+
+
+def _without_activation(problem: Problem, direction: str) -> Contender:
+    return _run_unchecked(replace(problem.case, activation=None), direction)

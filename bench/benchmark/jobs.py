@@ -13,6 +13,7 @@ from cases import (
     added_cases,
     extra_cases,
     main_cases,
+    single_rows,
 )
 from linalg_cases import list_cases
 from model_cases import list_models
@@ -62,6 +63,7 @@ def list_jobs(suites: Iterable[str], batch: int) -> list[Job]:
             for case in cases
         ],
         "linalg": [Job("linalg", case) for case in list_cases()],
+        "torch": [Job("torch", case) for case in main + single_rows()],
         "model": [Job("model", model) for model in list_models()],
         "growth": [Job("growth", chain) for chain in list_chains()],
     }

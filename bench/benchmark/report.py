@@ -5,7 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .results import DIRECT, NARROW, NATIVE, NORM, ORIGINAL, PEERS, STATIC, Results, Row
+from .results import (
+    BARE,
+    DIRECT,
+    NARROW,
+    NATIVE,
+    NORM,
+    ORIGINAL,
+    PEERS,
+    STATIC,
+    Results,
+    Row,
+)
 from .summary import geometric_mean, summarize
 
 JSON, TABLE, PLOT = "results.json", "results.md", "results.png"
@@ -45,7 +56,7 @@ def _tabulate_cases(rows: Sequence[Row]) -> str:
 
     names = [
         name
-        for name in (NORM, STATIC, DIRECT, NARROW, ORIGINAL, *PEERS)
+        for name in (NORM, STATIC, DIRECT, NARROW, BARE, ORIGINAL, *PEERS)
         if any(name in row.seconds for row in rows)
     ]
     ratios: dict[str, Callable[[Row], float | None]] = {

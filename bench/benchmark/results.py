@@ -14,6 +14,7 @@ LIGER, QUACK, APEX = "Liger", "quack", "apex"
 PEERS = (EAGER, NO_CUDNN, COMPILED, ONEDNN, ONNX_RUNTIME, LIGER, QUACK, APEX)
 # The same case in another build, through another interface, and at a tenth the size.
 STATIC, DIRECT, NARROW = "norm, static", "norm, called directly", "norm, a tenth"
+BARE = "norm, without the activation"
 # A whole model, a copy of it, and one without its norms and activations.
 ORIGINAL, AGAIN, CEILING = "original", "original, again", "ceiling"
 NATIVE, AVX2 = "native", "avx2"

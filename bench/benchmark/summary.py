@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from cases import (
@@ -11,9 +12,11 @@ from cases import (
     ELEMENT_BYTES,
     FORWARD,
     GPU_BATCH,
+    SMOOTH,
     added_cases,
     extra_cases,
     main_cases,
+    single_rows,
 )
 from linalg_cases import list_cases
 from model_cases import (
@@ -28,8 +31,8 @@ from model_cases import (
 from .growth import RAISING, list_chains
 from .results import (
     AVX2,
+    BARE,
     COMPILED,
-    DIRECT,
     EAGER,
     NARROW,
     NORM,
@@ -116,7 +119,7 @@ def _against_peers(results: Results, batch: int, goal: float) -> Iterator[Line]:
 def _against_floor(results: Results) -> Iterator[Line]:
     cases, rows = main_cases(CPU_BATCH), results.select("main", FORWARD)
     what = "Main cases, forward: time over the floor"
-    yield _judge(what, rows, len(cases), Row.over_floor, most=1.8)
+    yield _judge(what, rows, len(cases), Row.over_floor, most=1.55)
     count = sum(c.bytes > 30 * MEGABYTE and not c.channels_last for c in cases)
     rows = [r for r in rows if r.bytes > 30 * MEGABYTE and not r.channels_last]
     what = "The same, channels first and over 30 MB"
@@ -125,7 +128,7 @@ def _against_floor(results: Results) -> Iterator[Line]:
         "Main cases, backward: time over the floor",
         results.select("main", BACKWARD),
     )
-    yield _judge(what, rows, len(cases), Row.over_floor)
+    yield _judge(what, rows, len(cases), Row.over_floor, most=1.7)
 
 
 def _of_extra_cases(results: Results) -> Iterator[Line]:
@@ -155,6 +158,24 @@ def _of_added_cases(
             yield _judge(what, rows, len(large), _against(COMPILED), least=goal)
 
 
+def _of_rows(results: Results) -> Iterator[Line]:
+    large = {str(c) for c in added_cases()["rows"] if c.bytes > CPU_L2_BYTES}
+    for direction in (FORWARD, BACKWARD):
+        what = f"Rows larger than L2, {direction}: speed over the fastest peer's"
+        rows = [row for row in results.select("added", direction) if row.case in large]
+        yield _judge(what, rows, len(large), Row.speedup, least=1.5)
+
+
+def _of_activations(results: Results) -> Iterator[Line]:
+    cases = chain(extra_cases(CPU_BATCH), *added_cases().values())
+    smooth = [case for case in cases if case.activation in SMOOTH]
+    for element, goal in (("f32", 1.4), ("bf16", 2)):
+        what = f"SiLU and GELU in {element}, forward: time over the bare norm's"
+        names = {str(case) for case in smooth if case.element == element}
+        rows = [r for r in results.rows if r.case in names and r.direction == FORWARD]
+        yield _judge(what, rows, len(names), _slowdown(BARE), most=goal)
+
+
 def _of_linalg(results: Results) -> Iterator[Line]:
     for element in ELEMENT_BYTES:
         count = sum(case.element == element for case in list_cases())
@@ -171,7 +192,9 @@ def _of_interfaces(results: Results) -> Iterator[Line]:
     for direction in (FORWARD, BACKWARD):
         what = f"Dynamic shapes, {direction}: time over static ones'"
         rows = results.select("dynamic", direction)
-        yield _judge(what, rows, len(cases), _slowdown(STATIC), most=1.25)
+        yield _judge(what, rows, len(cases), _slowdown(STATIC), most=1.15)
+    what, rows = "The worst of those", results.select("dynamic")
+    yield _judge(what, rows, 2 * len(cases), _slowdown(STATIC), most=1.5, worst=True)
 
     count = sum(case.bytes > MEGABYTE for case in cases)
     large = [row for row in results.select("torch") if row.bytes > MEGABYTE]
@@ -183,17 +206,11 @@ def _of_interfaces(results: Results) -> Iterator[Line]:
         "The worst of those", large, 2 * count, _against(EAGER), least=1, worst=True
     )
 
+    single = {str(case) for case in single_rows()}
     for direction in (FORWARD, BACKWARD):
-        times = [
-            [1e6 * row.seconds[name] for name in (NORM, DIRECT, EAGER)]
-            for row in results.select("torch", direction)
-            if row.bytes <= MEGABYTE and {NORM, DIRECT, EAGER} <= row.seconds.keys()
-        ]
-        text = "not run"
-        if times:
-            ours, kernel, eager = map(statistics.median, zip(*times, strict=True))
-            text = f"{ours - kernel:.0f} µs of {ours:.0f}; {EAGER} takes {eager:.0f}"
-        yield Line(f"`norm_mlir.torch` under 1 MB, {direction}: overhead", "", text, "")
+        what = f"`norm_mlir.torch` on one row, {direction}: time over eager {EAGER}'s"
+        rows = [row for row in results.select("torch", direction) if row.case in single]
+        yield _judge(what, rows, len(single), _slowdown(EAGER), most=1.1)
 
 
 def _of_scale(results: Results) -> Iterator[Line]:
@@ -216,7 +233,7 @@ def _of_scale(results: Results) -> Iterator[Line]:
 def _of_growth(results: Results) -> Iterator[Line]:
     what = "Compiling: the most time for a program ten times as long"
     rows = results.select("growth")
-    count = sum(len(chain.directions) for chain in list_chains())
+    count = sum(len(each.directions) for each in list_chains())
     yield _judge(what, rows, count, _slowdown(NARROW), most=15, worst=True)
     what, rows = "Raising Adam's steps: seconds", results.select("growth", RAISING)
     yield _judge(what, rows, 1, lambda row: row.seconds.get(NORM), most=1)
@@ -242,10 +259,12 @@ def _of_models(results: Results) -> Iterator[Line]:
 
 
 def _on_cpu(results: Results) -> Iterator[Line]:
-    yield from _against_peers(results, CPU_BATCH, goal=2)
+    yield from _against_peers(results, CPU_BATCH, goal=2.7)
     yield from _against_floor(results)
     yield from _of_extra_cases(results)
     yield from _of_added_cases(results, CPU_L2_BYTES, goal=1.5)
+    yield from _of_rows(results)
+    yield from _of_activations(results)
     yield from _of_linalg(results)
     yield from _of_interfaces(results)
     yield from _of_scale(results)

@@ -743,6 +743,7 @@ def DistributeToCPUPass : Pass<"norm-distribute-to-cpu", "ModuleOp"> {
     Each schedule becomes a function that runs a range of tasks, with vector
     loads and stores. The host code takes the first schedule whose conditions
     hold, and hands its tasks to the threads. Other linalg ops get a plain loop.
+    Functions with the same body become one.
 
     Before:
 

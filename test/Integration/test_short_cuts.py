@@ -72,6 +72,35 @@ def test_an_exponential(target):
 
 
 @on_each_target
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sigmoid(target, sign):
+    program = f"""
+    !x = tensor<?xf32>
+    func.func @main(%x: !x) -> !x {{
+      %axis = arith.constant 0 : index
+      %size = tensor.dim %x, %axis : !x
+      %empty = tensor.empty(%size) : !x
+      %y = linalg.map ins(%x : !x) outs(%empty : !x) (%value: f32, %_: f32) {{
+        %one = arith.constant 1.0 : f32
+        %negated = arith.negf %value : f32
+        %power = math.exp {"%negated" if sign < 0 else "%value"} fastmath<afn> : f32
+        %sum = arith.addf %power, %one : f32
+        %quotient = arith.divf %one, %sum fastmath<afn> : f32
+        linalg.yield %quotient : f32
+      }}
+      return %y : !x
+    }}"""
+    sigmoid = norm_mlir.compile(program, target).main
+    x = draw(-20, 6.44)
+    ulps = count_ulps(sigmoid(x.astype("f4")), 1 / (1 + np.exp(sign * x)))
+    assert (ulps <= 3 + 1.5 * np.maximum(sign * x, 0)).all()
+    far = np.float32([-np.inf, -3e38, -1e9, -89, 0, np.nan, 120, 1e9, 3e38, np.inf])
+    np.testing.assert_array_equal(
+        sigmoid(sign * far), [1] * 4 + [0.5, np.nan] + [0] * 4
+    )
+
+
+@on_each_target
 def test_an_inverse_root_of_any_size(target):
     x = np.abs(draw(-149, 127))
     assert count_ulps(run(target, "math.rsqrt %x", x), x**-0.5).max() <= 2.5

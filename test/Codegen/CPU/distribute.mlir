@@ -37,3 +37,35 @@ func.func @chunks(%x: !x, %y: !x) {
   }
   return
 }
+
+// -----
+
+// Fusions that differ only in their buffers, constant or not, share a worker.
+// CHECK-LABEL: func.func @alike
+// CHECK: norm_kernel.parallel @[[SHARED:[a-z_]+]] tasks
+// CHECK: norm_kernel.parallel @[[SHARED]] tasks
+// CHECK: norm_kernel.parallel @[[SHARED]]_{{[0-9]+}} tasks
+// CHECK-COUNT-2: func.func private
+// CHECK-NOT: func.func
+!x = memref<64xf32>
+#stream = #norm_kernel.cpu_schedule<kind = stream, layout = rows, vector = 8, tile = 4>
+memref.global "private" constant @ones : !x = dense<1.0>
+func.func @alike(%x: !x, %y: !x, %z: !x) {
+  %ones = memref.get_global @ones : !x
+  norm_kernel.fusion sizes [64] reduced [0] ins(%x : !x) outs(%y : !x) axes [[0], [0]] schedules [#stream] {
+  ^bb0(%value: f32):
+    %negated = arith.negf %value : f32
+    norm_kernel.yield %negated : f32
+  }
+  norm_kernel.fusion sizes [64] reduced [0] ins(%ones : !x) outs(%z : !x) axes [[0], [0]] schedules [#stream] {
+  ^bb0(%value: f32):
+    %negated = arith.negf %value : f32
+    norm_kernel.yield %negated : f32
+  }
+  norm_kernel.fusion sizes [64] reduced [0] ins(%y : !x) outs(%x : !x) axes [[0], [0]] schedules [#stream] {
+  ^bb0(%value: f32):
+    %size = math.absf %value : f32
+    norm_kernel.yield %size : f32
+  }
+  return
+}
