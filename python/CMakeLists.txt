@@ -8,7 +8,7 @@ configure_file(norm-import-onnx.in ${PROJECT_BINARY_DIR}/bin/norm-import-onnx @O
 file(CONFIGURE OUTPUT ${package}.dist-info/METADATA CONTENT
   "Metadata-Version: 2.1\nName: norm-mlir\nVersion: ${PROJECT_VERSION}\n")
 file(CONFIGURE OUTPUT ${package}.dist-info/entry_points.txt CONTENT
-  "[torch_dynamo_backends]\nnorm = norm_mlir.torch._backend:compile_graph\n")
+  "[torch_dynamo_backends]\nnorm = norm_mlir.torch._backend:backend\n")
 
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include(), end='')"

@@ -77,6 +77,11 @@ def standardize(x, dim=-1):
     return centred / (centred.square().mean(dim, keepdim=True) + 1e-5).sqrt()
 
 
+def textbook(x):
+    variance = x.var(-1, keepdim=True, unbiased=False)
+    return (x - x.mean(-1, keepdim=True)) / (variance + 1e-5).sqrt()
+
+
 def shift_windows(x, windows):
     """As Swin does. No strides describe these rows in the order of x's."""
     rows = windows.view(3, 3, 3, 2, 5, 256).transpose(2, 3).reshape(x.shape)
@@ -91,6 +96,7 @@ CASES = {
     "RMS norm": (nn.Sequential(nn.RMSNorm(256, 1e-6), nn.ReLU6()), TOKENS),
     "Gemma's": (Formula(lambda x, w: rms(x) * (1 + w), 256), TOKENS),
     "after a sum": (Formula(lambda x, s, w: rms(x + s) * w, 256), TOKENS, TOKENS),
+    "textbook": (Formula(textbook), TOKENS),
     "gated": (Formula(lambda x, g: standardize(x) * g.sigmoid()), TOKENS, TOKENS),
     "over channels": (
         Formula(lambda x, w: standardize(x, 1) * w[:, None, None], 32),
@@ -108,7 +114,7 @@ CASES = {
     ),
     "windows": (Formula(shift_windows), TOKENS, (27, 10, 256)),
 }
-QUICK = ("batch norm", "group norm", "after a sum", "windows")
+QUICK = ("batch norm", "group norm", "after a sum", "textbook", "windows")
 each_case = pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n in QUICK else full) for n in CASES]
 )
@@ -244,6 +250,49 @@ def test_values_that_are_not_finite_spoil_what_they_do_in_pytorch():
     x[0, 0, 5], x[0, 1, 7], x[0, 2] = torch.inf, torch.nan, 1e30
     with watch_programs() as texts:
         assert_close(torch.compile(rms, backend="norm")(x), rms(x), equal_nan=True)
+    assert len(texts) == 1
+
+
+def test_an_epsilon_that_dynamo_makes_a_tensor():
+    def formula(x, eps):
+        return x * (x.pow(2).mean(-1, keepdim=True) + eps).rsqrt()
+
+    compiled, x = torch.compile(formula, backend="norm", dynamic=True), randn(*TOKENS)
+    with watch_programs() as texts:
+        for eps in (0.5, 0.25):
+            assert_close(compiled(x, eps), formula(x, eps))
+    assert len(texts) == 1
+    # It is an argument that would stay on the host.
+    assert re.search(r"%arg\d: f64", texts[0])
+
+
+def view_what_inductor_stores(x, _):
+    square = x * x
+    return square.cumsum(-1), F.layer_norm(
+        square.as_strided((256, 512), (512, 1)), (512,)
+    )
+
+
+def take_rows_whose_pitch_is_data(x, pitch):
+    torch._check((size := pitch.item()) >= 256)
+    torch._check(size <= 512)
+    return F.layer_norm(x.view(256, 512)[:, :size].cumsum(0)[:, :256], (256,))
+
+
+@full
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (view_what_inductor_stores, {}),
+        (take_rows_whose_pitch_is_data, {}),
+        (lambda x, _: rms(x), {"cpp_wrapper": True}),
+    ],
+)
+def test_unusual_graphs(formula, options):
+    inputs = randn(512, 256), torch.tensor(300)
+    compiled = torch.compile(formula, backend="norm", options=options, fullgraph=True)
+    with watch_programs() as texts:
+        assert_close(compiled(*inputs), formula(*inputs))
     assert len(texts) == 1
 
 

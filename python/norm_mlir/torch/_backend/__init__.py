@@ -5,12 +5,13 @@ another replaces each norm and its neighbours with a call. The call's program is
 only when Inductor lowers it, since the layouts are not known before.
 """
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor import config
+from torch._inductor import config, custom_graph_pass
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch.fx import Graph, GraphModule
 
@@ -29,8 +30,13 @@ _PASSES = {
     "post_grad_custom_post_pass": replace_norms,
 }
 
+# In later versions of PyTorch, such a pass is also told whether it is for inference.
+_Informed: Any = vars(custom_graph_pass).get(
+    "CustomInferenceAwareGraphPass", CustomGraphPass
+)
 
-class _Pass(CustomGraphPass):
+
+class _Pass(_Informed):
     """Runs after the user's own passes."""
 
     def __init__(self, run: Callable[[Graph], None], earlier: Any) -> None:
@@ -38,9 +44,10 @@ class _Pass(CustomGraphPass):
         is_list = isinstance(earlier, Sequence)
         self._earlier = list(earlier if is_list else filter(None, [earlier]))
 
-    def __call__(self, graph: Graph) -> None:
-        for each in (*self._earlier, self._run):
-            each(graph)
+    def __call__(self, graph: Graph, **facts: Any) -> None:
+        for each in self._earlier:
+            each(graph, **(facts if isinstance(each, _Informed) else {}))
+        self._run(graph)
 
     def uuid(self) -> Any:
         """None turns the cache off, as a pass without an identity does."""
@@ -51,16 +58,28 @@ class _Pass(CustomGraphPass):
         return (get_hash_for_files(_SOURCES), *others) if all(others) else None
 
 
-def compile_graph(
-    graph: GraphModule,
-    example_inputs: list[Any],
-    *,
-    mode: str | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Any:
-    """`mode` and `options` are Inductor's."""
-    patches = dict(torch._inductor.list_mode_options(mode) if mode else {})
-    patches |= {key.replace("-", "_"): each for key, each in (options or {}).items()}
-    for name, run in _PASSES.items():
-        patches[name] = _Pass(run, patches.get(name, getattr(config, name)))
-    return torch._inductor.compile(graph, example_inputs, patches)
+class _Backend:
+    __name__ = "norm"
+
+    def __call__(
+        self,
+        graph: GraphModule,
+        example_inputs: list[Any],
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        **others: Any,
+    ) -> Any:
+        """Takes what `torch.compile` would give Inductor."""
+        inductor = torch._TorchCompileInductorWrapper(mode, options, None, **others)
+        patches = inductor.config
+        for name, run in _PASSES.items():
+            patches[name] = _Pass(run, patches.get(name, getattr(config, name)))
+        return inductor(graph, example_inputs)
+
+    def reset(self) -> None:
+        """Frees the CUDA graphs, if there are any."""
+        if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+            trees.reset_cudagraph_trees()
+
+
+backend = _Backend()

@@ -17,11 +17,16 @@ class _Text(NamedTuple):
     text: str
 
     def source(self) -> str:
-        return self.text
+        return self.text.replace("`", '"')
 
 
-def _prepare(text: str, inputs: Sequence[Tensor], key: Any) -> Replay:
-    first, settings = TorchView(inputs[0]), kernels.get_settings()
+def encode(text: str) -> str:
+    """Inductor's wrappers in C++ put a string between quotes as it is."""
+    return " ".join(text.replace('"', "`").split())
+
+
+def _prepare(text: str, inputs: Sequence[Tensor], result: Tensor, key: Any) -> Replay:
+    first, settings = TorchView(result), kernels.get_settings()
     target = "cpu" if first.gpu is None else "cuda"
     function = kernels.load_kernel(_Text(text), target, first.gpu, settings).function
     shapes = [each.shape for each in inputs]
@@ -41,9 +46,12 @@ def _prepare(text: str, inputs: Sequence[Tensor], key: Any) -> Replay:
 
 
 def _run(inputs: list[Tensor], outputs: list[Tensor], text: str) -> None:
-    """All tensors are dense, and have the types and shapes that the text asks for."""
-    key = text, inputs[0].device, *[each.shape for each in inputs]
-    replay = kernels.replays.get(key) or _prepare(text, inputs, key)
+    """All tensors are dense, and have the types and shapes that the text asks for.
+
+    Its scalars are tensors on the host.
+    """
+    key = text, outputs[0].device, *[each.shape for each in inputs]
+    replay = kernels.replays.get(key) or _prepare(text, inputs, outputs[0], key)
     replay((*inputs, *outputs), None)
 
 

@@ -20,9 +20,9 @@ _MOST_MEMBERS = 256
 
 
 class Group(NamedTuple):
-    """Its lists are in the graph's order."""
+    """Its nodes are in the graph's order."""
 
-    members: list[Node]
+    members: dict[Node, Kind | None]
     inputs: list[Node]
     outputs: list[Node]
     """The members whose other users are to read the call's results."""
@@ -39,10 +39,15 @@ def _get_base(node: Node, within: Collection[Node]) -> Node:
 class Grower:
     def __init__(self, seed: Node, scope: Callable[[Node], bool] = bool) -> None:
         """Only nodes in `scope` may be members."""
-        self._seed = seed
+        self._seed, self._device = seed, get_value(seed).device
+        self._scope = scope
         self._size = count_elements(list_tensors(seed)[0])
-        self._classify = functools.cache(lambda n: classify(n) if scope(n) else None)
+        self._classify = functools.cache(self._find_kind)
         self._deadline: Node | None = None
+
+    def _find_kind(self, node: Node) -> Kind | None:
+        kind = classify(node) if self._scope(node) else None
+        return kind if kind and get_value(node).device == self._device else None
 
     def _is_large(self, node: Node) -> bool:
         return count_elements(node) >= self._size
@@ -179,4 +184,5 @@ class Grower:
                 owned.remove(node)
             else:
                 outputs.append(node)
-        return Group(sorted(members), sorted(inputs), sorted(outputs), self._size)
+        kinds = {node: self._classify(node) for node in sorted(members)}
+        return Group(kinds, sorted(inputs), sorted(outputs), self._size)

@@ -15,7 +15,9 @@ from torch.fx import Node
 from torch.utils._sympy.functions import FloorDiv
 
 from .groups import Group
-from .nodes import Kind, aten, classify, get_op, get_reduced, get_value, list_tensors
+from .nodes import Kind, aten, get_op, get_reduced, get_value, list_tensors
+
+_LARGE = sympy.Integer(1 << 20)
 
 
 class TangledError(Exception):
@@ -82,7 +84,7 @@ def _unite(first: Axis, second: Axis) -> None:
         raise TangledError
 
 
-def _list_sizes(node: Node) -> list[sympy.Expr]:
+def _list_exact_sizes(node: Node) -> list[sympy.Expr]:
     """PyTorch leaves sizes such as `s**2 // s` as they are."""
 
     def simplify(size: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
@@ -96,21 +98,24 @@ class Loops:
     def __init__(self, group: Group) -> None:
         """Raises `TangledError`."""
         self._axes: dict[Node, list[Axis]] = {}
-        shape_env = get_value(group.members[0]).fake_mode.shape_env
+        shape_env = get_value(group.inputs[0]).fake_mode.shape_env
         self._hints = shape_env.backed_var_to_val if shape_env else {}
         for node in group.inputs:
             self._axes[node] = self._broadcast(node, [])
-        for node in group.members:
-            self._axes[node] = self._infer(node)
+        for node, kind in group.members.items():
+            self._axes[node] = self._infer(node, kind)
         known = {loop for node in group.inputs for loop in self.flatten(node)}
         for node in self._axes:
             loops = self.flatten(node)
             if len(set(loops)) != len(loops) or not known.issuperset(loops):
                 raise TangledError
 
-    def estimate(self, size: Any) -> int:
-        """Its value in the call that is being compiled."""
-        return int(sympy.sympify(size).xreplace(self._hints))
+    def guess(self, size: Any) -> int:
+        """Its value in the call that is being compiled, if data does not decide it."""
+        size = sympy.sympify(size)
+        return int(
+            size.xreplace({s: self._hints.get(s, _LARGE) for s in size.free_symbols})
+        )
 
     def get_axes(self, node: Node) -> Sequence[Axis]:
         return [_resolve(axis) for axis in self._axes[node]]
@@ -119,15 +124,15 @@ class Loops:
         return _resolve(loop for axis in self._axes[node] for loop in axis)
 
     def _broadcast(self, node: Node, sources: Sequence[Node]) -> list[Axis]:
-        axes = [[] if size == 1 else [Loop(size)] for size in _list_sizes(node)]
+        axes = [[] if size == 1 else [Loop(size)] for size in _list_exact_sizes(node)]
         for source in sources:
             for own, other in zip(axes[::-1], self._axes[source][::-1], strict=False):
                 if other:
                     _unite(own, other)
         return axes
 
-    def _infer(self, node: Node) -> list[Axis]:
-        kind, op, sources = classify(node), get_op(node), list_tensors(node)
+    def _infer(self, node: Node, kind: Kind | None) -> list[Axis]:
+        op, sources = get_op(node), list_tensors(node)
         if kind is Kind.MAP or op is aten.expand:
             return self._broadcast(node, sources)
         axes = self._axes[sources[0]]
@@ -139,7 +144,7 @@ class Loops:
             loop for n, axis in enumerate(axes) if n not in reduced for loop in axis
         ]
         result = []
-        for size in _list_sizes(node):
+        for size in _list_exact_sizes(node):
             axis, rest = _take(rest, size)
             result.append(axis)
         return result

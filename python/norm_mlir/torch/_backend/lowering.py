@@ -4,7 +4,6 @@ import itertools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,12 +13,12 @@ from torch._inductor import ir
 from torch._inductor.lowering import lowerings, register_lowering
 from torch.fx import Graph, Node
 
-from .calls import library, run_program
+from .calls import encode, library, run_program
 from .groups import Group, Grower
 from .loops import Axis, Loops, TangledError, to_expression
 from .nodes import Kind, aten, classify, count_elements, get_value, list_tensors
 from .program import Writer, list_numbers
-from .survey import MARK, MIN_ELEMENTS
+from .survey import MARK, MIN_ELEMENTS, log
 
 
 def _lower(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -65,11 +64,12 @@ class _Call:
 
         for node in group.members:
             copies[node] = self._graph.node_copy(node, find)
-        members, inputs, outputs = (
-            [copies[node] for node in each]
-            for each in (group.members, group.inputs, group.outputs)
+        self._group = Group(
+            {copies[node]: kind for node, kind in group.members.items()},
+            [copies[node] for node in group.inputs],
+            [copies[node] for node in group.outputs],
+            group.size,
         )
-        self._group = Group(members, inputs, outputs, group.size)
         self._loops = Loops(self._group)
 
     def _choose_order(self, boxes: Sequence[Any]) -> Axis:
@@ -82,7 +82,7 @@ class _Call:
             strides = _realize(inputs[node])[1].stride
             traced = map(to_expression, get_value(node).stride())
             own, usual = (
-                self._loops.find_order(node, list(map(self._loops.estimate, each)))
+                self._loops.find_order(node, list(map(self._loops.guess, each)))
                 for each in (strides, traced)
             )
             votes[tuple(own)] += len(large) + (own != usual)
@@ -121,13 +121,13 @@ class _Call:
             self._take(node, box, writer.arrange(node))
             for node, box in zip(group.inputs, boxes, strict=True)
         ]
-        like = {"dtype": torch.float64, "device": inputs[0].get_device()}
+        like = {"dtype": torch.float64, "device": torch.device("cpu")}
         for node in list_numbers(group):
             number = _lower(aten.full, [], to_expression(get_value(node)), **like)
             inputs.append(ir.ExternKernel.realize_input(number))
         outputs = [self._allocate(node, writer.arrange(node)) for node in group.outputs]
         memory = [each for each, _ in outputs]
-        ir.FallbackKernel.create(run_program, inputs, memory, writer.write())
+        ir.FallbackKernel.create(run_program, inputs, memory, encode(writer.write()))
         return [value for _, value in outputs]
 
 
@@ -153,17 +153,16 @@ def _replace(graph: Graph, group: Group, seed: Node) -> None:
             last = graph.call_function(operator.getitem, (call, number))
         last.meta["val"] = get_value(node)
         node.replace_all_uses_with(last)
-    first = group.members[0].prev
     for node in reversed(group.members):
         if not node.users:
             graph.erase_node(node)
     # Views of the results may have stood before the call.
-    moved, node = set(call.users), first.next
-    while node < call:
-        node, current = node.next, node
-        if not moved.isdisjoint(current.all_input_nodes):
-            last.append(current)
-            moved.add(last := current)
+    early = {user for each in call.users for user in each.users if user < call}
+    while early:
+        early.remove(node := min(early))
+        early.update(user for user in node.users if user < call)
+        last.append(node)
+        last = node
 
 
 def _find_stretches(graph: Graph) -> dict[Node, set[Node]]:
@@ -190,5 +189,9 @@ def replace_norms(graph: Graph) -> None:
         grower = Grower(seed, stretches[seed].__contains__)
         fellows = [n for n in norms[seed.meta[MARK]] if not n._erased and n >= seed]
         group = grower.grow(fellows, admits=fellows.__contains__)
-        with suppress(TangledError):
+        try:
             _replace(graph, group, seed)
+        except TangledError:
+            log.debug(
+                "the norm of %s stays with Inductor: no loops fit its views", seed
+            )

@@ -153,6 +153,11 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | SymInt | SymFloat)
 
 
+def is_scalar(value: Any) -> bool:
+    """Whether it is a float that stays on the host, as Dynamo makes of an epsilon."""
+    return bool(value.dim() == 0 and value.is_cpu and value.dtype in _FLOATS)
+
+
 def estimate(number: Any) -> Any:
     """Its value in the call that is being compiled, or None if data decides it."""
     return number.node.hint if isinstance(number, SymInt | SymFloat) else number
@@ -274,7 +279,8 @@ def classify(node: Node) -> Kind | None:
     given = [get_value(each) for each in node.all_input_nodes]
     if not isinstance(value, Tensor) or not all(map(_is_plain, [value, *given])):
         return None
-    if any(getattr(each, "device", value.device) != value.device for each in given):
+    tensors = (each for each in given if not is_number(each) and not is_scalar(each))
+    if any(each.device != value.device for each in tensors):
         return None
     if node.target in _VIEWS or (op is aten.as_strided and _is_reshape(node)):
         return Kind.VIEW

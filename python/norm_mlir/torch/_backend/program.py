@@ -19,7 +19,7 @@ from ..._ir.sizes import Shape, Size, Type, product, symbol, to_known
 from . import nodes
 from .groups import Group
 from .loops import Axis, Loop, Loops
-from .nodes import Kind, aten, classify, get_dtype, get_op, get_value, list_tensors
+from .nodes import Kind, aten, get_dtype, get_op, get_value, list_tensors
 
 
 class _Stored(NamedTuple):
@@ -31,8 +31,8 @@ def list_numbers(group: Group) -> list[Node]:
     """The numbers that the members compute with, and that follow from sizes."""
     given = (
         each
-        for node in group.members
-        if classify(node) is Kind.MAP and get_op(node) is not operator.getitem
+        for node, kind in group.members.items()
+        if kind is Kind.MAP and get_op(node) is not operator.getitem
         for each in nodes.get_formula(node).operands
         if isinstance(each, Node) and nodes.is_number(get_value(each))
     )
@@ -40,14 +40,14 @@ def list_numbers(group: Group) -> list[Node]:
 
 
 class Writer:
-    """The arguments are the group's inputs, and then its numbers as tensors of f64."""
+    """The arguments are the group's inputs, and then its numbers in f64."""
 
     def __init__(self, group: Group, loops: Loops, order: Sequence[Loop]) -> None:
         self._b, self._group, self._loops = Builder(), group, loops
         every = (loop for node in group.inputs for loop in loops.flatten(node))
         others = [loop for loop in dict.fromkeys(every) if loop not in order]
         self._places = {loop: n for n, loop in enumerate([*others, *order])}
-        self._kinds = {node: classify(node) for node in group.members}
+        self._kinds = group.members
         self._stored: dict[Node, list[_Stored]] = {}
         self._depths: dict[Node, int] = dict.fromkeys(group.inputs, 0)
         for node, kind in self._kinds.items():
@@ -60,33 +60,32 @@ class Writer:
 
     def write(self) -> str:
         for node in self._group.inputs:
-            self._add_argument(node, self.arrange(node), get_dtype(node))
-        for node in self._list_given_numbers():
-            self._add_argument(node, [], syntax.F64)
-        # The fuser grows from the first reduction, which must be one that data needs.
-        for node in sorted(self._list_roots(), key=self._rank_root):
+            dtype, loops = get_dtype(node), self.arrange(node)
+            if nodes.is_scalar(get_value(node)):
+                tensor = self._take_number(node, dtype)
+            else:
+                type = Type(dtype, self._get_shape(loops))
+                tensor = self._b.argument(type, is_checked=False)
+            self._stored[node] = [_Stored(tensor, loops)]
+        for node in list_numbers(self._group):
+            self._stored[node] = [_Stored(self._take_number(node, syntax.F64), [])]
+        for node in self._list_roots():
             self._store(node)
         results = [self._store(node).tensor for node in self._group.outputs]
         return self._b.finish("main", results)
 
-    def _list_given_numbers(self) -> list[Node]:
-        return list_numbers(self._group)
+    def _take_number(self, node: Node, dtype: np.dtype[Any]) -> Tensor:
+        return self._b.scalar_argument(dtype)
 
     def _list_roots(self) -> list[Node]:
-        return self._group.outputs
-
-    def _rank_root(self, node: Node) -> Any:
-        return -nodes.count_elements(node), node
+        """Data comes first, since the fuser grows from the first reduction."""
+        return sorted(self._group.outputs, key=nodes.count_elements, reverse=True)
 
     def _get_size(self, loop: Loop) -> Size:
         return int(loop.size) if loop.size.is_number else symbol(self._places[loop])
 
     def _get_shape(self, loops: Axis) -> Shape:
         return tuple(map(self._get_size, loops))
-
-    def _add_argument(self, node: Node, loops: Axis, dtype: np.dtype[Any]) -> None:
-        type = Type(dtype, self._get_shape(loops))
-        self._stored[node] = [_Stored(self._b.argument(type, is_checked=False), loops)]
 
     def _is_read(self, node: Node) -> bool:
         """Otherwise it is computed in place, so that the fuser meets no odd shapes."""
@@ -108,10 +107,8 @@ class Writer:
                 self._reduce(node)
         cone = self._find_cone(root)
         read = {node: self._stored[node] for node in cone if self._is_read(node)}
-        inputs, loops = (
-            [each for some in read.values() for each in some],
-            self.arrange(root),
-        )
+        inputs = [each for some in read.values() for each in some]
+        loops = self.arrange(root)
 
         def body(*elements: Scalar) -> Scalar:
             loaded, values = iter(elements), dict[Node, Any]()
@@ -135,16 +132,18 @@ class Writer:
         return _Stored(tensor, loops)
 
     def _locate(self, node: Node) -> None:
-        """Layers that are alike get one text, and so one kernel."""
+        """Only a survey names places. They would keep layers from sharing a text."""
 
     def _find_cone(self, root: Node) -> list[Node]:
-        cone = [root]
-        for node in cone:
-            if not self._is_read(node):
-                sources = list_tensors(node)
-                if self._kinds[node] is Kind.MAP:
-                    sources += [n for n in node.all_input_nodes if n in self._stored]
-                cone += [each for each in dict.fromkeys(sources) if each not in cone]
+        cone, pending = {root}, [root]
+        while pending:
+            if self._is_read(node := pending.pop()):
+                continue
+            sources = set(list_tensors(node))
+            if self._kinds[node] is Kind.MAP:
+                sources.update(n for n in node.all_input_nodes if n in self._stored)
+            pending += sources - cone
+            cone |= sources
         return sorted(cone)
 
     def _evaluate(self, node: Node, values: dict[Node, Any]) -> Any:
@@ -162,8 +161,6 @@ class Writer:
             working = working_type(given)
 
         def load(argument: Any) -> Scalar:
-            if isinstance(argument, Node) and argument not in values:
-                argument = nodes.estimate(get_value(argument))
             if not isinstance(argument, Node):
                 return scalars.constant(self._b.emit, argument, given).to(working)
             return _convert(values[argument], given).to(working)
@@ -201,11 +198,8 @@ class Writer:
         terms = []
         for source in (list_tensors(each)[0] for each in fellows):
             is_wide = get_dtype(source) == dtype
-            terms.append(
-                (
-                    self._store(source) if is_wide else self._compute(source, dtype)
-                ).tensor
-            )
+            stored = self._store(source) if is_wide else self._compute(source, dtype)
+            terms.append(stored.tensor)
         places = [loops.index(loop) for loop in kept]
         axes = layers.other_axes(terms[0], places)
         self._locate(node)
@@ -246,17 +240,17 @@ def _finish(
 class Survey(Writer):
     """For the raiser: sizes are numbers, and each node is an op with its place."""
 
-    def _list_given_numbers(self) -> list[Node]:
-        return []
+    def _take_number(self, node: Node, dtype: np.dtype[Any]) -> Tensor:
+        """The raiser wants an epsilon to be a constant, but any will do."""
+        value = get_value(node)
+        number = nodes.estimate(value) if nodes.is_number(value) else 2**-10
+        return self._b.tensor(np.array(number, dtype))
 
     def _list_roots(self) -> list[Node]:
         return [node for node, kind in self._kinds.items() if kind is Kind.MAP]
 
-    def _rank_root(self, node: Node) -> Any:
-        return node
-
     def _get_size(self, loop: Loop) -> Size:
-        return self._loops.estimate(loop.size)
+        return self._loops.guess(loop.size)
 
     def _is_read(self, node: Node) -> bool:
         return node in self._stored or super()._is_read(node)
@@ -265,4 +259,4 @@ class Survey(Writer):
         return [node]
 
     def _locate(self, node: Node) -> None:
-        self._b.location = syntax.location(str(self._group.members.index(node)))
+        self._b.location = syntax.location(str(list(self._kinds).index(node)))

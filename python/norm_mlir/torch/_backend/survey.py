@@ -6,6 +6,7 @@ forward op that they differentiate.
 """
 
 import functools
+import logging
 import re
 from contextlib import suppress
 
@@ -22,28 +23,55 @@ MARK = "norm_mlir"
 
 # On fewer elements a call costs more than it saves, as Inductor's kernel makes none.
 MIN_ELEMENTS = 1 << 16
+# How many casts, views and squares may lie between data and its reduction.
+_REACH = 4
 _NATIVE = re.compile(r"(batch|group|instance|layer|rms)_norm")
 _RAISED = re.compile(r"= norm\.\w+_norm .* loc\(fused(.*)$", re.MULTILINE)
+
+
+log = logging.getLogger("norm_mlir.torch.compile")
 
 
 @functools.lru_cache(256)
 def _raise(text: str) -> list[set[int]]:
     """For each norm, the places of its nodes among the members."""
-    places = _RAISED.findall(raise_norms(text)[0])
+    raised, remarks = raise_norms(text)
+    for _, remark in remarks:
+        log.debug("a formula stays with Inductor: %s", remark)
+    places = _RAISED.findall(raised)
     return [set(map(int, re.findall(r'"(\d+)"', each))) for each in places]
+
+
+def _is_unary(node: Node) -> bool:
+    is_elementwise = classify(node) in (Kind.VIEW, Kind.MAP)
+    return is_elementwise and len(list_tensors(node)) == 1
+
+
+def _list_siblings(seed: Node) -> list[Node]:
+    """The reductions of its data from it on, as a variance may be beside a mean."""
+    source, size = list_tensors(seed)[0], count_elements(list_tensors(seed)[0])
+    for _ in range(_REACH):
+        if _is_unary(source) and count_elements(list_tensors(source)[0]) == size:
+            (source,) = list_tensors(source)
+    found, reached = {seed}, {source}
+    for _ in range(2 * _REACH):
+        users = {user for node in reached for user in node.users}
+        found.update(n for n in users if n > seed and classify(n) is Kind.REDUCTION)
+        reached = set(filter(_is_unary, users))
+    return sorted(found)
 
 
 def _find_reductions(seed: Node) -> list[Node]:
     """Those of the norm that `seed` is a part of, if there is one."""
     if comes_from(seed, _NATIVE):
         return [seed]
-    group = Grower(seed).grow([seed], admits=bool)
+    group = Grower(seed).grow(_list_siblings(seed), admits=bool)
     with suppress(TangledError):
-        loops = Loops(group)
+        loops, members = Loops(group), list(group.members)
         text = Survey(group, loops, loops.flatten(list_tensors(seed)[0])).write()
         for places in _raise(text):
-            if seed in (parts := [group.members[place] for place in sorted(places)]):
-                return [each for each in parts if classify(each) is Kind.REDUCTION]
+            if seed in (parts := [members[place] for place in sorted(places)]):
+                return [n for n in parts if group.members[n] is Kind.REDUCTION]
     return []
 
 
@@ -80,7 +108,8 @@ def mark_norms(joint: Graph) -> None:
             for node in reductions:
                 originals[node].meta[MARK] = number
             group = Grower(seed).grow(reductions, admits=reductions.__contains__)
-            norms = dict.fromkeys(_list_ops(group, seed), number) | norms
+            for op in _list_ops(group, seed):
+                norms.setdefault(op, number)
     seen = {originals[node] for node in forward.nodes if node in originals}
     for node in joint.nodes:
         is_gradient = node not in seen and node.meta.get("seq_nr") in norms
