@@ -205,6 +205,19 @@ def test_a_residual_block_takes_the_convolutions_layout():
 
 
 @full
+def test_rows_of_channels_keep_their_layout_between_convolutions():
+    def normalize(x, weight):
+        y = F.layer_norm((x + x.flip(0)).permute(0, 2, 3, 1), (32,), weight)
+        return y.permute(0, 3, 1, 2)
+
+    first, last = (nn.Conv2d(32, 32, 1) for _ in range(2))
+    model, x = nn.Sequential(first, Formula(normalize, 32), last), randn(*IMAGES)
+    with watch_programs() as texts:
+        assert_steps_agree(compile_copy(model), model, x.float(), atol=1e-3, rtol=1e-4)
+    assert ["4x24x22x32xf32" in text for text in texts] == [True, True]
+
+
+@full
 def test_it_saves_no_more_than_inductor():
     model, x = Block(), randn(*IMAGES).float()
     saved = count_saved_bytes(compile_copy(model), x)

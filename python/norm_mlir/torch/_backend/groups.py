@@ -13,7 +13,15 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from .nodes import Kind, classify, count_elements, get_value, is_costly, list_tensors
+from .nodes import (
+    Kind,
+    classify,
+    count_elements,
+    get_value,
+    is_costly,
+    is_inlined,
+    list_tensors,
+)
 
 # Bounds the time for a graph that is one long formula.
 _MOST_MEMBERS = 256
@@ -64,16 +72,15 @@ class Grower:
 
     def _can_hasten(self, node: Node, members: Collection[Node]) -> bool:
         """Whether the group can compute all that `node` needs and is late."""
-        needed = [node]
-        for each in needed:
-            if len(needed) > _MOST_MEMBERS:
-                return False
-            for source in list_tensors(each):
+        needed, pending = {node}, [node]
+        while pending:
+            for source in list_tensors(pending.pop()):
                 if source in members or source in needed or not self._is_late(source):
                     continue
-                if not self._is_elementwise(source):
+                if not self._is_elementwise(source) or len(needed) == _MOST_MEMBERS:
                     return False
-                needed.append(source)
+                needed.add(source)
+                pending.append(source)
         return True
 
     def _follow(
@@ -130,13 +137,24 @@ class Grower:
             if classify(user) is None:
                 return False
             users += user.users if classify(user) is Kind.VIEW else ()
-        cone, read = [node], 0
-        for each in cone:
-            if self._is_elementwise(each) and len(cone) < _MOST_MEMBERS:
-                cone += [source for source in list_tensors(each) if source not in cone]
-            elif self._is_large(each):
-                read += get_value(each).itemsize
+        read = sum(get_value(each).itemsize for each in self._list_sources(node))
         return bool(read <= get_value(node).itemsize)
+
+    def _needs_storing(self, node: Node) -> bool:
+        """Whether a kernel for it would read what Inductor otherwise never stores."""
+        return any(map(is_inlined, self._list_sources(node)))
+
+    def _list_sources(self, node: Node) -> list[Node]:
+        """The large tensors from which a kernel would compute it."""
+        cone, pending, sources = {node}, [node], []
+        while pending:
+            each = pending.pop()
+            if self._is_elementwise(each) and len(cone) < _MOST_MEMBERS:
+                pending += set(list_tensors(each)) - cone
+                cone.update(list_tensors(each))
+            elif self._is_large(each):
+                sources.append(each)
+        return sources
 
     def _precede(self, core: list[Node]) -> tuple[set[Node], set[Node]]:
         """All members, and those of them that no one else is to compute."""
@@ -156,6 +174,9 @@ class Grower:
                 if is_costly(node):
                     continue
                 is_owned = not others
+            elif sum(map(self._needs_storing, list_tensors(node))) > 1:
+                # Inductor stores one tensor, where it would have to store each operand.
+                continue
             elif others and self._is_cheap_again(node):
                 is_owned = False
             elif not (is_owned := self._can_store(node, others)):

@@ -149,10 +149,11 @@ class Loops:
             result.append(axis)
         return result
 
-    def find_order(self, node: Node, strides: Sequence[int]) -> Axis:
-        """Its loops from the outermost in memory."""
+    def find_order(self, node: Node, strides: Sequence[Any] | None = None) -> Axis:
+        """Its loops from the outermost in memory, by default as it was traced."""
+        given = strides or list(map(to_expression, get_value(node).stride()))
         axes = self.get_axes(node)
-        places = sorted(range(len(axes)), key=lambda number: -strides[number])
+        places = sorted(range(len(axes)), key=lambda n: -self.guess(given[n]))
         return [loop for number in places for loop in axes[number]]
 
     def find_strides(self, node: Node, order: Axis) -> Sequence[sympy.Expr] | None:

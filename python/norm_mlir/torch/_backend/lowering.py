@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch._inductor import ir
 from torch._inductor.lowering import lowerings, register_lowering
+from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from .calls import encode, library, run_program
 from .groups import Group, Grower
 from .loops import Axis, Loops, TangledError, to_expression
-from .nodes import Kind, aten, classify, count_elements, get_value, list_tensors
+from .nodes import Kind, aten, classify, count_elements, get_op, get_value, list_tensors
 from .program import Writer, list_numbers
 from .survey import MARK, MIN_ELEMENTS, log
 
@@ -46,6 +47,29 @@ def _is_laid_out(box: Any) -> bool:
     return bool(
         ir.is_storage_and_layout(box) and isinstance(box.get_layout(), ir.FixedLayout)
     )
+
+
+def _save_as_it_lies(result: Node, strides: Sequence[int]) -> None:
+    """Near convolutions, Inductor would copy a tensor of four axes to channels last
+    before it saves it, even if the second axis is not that of the channels."""
+
+    def minds_strides(user: Node) -> bool:
+        is_ours = user.op == "output" or user.target is _group or classify(user)
+        return not is_ours or get_op(user) is aten.as_strided
+
+    near = V.graph.nodes_prefer_channels_last
+    if (
+        len(strides) == 4
+        and result in near
+        and not any(map(minds_strides, result.users))
+    ):
+        near.discard(result)
+        value = get_value(result)
+        order = sorted(range(value.dim()), key=lambda axis: -strides[axis])
+        with value.fake_mode:
+            result.meta["val"] = torch.empty_permuted(
+                value.shape, order, dtype=value.dtype, device=value.device
+            )
 
 
 class _Call:
@@ -80,12 +104,8 @@ class _Call:
         votes: Counter[Any] = Counter()
         for node in [n for n in large if _is_laid_out(inputs[n])] or large[:1]:
             strides = _realize(inputs[node])[1].stride
-            traced = map(to_expression, get_value(node).stride())
-            own, usual = (
-                self._loops.find_order(node, list(map(self._loops.guess, each)))
-                for each in (strides, traced)
-            )
-            votes[tuple(own)] += len(large) + (own != usual)
+            own = self._loops.find_order(node, strides)
+            votes[tuple(own)] += len(large) + (own != self._loops.find_order(node))
         return list(votes.most_common(1)[0][0])
 
     def _take(self, node: Node, box: Any, order: Axis) -> Any:
@@ -128,6 +148,10 @@ class _Call:
         outputs = [self._allocate(node, writer.arrange(node)) for node in group.outputs]
         memory = [each for each, _ in outputs]
         ir.FallbackKernel.create(run_program, inputs, memory, encode(writer.write()))
+        for user in V.graph.current_node.users:
+            node = group.outputs[user.args[1]]
+            if strides := self._loops.find_strides(node, writer.arrange(node)):
+                _save_as_it_lies(user, list(map(self._loops.guess, strides)))
         return [value for _, value in outputs]
 
 

@@ -111,6 +111,15 @@ _POWERS: dict[float, Callable[[Scalar], Scalar]] = {
     -2: lambda x: 1 / (x * x),
 }
 SUMS, MOMENTS = (aten.sum, aten.mean), (aten.var_mean, aten.var)
+_GATHERS = (
+    aten.slice_scatter,
+    aten.select_scatter,
+    aten.constant_pad_nd,
+    aten.embedding,
+    aten.index,
+    aten._unsafe_index,
+    prims.rev,
+)
 _VIEWS = (
     aten.view.default,
     aten._unsafe_view.default,
@@ -169,6 +178,14 @@ def count_elements(node: Node) -> int:
 
 def is_costly(node: Node) -> bool:
     return get_op(node) in _COSTLY
+
+
+def is_inlined(node: Node) -> bool:
+    """Whether Inductor computes it inside its users, though no formula here does."""
+    op = node.target
+    return isinstance(op, torch._ops.OpOverload) and (
+        torch.Tag.pointwise in op.tags or get_op(node) in _GATHERS
+    )
 
 
 def comes_from(node: Node, names: re.Pattern[str]) -> bool:
