@@ -1,14 +1,17 @@
 """PyTorch's tensors in, and PyTorch's results out."""
 
+import math
 import re
 from pathlib import Path
 
 import norm_mlir
+import norm_mlir.torch
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support import TARGETS, run_python
+from torch._prims_common import suggest_memory_format
 from torch_support import randn
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
@@ -175,3 +178,25 @@ def test_neither_torch_nor_mpi4py_is_imported():
         "print({'torch', 'mpi4py'} & set(sys.modules))"
     )
     assert run_python("-c", script) == "set()\n"
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 3, 4), (1, 8, 2, 3, 4), (2, 8, 3, 1)])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda module, x: module.group_norm(x, 2),
+        lambda module, x: module.batch_norm(x, None, None, training=True),
+        lambda module, x: module.rms_norm(x, x.shape[-1:], eps=1e-5),
+    ],
+    ids=["group", "batch", "rms"],
+)
+def test_an_axis_of_size_1_counts_for_the_layout_as_in_pytorch(shape, norm):
+    # As after a VAE's attention.
+    tokens = randn(shape[0], math.prod(shape[2:]), 8).requires_grad_()
+    x = tokens.transpose(1, 2).reshape(shape)
+    wanted = norm(torch.nn.functional, x)
+    for _ in range(2):
+        y = norm(norm_mlir.torch.functional, x)
+        assert suggest_memory_format(y) == suggest_memory_format(wanted)
+        assert y.is_contiguous() == wanted.is_contiguous()
+        torch.testing.assert_close(y, wanted)

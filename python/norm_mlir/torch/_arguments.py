@@ -78,19 +78,26 @@ def choose_format(call: Call) -> Any:
     x = call.x
     if x.is_contiguous() or not keeps_channels_last(call):
         return torch.contiguous_format
-    if x.is_contiguous(memory_format=_CHANNELS_LAST[x.dim()]):
+    # In PyTorch's other norms, even the stride of an axis of size 1 counts.
+    is_lenient = "batch_norm" in call.op or isinstance(call.axis, tuple)
+    if is_lenient and x.is_contiguous(memory_format=_CHANNELS_LAST[x.dim()]):
         return _CHANNELS_LAST[x.dim()]
     return suggest_memory_format(x)
 
 
 def lay_out(call: Call) -> bool:
-    """Copies x if a result with its order of axes would not be in that format.
+    """Replaces x if a result with its order of axes would not be in that format.
 
     Returns whether it did.
     """
     x, format = call.x, choose_format(call)
     if x.is_contiguous(memory_format=format):
-        return False
+        if format in (torch.contiguous_format, suggest_memory_format(x)):
+            return False
+        # A convolution would take it for channels first, by an axis of size 1.
+        rows = x.movedim(1, -1)
+        call.replace_x(rows.flatten().view(rows.shape).movedim(-1, 1))
+        return True
     # Layer and RMS norm skip the gaps between the rows of a slice.
     if call.op in ROW_NORMS and 1 in x.stride():
         axes = range(x.dim())
