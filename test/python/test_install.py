@@ -24,6 +24,7 @@ ON_THE_OLDEST = [
     "test_onnx_cases.py",
     "test_onnx_errors.py",
     "test_onnx_norms.py",
+    "test_torch_backend.py",
     "test_torch_compile.py",
     "test_torch_derivatives.py",
     "test_torch_modules.py",
