@@ -59,13 +59,15 @@ def compile_copy(model, **options):
 
 
 class Formula(nn.Module):
-    def __init__(self, formula, *shapes):
+    def __init__(self, formula, size=None):
         super().__init__()
         self.formula = formula
-        self.weights = nn.ParameterList(torch.ones(shape) for shape in shapes)
+        self.weight = size and nn.Parameter(torch.ones(size))
 
     def forward(self, *inputs):
-        return self.formula(*inputs, *self.weights)
+        if self.weight is None:
+            return self.formula(*inputs)
+        return self.formula(*inputs, self.weight)
 
 
 def rms(x, dim=-1):
