@@ -268,6 +268,14 @@ def test_values_that_are_not_finite_spoil_what_they_do_in_pytorch():
     assert len(texts) == 1
 
 
+def test_a_formula_that_reduces_a_16_bit_input_as_it_is():
+    x = randn(*TOKENS).bfloat16()
+    with watch_programs() as texts:
+        y = torch.compile(standardize, backend="norm")(x)
+    assert_close(y, standardize(x))
+    assert len(texts) == 1
+
+
 def test_an_epsilon_that_dynamo_makes_a_tensor():
     def formula(x, eps):
         return x * (x.pow(2).mean(-1, keepdim=True) + eps).rsqrt()

@@ -259,4 +259,6 @@ class Survey(Writer):
         return [node]
 
     def _locate(self, node: Node) -> None:
-        self._b.location = syntax.location(str(list(self._kinds).index(node)))
+        # An input may be widened for a reduction, and has no place.
+        place = list(self._kinds).index(node) if node in self._kinds else "input"
+        self._b.location = syntax.location(str(place))
