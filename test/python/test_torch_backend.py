@@ -387,4 +387,5 @@ def test_random_formulas(seed):
     compiled = compile_copy(model, dynamic=seed % 4 == 3)
     with watch_programs() as texts:
         assert_steps_agree(compiled, model, *inputs, atol=1e-8, rtol=1e-8)
-    assert texts
+    # That formula joins its norm with a transpose of it, and stays with Inductor.
+    assert bool(texts) == (seed != 11)
