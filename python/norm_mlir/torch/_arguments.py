@@ -92,7 +92,7 @@ def lay_out(call: Call) -> bool:
     """
     x, format = call.x, choose_format(call)
     if x.is_contiguous(memory_format=format):
-        if format in (torch.contiguous_format, suggest_memory_format(x)):
+        if format == torch.contiguous_format or format == suggest_memory_format(x):
             return False
         # A convolution would take it for channels first, by an axis of size 1.
         rows = x.movedim(1, -1)
