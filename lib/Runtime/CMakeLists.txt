@@ -18,6 +18,7 @@ add_library(NormRuntime ${kind}
   CUDA/CUDADevice.cpp
   CUDA/Contexts.cpp
   CUDA/Driver.cpp
+  CUDA/Kernels.cpp
   Context.cpp
   Device.cpp
   Error.cpp

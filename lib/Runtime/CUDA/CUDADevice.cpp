@@ -5,32 +5,16 @@
 #include "../Message.h"
 #include "../SharedLibrary.h"
 #include "Contexts.h"
-#include "Support/Chips.h"
+#include "Kernels.h"
 
-#include <array>
 #include <bit>
 #include <charconv>
 #include <map>
-#include <mutex>
-#include <unordered_map>
 
 using namespace mlir::norm;
 using namespace mlir::norm::runtime;
 
 namespace {
-
-struct LoadedKernel {
-  CUfunction function = nullptr;
-  int maxDynamicSharedBytes = 0;
-  /// The driver's answers, by threads, shared bytes and cluster size. A context
-  /// keeps its share of the GPU for life.
-  std::map<std::array<int64_t, 3>, int64_t> residentBlocks;
-};
-
-struct LoadedModule {
-  CUmodule handle = nullptr;
-  std::unordered_map<const NormKernel *, LoadedKernel> kernels;
-};
 
 /// The driver's events can only be recorded in their own context.
 struct Event {
@@ -42,11 +26,9 @@ enum class Teams : uint8_t { UnlessNCCLIsLoaded, Allowed, Forbidden };
 
 class CUDADevice final : public NormDevice {
 public:
-  ~CUDADevice() override;
-
   NormStatus open(int ordinal);
 
-  std::string_view getChip() const override { return description; }
+  std::string_view getChip() const override { return gpu.description; }
   NormStatus allocate(size_t bytes, void **memory) override;
   void deallocate(void *memory) override;
   NormStatus copyToDevice(void *to, const void *from, size_t bytes,
@@ -62,7 +44,7 @@ public:
   void allowTeams(bool allowed) override {
     teams = allowed ? Teams::Allowed : Teams::Forbidden;
   }
-  void unload(NormModule &module) override;
+  void unload(NormModule &module) override { kernels->unload(module); }
   bool hasStreams() const override { return true; }
   bool isCapturing(void *stream) override;
   NormStatus createEvent(void **event) override;
@@ -80,50 +62,18 @@ public:
 private:
   NormStatus readChip(int ordinal);
   bool mayRunTeams() const;
-  /// Calls `body` in the context of `stream`, with the kernel loaded there.
-  template <typename Body>
-  NormStatus withKernel(const NormKernel &kernel, void *stream,
-                        const Body &body);
   template <typename Body>
   NormStatus inContext(void *stream, const Body &body);
-
-  // These work in the calling thread's context.
-  /// Null after a failure. The result lasts until its module is unloaded.
-  LoadedKernel *findKernel(const NormKernel &kernel);
-  NormStatus loadModule(const NormModule &module, CUmodule &handle) const;
-  NormStatus loadKernel(const NormKernel &kernel, CUmodule module,
-                        LoadedKernel &loaded) const;
-  CUresult enqueue(CUfunction function, const NormGrid &grid, void **parameters,
-                   void *stream) const;
-  int64_t countResident(CUfunction function, const NormGrid &grid,
-                        void *stream) const;
+  /// Works in the calling thread's context.
   CUresult selectHandle(Event &event) const;
-
-  void unloadCopies(const std::map<Context, LoadedModule> &copies);
 
   Driver driver;
   CUdevice device = 0;
-  std::unique_ptr<Contexts> contexts;
-  Chip chip{};
-  std::string description;
-  int maxSharedBytes = 0;
+  GPU gpu;
   bool canCooperate = false;
   std::atomic<Teams> teams = Teams::UnlessNCCLIsLoaded;
-
-  /// Handles belong to one context. Keeping them here, and not in the module's
-  /// `state`, lets a program run on several GPUs.
-  std::unordered_map<const NormModule *, std::map<Context, LoadedModule>>
-      modules;
-  std::mutex modulesMutex;
-};
-
-/// A grid as cuLaunchKernelEx takes it. It points into itself.
-struct LaunchConfig : CUlaunchConfig {
-  LaunchConfig(const NormGrid &grid, void *stream);
-  LaunchConfig(const LaunchConfig &) = delete;
-  LaunchConfig &operator=(const LaunchConfig &) = delete;
-
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::unique_ptr<Contexts> contexts;
+  std::unique_ptr<Kernels> kernels;
 };
 
 } // namespace
@@ -157,7 +107,8 @@ NormStatus CUDADevice::readChip(int ordinal) {
   };
   int major = query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   int minor = query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  maxSharedBytes = query(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  gpu.maxSharedBytes =
+      query(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   int multiprocessors = query(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   int l2Bytes = query(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   // A driver that cannot launch clusters does not know their attribute either.
@@ -168,16 +119,16 @@ NormStatus CUDADevice::readChip(int ordinal) {
   if (failed(driver.check(result, "query the GPU")))
     return NORM_FAILURE;
 
-  const Chip *typical = chooseChip(major * 10 + minor, maxSharedBytes);
+  const Chip *typical = chooseChip(major * 10 + minor, gpu.maxSharedBytes);
   if (!typical)
     return failWith("GPU ", ordinal, " is an sm_", major, minor,
                     ", and norm needs ", kChips[0].name, " or later");
-  chip = *typical;
+  Chip &chip = gpu.chip = *typical;
   chip.multiprocessors = multiprocessors;
   chip.l2Kilobytes = std::max(l2Bytes >> 10, 1);
   chip.clusterBlocks =
       hasClusters ? std::min(chip.clusterBlocks, chip.multiprocessors) : 1;
-  description = describeChip(chip);
+  gpu.description = describeChip(chip);
   return NORM_SUCCESS;
 }
 
@@ -196,13 +147,8 @@ NormStatus CUDADevice::open(int ordinal) {
     return NORM_FAILURE;
 
   contexts = std::make_unique<Contexts>(driver, device);
+  kernels = std::make_unique<Kernels>(driver, *contexts, gpu);
   return NORM_SUCCESS;
-}
-
-CUDADevice::~CUDADevice() {
-  // Other users of a context would keep the modules alive.
-  for (auto &entry : modules)
-    unloadCopies(entry.second);
 }
 
 template <typename Body>
@@ -392,136 +338,10 @@ NormStatus CUDADevice::queryEvent(void *event, bool &done) {
 // Kernels
 //===----------------------------------------------------------------------===//
 
-NormStatus CUDADevice::loadModule(const NormModule &module,
-                                  CUmodule &handle) const {
-  std::array<char, 4096> log{};
-  std::array options = {CU_JIT_ERROR_LOG_BUFFER,
-                        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  // An integer option goes in the place of the pointer.
-  std::array<void *, 2> values = {log.data(),
-                                  std::bit_cast<void *>(log.size())};
-  CUresult result = driver.cuModuleLoadDataEx(
-      &handle, module.image, options.size(), options.data(), values.data());
-  if (result == CUDA_SUCCESS)
-    return NORM_SUCCESS;
-
-  std::string remedy;
-  if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-    remedy = "; update the NVIDIA driver";
-  else if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-    remedy = "; compile for " + description;
-  std::ranges::replace(log, '\n', ' ');
-  return failWith("cannot load the kernels on this ", chip.name,
-                  " GPU: ", driver.describe(result), remedy,
-                  log.front() ? "; its log says: " : "", log.data());
-}
-
-NormStatus CUDADevice::loadKernel(const NormKernel &kernel, CUmodule module,
-                                  LoadedKernel &loaded) const {
-  CUresult result = [&] {
-    if (CUresult error =
-            driver.cuModuleGetFunction(&loaded.function, module, kernel.name))
-      return error;
-    int staticBytes = 0;
-    if (CUresult error = driver.cuFuncGetAttribute(
-            &staticBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function))
-      return error;
-    // More than 48 KB, static and dynamic together, needs an opt-in. Asking for
-    // the most, once, serves launches of every size from any thread.
-    loaded.maxDynamicSharedBytes = maxSharedBytes - staticBytes;
-    return driver.cuFuncSetAttribute(
-        loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-        loaded.maxDynamicSharedBytes);
-  }();
-  if (result != CUDA_SUCCESS)
-    return failWith("cannot load kernel '", kernel.name,
-                    "': ", driver.describe(result));
-  return NORM_SUCCESS;
-}
-
-LoadedKernel *CUDADevice::findKernel(const NormKernel &kernel) {
-  std::scoped_lock lock(modulesMutex);
-  std::map<Context, LoadedModule> &copies = modules[kernel.module];
-  Context context = contexts->identify();
-  if (!copies.contains(context)) {
-    CUmodule handle = nullptr;
-    if (failed(loadModule(*kernel.module, handle)))
-      return nullptr;
-    copies[context].handle = handle;
-  }
-  LoadedModule &module = copies[context];
-  if (auto known = module.kernels.find(&kernel); known != module.kernels.end())
-    return &known->second;
-  LoadedKernel loaded;
-  if (failed(loadKernel(kernel, module.handle, loaded)))
-    return nullptr;
-  return &(module.kernels[&kernel] = loaded);
-}
-
-template <typename Body>
-NormStatus CUDADevice::withKernel(const NormKernel &kernel, void *stream,
-                                  const Body &body) {
-  return inContext(stream, [&] {
-    LoadedKernel *loaded = findKernel(kernel);
-    return loaded ? body(*loaded) : NORM_FAILURE;
-  });
-}
-
-LaunchConfig::LaunchConfig(const NormGrid &grid, void *stream)
-    : CUlaunchConfig() {
-  gridDimY = gridDimZ = blockDimY = blockDimZ = 1;
-  gridDimX = static_cast<unsigned>(grid.blocks);
-  blockDimX = static_cast<unsigned>(grid.threads);
-  sharedMemBytes = static_cast<unsigned>(grid.dynamicSharedBytes);
-  hStream = static_cast<CUstream>(stream);
-  attrs = attributes.data();
-  if (grid.clusterBlocks > 1) {
-    attrs[numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attrs[numAttrs++].value.clusterDim = {
-        static_cast<unsigned>(grid.clusterBlocks), 1, 1};
-  }
-  if (grid.isCooperative) {
-    attrs[numAttrs].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-    attrs[numAttrs++].value.cooperative = 1;
-  }
-}
-
-CUresult CUDADevice::enqueue(CUfunction function, const NormGrid &grid,
-                             void **parameters, void *stream) const {
-  LaunchConfig config(grid, stream);
-  if (config.numAttrs == 0)
-    return driver.cuLaunchKernel(function, config.gridDimX, 1, 1,
-                                 config.blockDimX, 1, 1, config.sharedMemBytes,
-                                 config.hStream, parameters, /*extra=*/nullptr);
-  if (!driver.cuLaunchKernelEx)
-    return CUDA_ERROR_NOT_SUPPORTED;
-  return driver.cuLaunchKernelEx(&config, function, parameters,
-                                 /*extra=*/nullptr);
-}
-
 NormStatus CUDADevice::launch(NormKernel &kernel, const NormGrid &grid,
                               void **parameters, void *stream) {
-  return withKernel(kernel, stream, [&](const LoadedKernel &loaded) {
-    if (grid.dynamicSharedBytes > loaded.maxDynamicSharedBytes)
-      return failWith("cannot launch kernel '", kernel.name, "' with ",
-                      grid.dynamicSharedBytes,
-                      " bytes of dynamic shared memory: this GPU has room for ",
-                      loaded.maxDynamicSharedBytes, "; compile for ",
-                      description);
-    if (grid.clusterBlocks > chip.clusterBlocks)
-      return failWith("cannot launch kernel '", kernel.name,
-                      "' in clusters of ", grid.clusterBlocks,
-                      " blocks: this GPU allows ", chip.clusterBlocks,
-                      "; compile for ", description);
-    CUresult result = enqueue(loaded.function, grid, parameters, stream);
-    if (result == CUDA_SUCCESS)
-      return NORM_SUCCESS;
-    bool spansBlocks = grid.isCooperative || grid.clusterBlocks > 1;
-    return failWith("cannot launch kernel '", kernel.name,
-                    "': ", driver.describe(result),
-                    spansBlocks ? "; the schedule split needs neither clusters "
-                                  "nor a cooperative launch"
-                                : "");
+  return inContext(stream, [&] {
+    return kernels->launch(kernel, grid, parameters, stream);
   });
 }
 
@@ -533,58 +353,16 @@ bool CUDADevice::mayRunTeams() const {
   return canCooperate && teams == Teams::Allowed;
 }
 
-/// A shape that the driver refuses counts as none. If the GPU itself has
-/// failed, the launch of the next schedule will say so.
-int64_t CUDADevice::countResident(CUfunction function, const NormGrid &grid,
-                                  void *stream) const {
-  int count = 0;
-  if (grid.clusterBlocks > 1) {
-    NormGrid cluster = grid;
-    cluster.blocks = grid.clusterBlocks;
-    LaunchConfig config(cluster, stream);
-    if (driver.cuOccupancyMaxActiveClusters(&count, function, &config))
-      return 0;
-    return count * grid.clusterBlocks;
-  }
-  if (driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-          &count, function, static_cast<int>(grid.threads),
-          grid.dynamicSharedBytes))
-    return 0;
-  return int64_t{count} *
-         contexts->countMultiprocessors(static_cast<int>(chip.multiprocessors));
-}
-
 NormStatus CUDADevice::countResidentBlocks(NormKernel &kernel,
                                            const NormGrid &grid, void *stream,
                                            int64_t &blocks) {
   blocks = 0;
-  if (grid.isCooperative && !mayRunTeams())
+  if ((grid.isCooperative && !mayRunTeams()) ||
+      grid.clusterBlocks > gpu.chip.clusterBlocks)
     return NORM_SUCCESS;
-  if (grid.clusterBlocks > chip.clusterBlocks)
-    return NORM_SUCCESS;
-  return withKernel(kernel, stream, [&](LoadedKernel &loaded) {
-    if (grid.dynamicSharedBytes > loaded.maxDynamicSharedBytes)
-      return NORM_SUCCESS;
-    std::scoped_lock lock(modulesMutex);
-    auto [entry, isNew] = loaded.residentBlocks.try_emplace(
-        {grid.threads, grid.dynamicSharedBytes, grid.clusterBlocks});
-    if (isNew)
-      entry->second = countResident(loaded.function, grid, stream);
-    blocks = entry->second;
-    return NORM_SUCCESS;
+  return inContext(stream, [&] {
+    return kernels->countResidentBlocks(kernel, grid, stream, blocks);
   });
-}
-
-void CUDADevice::unloadCopies(const std::map<Context, LoadedModule> &copies) {
-  for (const auto &copy : copies)
-    contexts->releaseIn(
-        copy.first, [&] { return driver.cuModuleUnload(copy.second.handle); });
-}
-
-void CUDADevice::unload(NormModule &module) {
-  std::scoped_lock lock(modulesMutex);
-  if (auto entry = modules.extract(&module))
-    unloadCopies(entry.mapped());
 }
 
 int mlir::norm::runtime::countCUDADevices() {
