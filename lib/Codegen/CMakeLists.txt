@@ -28,6 +28,7 @@ norm_add_library(NormCodegen
   Emit/Tiling.cpp
   Emit/VectorizeTiles.cpp
   Fusion/Combiners.cpp
+  Fusion/CreateFusion.cpp
   Fusion/DecomposeSoftmax.cpp
   Fusion/Fuse.cpp
   Fusion/Fusible.cpp

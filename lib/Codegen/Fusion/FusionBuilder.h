@@ -83,6 +83,7 @@ private:
   /// The axes that may not follow on from the one before them in some slice.
   llvm::SmallBitVector findGaps(OpBuilder &b,
                                 const Placements &placements) const;
+  llvm::SmallBitVector findReducedAxes() const;
 
   Location loc;
   bool allowGroups;
