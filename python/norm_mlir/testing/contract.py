@@ -24,76 +24,31 @@ may be 0.
 """
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-EpsilonMode = Literal["add", "max"]
-
-
-@dataclass(frozen=True)
-class Expected:
-    """A result's true `value`, and the error allowed before rounding to `dtype`."""
-
-    name: str
-    dtype: np.dtype[Any]
-    value: Array
-    allowance: Array
-
-    def errors(self, actual: Array) -> Array:
-        """Each element's error over its allowance. `actual` may have a wider type."""
-        if actual.shape != self.value.shape:
-            raise AssertionError(
-                f"{self.name} has shape {actual.shape}, not {self.value.shape}"
-            )
-        if self.dtype.kind == "i":
-            return np.where(actual == self.value, 0.0, np.inf)
-
-        info = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
-        tiny = float(info.tiny)
-        actual = actual.astype(self.value.dtype)
-        with np.errstate(all="ignore"):
-            magnitude = np.abs(self.value)
-            _, exponent = np.frexp(np.maximum(magnitude, tiny))
-            half_ulp = np.ldexp(np.ones_like(magnitude), exponent - info.nmant - 2)
-            errors = np.abs(actual - self.value) / (self.allowance + half_ulp)
-            flushed = (actual == 0) & (magnitude < tiny)
-            overflowed = actual * np.sign(self.value) == np.inf
-            overflowed &= magnitude + self.allowance > float(info.max)
-        spoiled = ~np.isfinite(self.value) & ~np.isfinite(actual)
-        excused = (actual == self.value) | flushed | overflowed | spoiled
-        errors = np.where(excused, 0, np.where(np.isnan(errors), np.inf, errors))
-        if self.name == "variance":
-            errors = np.where(actual < 0, np.inf, errors)
-        return errors
-
-    def check(self, actual: Array) -> float:
-        """Returns the worst of the `errors`, and asserts that it is at most 1."""
-        errors = self.errors(actual)
-        worst = float(errors.max(initial=0))
-        if worst > 1:
-            at = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
-            raise AssertionError(
-                f"{self.name}{list(at)} is {actual[at]} instead of {self.value[at]}, "
-                f"which is {worst:.3g} times the allowed error "
-                f"({np.sum(errors > 1)} of {errors.size} fail)"
-            )
-        return worst
-
-    def map(self, move: Callable[[Array], Array]) -> "Expected":
-        """The same expectation, with its elements rearranged."""
-        return replace(self, value=move(self.value), allowance=move(self.allowance))
-
-
-def check(expected: Sequence[Expected], actual: Sequence[Array]) -> float:
-    """Checks all results of an op, and returns the worst error over its allowance."""
-    return max(e.check(np.asarray(a)) for e, a in zip(expected, actual, strict=True))
+from ._allowances import (
+    EpsilonMode,
+    add,
+    add_to_dx,
+    add_up,
+    average,
+    backward,
+    expect_sum,
+    get_unit,
+    inverse_std,
+    normalize,
+    spread,
+    train,
+    widen,
+)
+from ._allowances import statistics_type as statistics_type
+from ._expected import Array as Array
+from ._expected import Expected as Expected
+from ._expected import check as check
+from ._shaping import Places, find_rows, group, pad, shape_like, split
 
 
 def batch_norm(
@@ -108,7 +63,7 @@ def batch_norm(
 ) -> list[Expected]:
     """y, mean, variance and count."""
     if mask is not None:
-        places = _Places(mask, feature_axes)
+        places = Places(mask, feature_axes)
         y, *statistics = batch_norm(
             places.gather(x),
             scale,
@@ -119,7 +74,7 @@ def batch_norm(
         )
         return [y.map(places.scatter), *statistics]
     count = math.prod(n for axis, n in enumerate(x.shape) if axis not in feature_axes)
-    results = _train(x, scale, bias, feature_axes, feature_axes, epsilon, epsilon_mode)
+    results = train(x, scale, bias, feature_axes, feature_axes, epsilon, epsilon_mode)
     return [
         *results,
         Expected("count", np.dtype(np.int64), np.array(count), np.array(0)),
@@ -150,7 +105,7 @@ def sync_batch_norm(
         epsilon_mode=epsilon_mode,
         mask=mask,
     )
-    return [[part, *statistics] for part in _split(y, shards, shard_axis)]
+    return [[part, *statistics] for part in split(y, shards, shard_axis)]
 
 
 def group_norm(
@@ -165,10 +120,8 @@ def group_norm(
 ) -> list[Expected]:
     """y, mean and variance."""
     c = channel_axis
-    data, scale, bias = (_group(each, x, groups, c) for each in (x, scale, bias))
-    y, *statistics = _train(
-        data, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode
-    )
+    data, scale, bias = (group(each, x, groups, c) for each in (x, scale, bias))
+    y, *statistics = train(data, scale, bias, (0, c), (c, c + 1), epsilon, epsilon_mode)
     return [y.map(lambda a: a.reshape(x.shape)), *statistics]
 
 
@@ -184,10 +137,10 @@ def batch_norm_inference(
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """y."""
-    mean = _spread(mean, x, feature_axes)
-    r = _inverse_std(_spread(variance, x, feature_axes), epsilon, epsilon_mode)
-    exact = _widen(x, x.dtype) == mean
-    return [_normalize(x, mean, r, exact, scale, bias, feature_axes)]
+    mean = spread(mean, x, feature_axes)
+    r = inverse_std(spread(variance, x, feature_axes), epsilon, epsilon_mode)
+    exact = widen(x, x.dtype) == mean
+    return [normalize(x, mean, r, exact, scale, bias, feature_axes)]
 
 
 def layer_norm(
@@ -201,9 +154,9 @@ def layer_norm(
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """y, mean and variance."""
-    outer, inner = _rows(x, first_axis, axes)
-    scale, bias = (_pad(each, x, inner) for each in (scale, bias))
-    return _train(x, scale, bias, outer, inner, epsilon, epsilon_mode)
+    outer, inner = find_rows(x, first_axis, axes)
+    scale, bias = (pad(each, x, inner) for each in (scale, bias))
+    return train(x, scale, bias, outer, inner, epsilon, epsilon_mode)
 
 
 def rms_norm(
@@ -217,13 +170,13 @@ def rms_norm(
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """y and the mean square."""
-    outer, inner = _rows(x, first_axis, axes)
-    scale, bias = (_pad(each, x, inner) for each in (scale, bias))
+    outer, inner = find_rows(x, first_axis, axes)
+    scale, bias = (pad(each, x, inner) for each in (scale, bias))
     with np.errstate(all="ignore"):
-        square = _average(_widen(x, x.dtype) ** 2, outer)
-        r = _inverse_std(square, epsilon, epsilon_mode)
-        allowance = 64 * _unit(x.dtype) / r**2
-    y = _normalize(x, np.zeros_like(square), r, square == 0, scale, bias, inner)
+        square = average(widen(x, x.dtype) ** 2, outer)
+        r = inverse_std(square, epsilon, epsilon_mode)
+        allowance = 64 * get_unit(x.dtype) / r**2
+    y = normalize(x, np.zeros_like(square), r, square == 0, scale, bias, inner)
     statistic = Expected("variance", statistics_type(x.dtype), square, allowance)
     return [y, statistic.map(lambda a: a.reshape([x.shape[n] for n in outer]))]
 
@@ -232,7 +185,7 @@ def add_layer_norm(
     x: Array, skip: Array, *parameters: Array | None, **clauses: Any
 ) -> list[Expected]:
     """y, the sum, mean and variance. What is normalized is the rounded sum."""
-    total = _add(x, skip)
+    total = add(x, skip)
     y, *statistics = layer_norm(total.value.astype(total.dtype), *parameters, **clauses)
     return [y, total, *statistics]
 
@@ -241,7 +194,7 @@ def add_rms_norm(
     x: Array, skip: Array, *parameters: Array | None, **clauses: Any
 ) -> list[Expected]:
     """y, the sum and the mean square."""
-    total = _add(x, skip)
+    total = add(x, skip)
     y, square = rms_norm(total.value.astype(total.dtype), *parameters, **clauses)
     return [y, total, square]
 
@@ -261,7 +214,7 @@ def batch_norm_grad(
 ) -> list[Expected]:
     """dx, dscale and dbias."""
     if mask is None:
-        return _backward(
+        return backward(
             dy,
             x,
             mean,
@@ -272,9 +225,9 @@ def batch_norm_grad(
             epsilon,
             epsilon_mode,
         )
-    places = _Places(mask, feature_axes)
+    places = Places(mask, feature_axes)
     dy, x, axes = places.gather(dy), places.gather(x), places.feature_axes
-    dx, *sums = _backward(
+    dx, *sums = backward(
         dy, x, mean, variance, scale, axes, axes, epsilon, epsilon_mode
     )
     return [dx.map(places.scatter), *sums]
@@ -295,7 +248,7 @@ def sync_batch_norm_grad(
     return [
         [part, *batch_norm_grad(dy, x, mask=keep, **clauses)[1:]]
         for part, dy, x, keep in zip(
-            _split(dx, shards, 0), dys, shards, masks, strict=True
+            split(dx, shards, 0), dys, shards, masks, strict=True
         )
     ]
 
@@ -314,7 +267,7 @@ def batch_norm_inference_grad(
 ) -> list[Expected]:
     """dx, dscale and dbias."""
     axes = feature_axes
-    return _backward(
+    return backward(
         dy, x, mean, variance, scale, axes, axes, epsilon, epsilon_mode, frozen=True
     )
 
@@ -334,14 +287,12 @@ def group_norm_grad(
 ) -> list[Expected]:
     """dx, dscale and dbias."""
     c = channel_axis
-    dy, data, gamma, beta = (
-        _group(each, x, groups, c) for each in (dy, x, scale, bias)
-    )
+    dy, data, gamma, beta = (group(each, x, groups, c) for each in (dy, x, scale, bias))
     axes = (0, c), (c, c + 1)
-    results = _backward(
+    results = backward(
         dy, data, mean, variance, gamma, *axes, epsilon, epsilon_mode, bias=beta
     )
-    return _shape_like(results, [x, scale, bias], [x.shape[c]])
+    return shape_like(results, [x, scale, bias], [x.shape[c]])
 
 
 def layer_norm_grad(
@@ -358,12 +309,12 @@ def layer_norm_grad(
     epsilon_mode: EpsilonMode = "add",
 ) -> list[Expected]:
     """dx, dscale and dbias."""
-    outer, inner = _rows(x, first_axis, axes)
-    gamma, beta = (_pad(each, x, inner) for each in (scale, bias))
-    results = _backward(
+    outer, inner = find_rows(x, first_axis, axes)
+    gamma, beta = (pad(each, x, inner) for each in (scale, bias))
+    results = backward(
         dy, x, mean, variance, gamma, outer, inner, epsilon, epsilon_mode, bias=beta
     )
-    return _shape_like(results, [x, scale, bias], [x.shape[n] for n in inner])
+    return shape_like(results, [x, scale, bias], [x.shape[n] for n in inner])
 
 
 def rms_norm_grad(
@@ -389,14 +340,14 @@ def add_layer_norm_grad(
     *operands: Any, dsum: Array | None = None, **clauses: Any
 ) -> list[Expected]:
     """Is `layer_norm_grad` at the sum, with `dsum` added to dx."""
-    return _add_to_dx(layer_norm_grad(*operands, **clauses), dsum)
+    return add_to_dx(layer_norm_grad(*operands, **clauses), dsum)
 
 
 def add_rms_norm_grad(
     *operands: Any, dsum: Array | None = None, **clauses: Any
 ) -> list[Expected]:
     """Is `rms_norm_grad` at the sum, with `dsum` added to dx."""
-    return _add_to_dx(rms_norm_grad(*operands, **clauses), dsum)
+    return add_to_dx(rms_norm_grad(*operands, **clauses), dsum)
 
 
 def batch_norm_fisher(
@@ -412,14 +363,14 @@ def batch_norm_fisher(
 ) -> list[Expected]:
     """The block. xhat has the bound of y, and every sum that of dscale."""
     axes, n = feature_axes, len(x)
-    xhat, _, _ = _train(x, None, None, axes, axes, epsilon, epsilon_mode)
-    dy, slack = _widen(dy, x.dtype), 64 * _unit(x.dtype)
-    factor = n / (1 if loss_scale is None else _widen(loss_scale, x.dtype))
+    xhat, _, _ = train(x, None, None, axes, axes, epsilon, epsilon_mode)
+    dy, slack = widen(dy, x.dtype), 64 * get_unit(x.dtype)
+    factor = n / (1 if loss_scale is None else widen(loss_scale, x.dtype))
 
     def rows(**terms: Array) -> Array:
         shape = n, math.prod(x.shape[axis] for axis in axes)
         halves = [
-            _total(a, (0, *axes)).reshape(shape)
+            add_up(a, (0, *axes)).reshape(shape)
             for name, a in terms.items()
             if name in wrt
         ]
@@ -439,7 +390,7 @@ def batch_norm_fisher(
 def total(x: Array, *, axes: Sequence[int]) -> list[Expected]:
     """What norm.sum gives, within 32u of that of the magnitudes."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    return [_sum("sum", _widen(x, x.dtype), kept, x.dtype, 32)]
+    return [expect_sum("sum", widen(x, x.dtype), kept, x.dtype, 32)]
 
 
 def moments(
@@ -468,7 +419,7 @@ def update_running(
         widest = max(
             (a.dtype for a in (running, batch, factor)), key=lambda t: t.itemsize
         )
-        old, new, f = (_widen(a, widest) for a in (running, batch, factor))
+        old, new, f = (widen(a, widest) for a in (running, batch, factor))
         if m == 0:
             return Expected(name, running.dtype, old, np.zeros_like(old))
         with np.errstate(all="ignore"):
@@ -476,7 +427,7 @@ def update_running(
                 (1 - f) * old,
                 f * (new * m / max(m - 1, 1) if correct else new),
             )
-            allowance = 4 * _unit(widest) * (np.abs(kept) + np.abs(added))
+            allowance = 4 * get_unit(widest) * (np.abs(kept) + np.abs(added))
             return Expected(
                 name, running.dtype, np.asarray(kept + added), np.asarray(allowance)
             )
@@ -485,242 +436,3 @@ def update_running(
         update("new mean", running_mean, mean, False),
         update("new variance", running_variance, variance, unbiased),
     ]
-
-
-def statistics_type(data: np.dtype[Any]) -> np.dtype[Any]:
-    """The type of the mean and variance of `data`."""
-    return np.dtype(np.float64 if data == np.float64 else np.float32)
-
-
-def _unit(data: np.dtype[Any]) -> float:
-    return float(np.finfo(statistics_type(data)).eps)
-
-
-def _widen(a: Array, data: np.dtype[Any]) -> Array:
-    """`a` in the precision of the reference for `data`."""
-    wide = np.asarray(a).astype(np.float64)
-    return wide.astype(np.longdouble) if data == np.float64 else wide
-
-
-def _spread(a: Array, x: Array, axes: Sequence[int]) -> Array:
-    """`a`, widened and shaped to broadcast along `axes` of `x`."""
-    shape = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
-    return _widen(a, x.dtype).reshape(shape)
-
-
-def _span(parameter: Array | None, x: Array, usual: Sequence[int]) -> Sequence[int]:
-    """The axes of `x` that a parameter runs along. One that broadcasts has x's rank."""
-    if parameter is None or np.ndim(parameter) != x.ndim:
-        return usual
-    return [axis for axis, n in enumerate(parameter.shape) if n == x.shape[axis]]
-
-
-def _pad(parameter: Array | None, x: Array, usual: Sequence[int]) -> Array | None:
-    """Gives x's rank to a parameter that lacks the shape of its `usual` axes."""
-    if parameter is None or np.shape(parameter) == tuple(x.shape[n] for n in usual):
-        return parameter
-    return np.expand_dims(parameter, tuple(range(x.ndim - np.ndim(parameter))))
-
-
-def _group(a: Array | None, x: Array, groups: int, axis: int) -> Any:
-    """`a` with `axis` split into groups by channels per group, if it has x's rank."""
-    if a is None or np.ndim(a) != x.ndim:
-        return a
-    split = (
-        (groups, x.shape[axis] // groups) if a.shape[axis] == x.shape[axis] else (1, 1)
-    )
-    return a.reshape(*a.shape[:axis], *split, *a.shape[axis + 1 :])
-
-
-def _rows(
-    x: Array, first_axis: int, axes: Sequence[int] | None
-) -> tuple[Sequence[int], Sequence[int]]:
-    """The axes of the statistics, and the normalized ones."""
-    everything = range(x.ndim)
-    inner = (
-        everything[first_axis:] if axes is None else sorted(everything[n] for n in axes)
-    )
-    return [axis for axis in everything if axis not in inner], inner
-
-
-def _shape_like(
-    gradients: Sequence[Expected], inputs: Sequence[Array | None], usual: Sequence[int]
-) -> list[Expected]:
-    shapes = (usual if each is None else np.shape(each) for each in inputs)
-    pairs = zip(gradients, shapes, strict=True)
-    return [each.map(operator.methodcaller("reshape", shape)) for each, shape in pairs]
-
-
-def _add(x: Array, skip: Array) -> Expected:
-    """The sum as it is stored, in the narrowest type that holds both terms' types."""
-    wide = np.promote_types(statistics_type(x.dtype), statistics_type(skip.dtype))
-    dtype = x.dtype if x.dtype == skip.dtype else wide
-    with np.errstate(all="ignore"):
-        value = _widen((x.astype(wide) + skip.astype(wide)).astype(dtype), dtype)
-    return Expected("sum", dtype, value, np.zeros_like(value))
-
-
-def _add_to_dx(gradients: list[Expected], dsum: Array | None) -> list[Expected]:
-    if dsum is None:
-        return gradients
-    dx, *others = gradients
-    added = _widen(dsum, dx.dtype)
-    allowance = dx.allowance + _unit(dx.dtype) * (np.abs(dx.value) + np.abs(added))
-    return [replace(dx, value=dx.value + added, allowance=allowance), *others]
-
-
-def _split(whole: Expected, shards: Sequence[Array], axis: int) -> list[Expected]:
-    ends = np.cumsum([shard.shape[axis] for shard in shards])[:-1]
-    parts = (np.split(a, ends, axis) for a in (whole.value, whole.allowance))
-    return [replace(whole, value=v, allowance=a) for v, a in zip(*parts, strict=True)]
-
-
-class _Places:
-    """Removes the places that a mask leaves out, and puts zeros back there."""
-
-    def __init__(self, mask: Array, feature_axes: Sequence[int]) -> None:
-        self._mask, self._axes = mask, feature_axes
-        self._last = range(mask.ndim, mask.ndim + len(feature_axes))
-        self.feature_axes = range(1, 1 + len(feature_axes))
-
-    def gather(self, x: Array) -> Array:
-        return np.asarray(np.moveaxis(x, self._axes, self._last)[self._mask])
-
-    def scatter(self, rows: Array) -> Array:
-        x = np.zeros(self._mask.shape + rows.shape[1:], rows.dtype)
-        x[self._mask] = rows
-        return np.moveaxis(x, self._last, self._axes)
-
-
-def _total(a: Array, axes: Sequence[int]) -> Array:
-    """The sum for each index of `axes`, shaped to broadcast."""
-    shape = [n if axis in axes else 1 for axis, n in enumerate(a.shape)]
-    # NumPy sums pairwise only along a contiguous axis.
-    rows = np.ascontiguousarray(np.moveaxis(a, axes, range(len(axes))))
-    rows = rows.reshape(math.prod(shape), a.size // max(math.prod(shape), 1))
-    return np.asarray(rows.sum(1)).reshape(shape)
-
-
-def _average(a: Array, axes: Sequence[int]) -> Array:
-    count = math.prod(n for axis, n in enumerate(a.shape) if axis not in axes)
-    return np.asarray(_total(a, axes) / max(count, 1))
-
-
-def _sum(
-    name: str, terms: Array, axes: Sequence[int], data: np.dtype[Any], units: int
-) -> Expected:
-    """The sum for each index of `axes`, within `units` of that of the magnitudes."""
-    allowance = np.asarray(units * _unit(data) * _total(np.abs(terms), axes))
-    expected = Expected(name, statistics_type(data), _total(terms, axes), allowance)
-    return expected.map(lambda a: a.reshape([terms.shape[axis] for axis in axes]))
-
-
-def _inverse_std(variance: Array, epsilon: float, mode: EpsilonMode) -> Array:
-    with np.errstate(all="ignore"):
-        guarded = np.maximum(variance, epsilon) if mode == "max" else variance + epsilon
-        return np.asarray(1 / np.sqrt(guarded))
-
-
-def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    """The mean and variance for each index of `axes`, shaped to broadcast."""
-    shape = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
-    if x.size == 0:
-        zeros = _widen(np.zeros(shape), x.dtype)
-        return zeros, zeros
-    x = _widen(x, x.dtype)
-    first = x[tuple(map(slice, shape))]
-    with np.errstate(all="ignore"):
-        mean = first + _average(x - first, axes)
-        mean += _average(x - mean, axes)
-        return np.asarray(mean), _average((x - mean) ** 2, axes)
-
-
-def _normalize(
-    x: Array,
-    mean: Array,
-    r: Array,
-    exact: Array,
-    scale: Array | None,
-    bias: Array | None,
-    parameter_axes: Sequence[int],
-) -> Expected:
-    """y, which must be the bias itself where `exact`."""
-    gamma, beta = (
-        np.array(default) if a is None else _spread(a, x, _span(a, x, parameter_axes))
-        for a, default in ((scale, 1.0), (bias, 0.0))
-    )
-    u = _unit(x.dtype)
-    with np.errstate(all="ignore"):
-        xhat = (_widen(x, x.dtype) - mean) * r
-        t = u * (64 + 4 * np.abs(mean) * r)
-        allowance = t * np.abs(gamma) * (1 + np.abs(xhat)) + 2 * u * np.abs(beta)
-        # A bias wider than the statistics rounds on the way in and on the way out.
-        bias_rounding = np.abs(beta.astype(statistics_type(x.dtype)) - beta)
-        allowance = np.where(exact, 2 * bias_rounding, allowance)
-        return Expected("y", x.dtype, np.asarray(gamma * xhat + beta), allowance)
-
-
-def _train(
-    x: Array,
-    scale: Array | None,
-    bias: Array | None,
-    statistic_axes: Sequence[int],
-    parameter_axes: Sequence[int],
-    epsilon: float,
-    epsilon_mode: EpsilonMode,
-) -> list[Expected]:
-    """y, mean and variance, with one statistic for each index of `statistic_axes`."""
-    mean, variance = _moments(x, statistic_axes)
-    r = _inverse_std(variance, epsilon, epsilon_mode)
-    constant = np.asarray(variance == 0)
-    shape = [x.shape[axis] for axis in statistic_axes]
-
-    def statistic(name: str, value: Array, power: int) -> Expected:
-        with np.errstate(all="ignore"):
-            t = _unit(x.dtype) * (64 + 4 * np.abs(mean) * r)
-            allowance = np.where(constant, 0, t / r**power)
-        dtype = statistics_type(x.dtype)
-        return Expected(name, dtype, value.reshape(shape), allowance.reshape(shape))
-
-    return [
-        _normalize(x, mean, r, constant, scale, bias, parameter_axes),
-        statistic("mean", mean, 1),
-        statistic("variance", variance, 2),
-    ]
-
-
-def _backward(
-    dy: Array,
-    x: Array,
-    mean: Array | None,
-    variance: Array,
-    scale: Array | None,
-    statistic_axes: Sequence[int],
-    parameter_axes: Sequence[int],
-    epsilon: float,
-    epsilon_mode: EpsilonMode,
-    frozen: bool = False,
-    bias: Array | None = None,
-) -> list[Expected]:
-    """dx, dscale and dbias. The statistics depend on x, unless they are `frozen`."""
-    scale_axes, bias_axes = (_span(each, x, parameter_axes) for each in (scale, bias))
-    variance, dy = _spread(variance, x, statistic_axes), _widen(dy, x.dtype)
-    r = _inverse_std(variance, epsilon, epsilon_mode)
-    with np.errstate(all="ignore"):
-        centre = 0 if mean is None else _spread(mean, x, statistic_axes)
-        xhat = (_widen(x, x.dtype) - centre) * r
-        g = dy if scale is None else dy * _spread(scale, x, scale_axes)
-        rest, bound = g, np.abs(g)
-        if not frozen and mean is not None:
-            rest = rest - _average(g, statistic_axes)
-            bound = bound + _average(np.abs(g), statistic_axes)
-        if not frozen:
-            k = ~(variance < epsilon) | (epsilon_mode == "add")
-            rest = rest - xhat * np.where(k, _average(g * xhat, statistic_axes), 0)
-            bound = bound + np.abs(xhat) * _average(np.abs(g * xhat), statistic_axes)
-        allowance = np.asarray(64 * _unit(x.dtype) * r * bound)
-        return [
-            Expected("dx", x.dtype, np.asarray(r * rest), allowance),
-            _sum("dscale", dy * xhat, scale_axes, x.dtype, 64),
-            _sum("dbias", dy, bias_axes, x.dtype, 64),
-        ]
