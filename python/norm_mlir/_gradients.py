@@ -8,7 +8,7 @@ import numpy as np
 
 from ._dispatch import checks
 from ._dispatch.arrays import Array
-from ._dispatch.calls import Activation, EpsMode, Peers, make_call
+from ._dispatch.calls import Activation, EpsMode, Peers, make_call, make_peers
 from ._dispatch.devices import Target
 from ._dispatch.execution import execute
 from ._ir.programs import FISHER, GRADIENTS, INFERENCE
@@ -175,7 +175,7 @@ def group_norm_grad(
     call = make_call(
         "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
         out, target, groups=groups, mean=mean, var=var, dy=dy, wrt=_check_wrt(wrt),
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 
@@ -209,7 +209,7 @@ def layer_norm_grad(
     call = make_call(
         "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
         activation, eps, eps_mode, out, target, mean=mean, var=var, dy=dy,
-        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        wrt=_check_wrt(wrt), peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 
@@ -238,7 +238,7 @@ def rms_norm_grad(
     call = make_call(
         "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
         activation, eps, eps_mode, out, target, mean_square=mean_square, dy=dy,
-        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        wrt=_check_wrt(wrt), peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
 
@@ -281,7 +281,7 @@ def add_layer_norm_grad(
     call = make_call(
         "layer_norm", checks.row_axes(first_axis, axes), sum, scale, bias, None,
         activation, eps, eps_mode, out, target, mean=mean, var=var, dy=dy,
-        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        wrt=_check_wrt(wrt), peers=make_peers(comm, name, timeout),
         dsum=dsum,
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))
@@ -311,7 +311,7 @@ def add_rms_norm_grad(
     call = make_call(
         "rms_norm", checks.row_axes(first_axis, axes), sum, scale, bias, None,
         activation, eps, eps_mode, out, target, mean_square=mean_square, dy=dy,
-        wrt=_check_wrt(wrt), peers=None if comm is None else Peers(comm, name, timeout),
+        wrt=_check_wrt(wrt), peers=make_peers(comm, name, timeout),
         dsum=dsum,
     )  # fmt: skip
     return tuple.__new__(Gradients, execute(call))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._dispatch import checks
 from ._dispatch.arrays import Array
-from ._dispatch.calls import UPDATE, Activation, EpsMode, Peers, make_call
+from ._dispatch.calls import UPDATE, Activation, EpsMode, Peers, make_call, make_peers
 from ._dispatch.devices import Target
 from ._dispatch.execution import execute
 from ._ir.programs import INFERENCE
@@ -250,7 +250,7 @@ def group_norm(
     call = make_call(
         "group_norm", channel_axis, x, scale, bias, residual, activation, eps, eps_mode,
         out, target, groups=groups,
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(GroupNormResult, execute(call))
 
@@ -296,7 +296,7 @@ def layer_norm(
     call = make_call(
         "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
         activation, eps, eps_mode, out, target,
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(LayerNormResult, execute(call))
 
@@ -327,7 +327,7 @@ def rms_norm(
     call = make_call(
         "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, residual,
         activation, eps, eps_mode, out, target,
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(RMSNormResult, execute(call))
 
@@ -368,7 +368,7 @@ def add_layer_norm(
     call = make_call(
         "layer_norm", checks.row_axes(first_axis, axes), x, scale, bias, None,
         activation, eps, eps_mode, out, target, skip=skip, sum_out=sum_out,
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(AddLayerNormResult, execute(call))
 
@@ -402,7 +402,7 @@ def add_rms_norm(
     call = make_call(
         "rms_norm", checks.row_axes(first_axis, axes), x, scale, bias, None,
         activation, eps, eps_mode, out, target, skip=skip, sum_out=sum_out,
-        peers=None if comm is None else Peers(comm, name, timeout),
+        peers=make_peers(comm, name, timeout),
     )  # fmt: skip
     return _name_results(AddRMSNormResult, execute(call))
 

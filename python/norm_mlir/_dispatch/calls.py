@@ -44,6 +44,11 @@ class Peers(NamedTuple):
     """A `Token`, or its fields as a tensor, which is an input of a compiled graph."""
 
 
+def make_peers(comm: Any, name: str | None, timeout: float | None) -> Peers | None:
+    """For an op that is alone unless it is given `comm`."""
+    return None if comm is None else Peers(comm, name, timeout)
+
+
 @dataclass(frozen=True, eq=False)
 class Caller:
     """A framework that wraps the ops. It has replays of its own."""
