@@ -380,12 +380,11 @@ def draw_formula(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=full) for n in range(1, 40))]
+    "seed", [n if n in (0, 11) else pytest.param(n, marks=full) for n in range(40)]
 )
 def test_random_formulas(seed):
     model, inputs = draw_formula(seed), randn(2, 16, 64, 64).unbind()
     compiled = compile_copy(model, dynamic=seed % 4 == 3)
     with watch_programs() as texts:
         assert_steps_agree(compiled, model, *inputs, atol=1e-8, rtol=1e-8)
-    # That formula joins its norm with a transpose of it, and stays with Inductor.
-    assert bool(texts) == (seed != 11)
+    assert texts

@@ -11,6 +11,10 @@ from .builder import Builder, Tensor, list_typed
 from .sizes import Type
 
 COUNT = Type(np.dtype(np.int64), ())
+_RAISED = re.compile(r"= norm\.(\w+_norm)\w* .* loc\(fused(.*)$", re.MULTILINE)
+
+Finding = tuple[str, list[int]]
+"""A text, and the numbers that the ops which it is about have as their locations."""
 
 
 def write_op(
@@ -64,8 +68,19 @@ def write_update(
     )
 
 
-def raise_norms(text: str) -> tuple[str, list[tuple[str, str]]]:
-    """The functions after `--norm-raise`, and each remark's location and message."""
-    raised, remarks = _core.raise_norms(text)
+def raise_norms(text: str) -> str:
+    """The functions after `--norm-raise`."""
+    raised, _ = _core.raise_norms(text)
     # Those are places in a text that nobody keeps.
-    return re.sub(r' loc\("<input>":\d+:\d+\)', "", raised), remarks
+    return re.sub(r' loc\("<input>":\d+:\d+\)', "", raised)
+
+
+def find_norms(text: str) -> tuple[list[Finding], list[Finding]]:
+    """The name of each norm that the raiser finds, and each of its remarks."""
+
+    def read(location: str) -> list[int]:
+        return sorted(map(int, re.findall(r'"(\d+)"', location)))
+
+    raised, remarks = _core.raise_norms(text)
+    norms = [(op, read(location)) for op, location in _RAISED.findall(raised)]
+    return norms, [(remark, read(location)) for location, remark in remarks]

@@ -12,7 +12,7 @@ from itertools import zip_longest
 import numpy as np
 
 from .._ir.builder import Tensor
-from .._ir.norms import raise_norms
+from .._ir.norms import find_norms
 from .._ir.sizes import Type, is_static
 from .._ir.syntax import UnsupportedError
 from ._formulas import FORMULAS
@@ -22,7 +22,6 @@ from ._norms import NORMS, REDUCTIONS
 from ._operators import require_operators
 from ._writer import Writer
 
-_RAISED = re.compile(r"= norm\.(\w+_norm)\w* .* loc\(fused(.*)$", re.MULTILINE)
 # How many nodes may lie between a norm's reduction and the product with its root.
 _REACH = 20
 
@@ -56,18 +55,14 @@ class Findings:
                 self.failures[node] = str(error)
         read = [name for node in self.failures for name in node.inputs] + graph.outputs
         results = [n for n in read if isinstance(self._writer.values.get(n), Tensor)]
-        text, remarks = raise_norms(self._writer.finish("survey", results))
+        norms, remarks = find_norms(self._writer.finish("survey", results))
 
-        self._remarks = {n: why for place, why in remarks for n in self._nodes(place)}
-        found = [(op, self._nodes(place)) for op, place in _RAISED.findall(text)]
+        self._remarks = {graph.nodes[n]: why for why, places in remarks for n in places}
+        found = [(op, [graph.nodes[n] for n in places]) for op, places in norms]
         self._ends = {nodes[-1] for _, nodes in found}
         self.parts: set[Node] = set()
         self.norms = {nodes[-1]: self._join(op, nodes) for op, nodes in found}
         """For the last node of each norm, one node that stands for all of them."""
-
-    def _nodes(self, location: str) -> list[Node]:
-        numbers = sorted(map(int, re.findall(r'"(\d+)"', location)))
-        return [self._graph.nodes[n] for n in numbers]
 
     def _join(self, op: str, found: list[Node]) -> Node:
         # A node that only gives a view may have left no op to have its location.

@@ -114,4 +114,4 @@ class Writer:
         for node in nodes:
             self.add(node)
         text = self.finish(symbol, outputs)
-        return raise_norms(text)[0] if any(node.is_in_norm for node in nodes) else text
+        return raise_norms(text) if any(node.is_in_norm for node in nodes) else text

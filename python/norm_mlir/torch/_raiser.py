@@ -35,7 +35,7 @@ class Norm(NamedTuple):
 @functools.lru_cache(1024)
 def _raise(text: str) -> str:
     try:
-        return raise_norms(text)[0]
+        return raise_norms(text)
     except ValueError as error:
         raise Mismatch(f"the raiser fails: {error}") from None
 

@@ -7,6 +7,7 @@ nothing joins that would have to wait beyond it.
 
 import functools
 import heapq
+import operator
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -38,10 +39,9 @@ class Group(NamedTuple):
     """The elements of the tensor that is normalized."""
 
 
-def _get_base(node: Node, within: Collection[Node]) -> Node:
-    while classify(node) is Kind.VIEW and list_tensors(node)[0] in within:
-        (node,) = list_tensors(node)
-    return node
+def _picks_result(node: Node) -> bool:
+    """Such a node cannot be parted from its reduction."""
+    return node.target is operator.getitem
 
 
 class Grower:
@@ -61,27 +61,37 @@ class Grower:
         return count_elements(node) >= self._size
 
     def _is_elementwise(self, node: Node) -> bool:
-        kind = self._classify(node)
-        if kind is Kind.MAP and not isinstance(node.target, torch._ops.OpOverload):
-            # It picks a result of a reduction, and cannot be parted from that.
-            return False
-        return kind in (Kind.VIEW, Kind.MAP) and count_elements(node) <= self._size
+        is_map = self._classify(node) in (Kind.VIEW, Kind.MAP)
+        return is_map and not _picks_result(node) and count_elements(node) <= self._size
+
+    def _get_base(self, node: Node, within: Collection[Node]) -> Node:
+        while self._classify(node) is Kind.VIEW and list_tensors(node)[0] in within:
+            (node,) = list_tensors(node)
+        return node
 
     def _is_late(self, node: Node) -> bool:
         return self._deadline is not None and node >= self._deadline
 
+    def _find_rim(
+        self, nodes: Iterable[Node], matters: Callable[[Node], bool] = bool
+    ) -> set[Node]:
+        """What a kernel would read to compute them, of all that matters."""
+        cone, rim, pending = set[Node](), set[Node](), list(nodes)
+        while pending:
+            if (node := pending.pop()) in cone or not matters(node):
+                continue
+            if self._is_elementwise(node) and len(cone) < _MOST_MEMBERS:
+                cone.add(node)
+                pending += list_tensors(node)
+            else:
+                rim.add(node)
+        return rim
+
     def _can_hasten(self, node: Node, members: Collection[Node]) -> bool:
         """Whether the group can compute all that `node` needs and is late."""
-        needed, pending = {node}, [node]
-        while pending:
-            for source in list_tensors(pending.pop()):
-                if source in members or source in needed or not self._is_late(source):
-                    continue
-                if not self._is_elementwise(source) or len(needed) == _MOST_MEMBERS:
-                    return False
-                needed.add(source)
-                pending.append(source)
-        return True
+        return not self._find_rim(
+            list_tensors(node), lambda each: each not in members and self._is_late(each)
+        )
 
     def _follow(
         self,
@@ -101,8 +111,7 @@ class Grower:
             else:
                 fits = kind is not None and count_elements(node) <= self._size
                 fits = fits and not (last and node > last and self._is_large(node))
-            is_part = fits and not isinstance(node.target, torch._ops.OpOverload)
-            has_room = is_part or len(members) < _MOST_MEMBERS
+            has_room = _picks_result(node) or len(members) < _MOST_MEMBERS
             if fits and has_room and self._can_hasten(node, members):
                 members[node] = None
                 for user in node.users.keys() - seen:
@@ -123,7 +132,7 @@ class Grower:
         for node in members:
             for users in waiting.values():
                 users.discard(node)
-            if self._is_large(base := _get_base(node, within)):
+            if self._is_large(base := self._get_base(node, within)):
                 users = {each for each in node.users if each.op != "output"}
                 waiting.setdefault(base, set()).update(users)
             if sum(map(bool, waiting.values())) <= 1:
@@ -146,15 +155,7 @@ class Grower:
 
     def _list_sources(self, node: Node) -> list[Node]:
         """The large tensors from which a kernel would compute it."""
-        cone, pending, sources = {node}, [node], []
-        while pending:
-            each = pending.pop()
-            if self._is_elementwise(each) and len(cone) < _MOST_MEMBERS:
-                pending += set(list_tensors(each)) - cone
-                cone.update(list_tensors(each))
-            elif self._is_large(each):
-                sources.append(each)
-        return sources
+        return list(filter(self._is_large, self._find_rim([node])))
 
     def _precede(self, core: list[Node]) -> tuple[set[Node], set[Node]]:
         """All members, and those of them that no one else is to compute."""

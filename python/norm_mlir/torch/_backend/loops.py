@@ -6,7 +6,7 @@ loops can take whatever order the data has in memory.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,14 +14,25 @@ import sympy
 from torch.fx import Node
 from torch.utils._sympy.functions import FloorDiv
 
-from .groups import Group
-from .nodes import Kind, aten, get_op, get_reduced, get_value, list_tensors
+from .groups import Group, Grower
+from .nodes import (
+    Kind,
+    aten,
+    count_elements,
+    get_op,
+    get_reduced,
+    get_value,
+    list_tensors,
+)
 
 _LARGE = sympy.Integer(1 << 20)
 
 
-class TangledError(Exception):
+class _TangledError(Exception):
     """No set of loops fits all of a group's views."""
+
+    node: Node
+    """The first member that shows it."""
 
 
 @dataclass(eq=False)
@@ -59,11 +70,11 @@ def _take(loops: Axis, size: sympy.Expr) -> tuple[Axis, Axis]:
     taken, rest = list[Loop](), _resolve(loops)
     while size != 1:
         if not rest:
-            raise TangledError
+            raise _TangledError
         first = rest.pop(0)
         if (left := _divide(size, first.size)) is None:
             if (inner := _divide(first.size, size)) is None:
-                raise TangledError
+                raise _TangledError
             first.parts = [Loop(size), Loop(inner)]
             return [*taken, first.parts[0]], [first.parts[1], *rest]
         taken.append(first)
@@ -78,10 +89,10 @@ def _unite(first: Axis, second: Axis) -> None:
         # Taking may have split `loop` itself.
         if same != [loop]:
             if loop in same or loop.parts:
-                raise TangledError
+                raise _TangledError
             loop.parts = same
     if second:
-        raise TangledError
+        raise _TangledError
 
 
 def _list_exact_sizes(node: Node) -> list[sympy.Expr]:
@@ -96,19 +107,27 @@ def _list_exact_sizes(node: Node) -> list[sympy.Expr]:
 
 class Loops:
     def __init__(self, group: Group) -> None:
-        """Raises `TangledError`."""
         self._axes: dict[Node, list[Axis]] = {}
         shape_env = get_value(group.inputs[0]).fake_mode.shape_env
         self._hints = shape_env.backed_var_to_val if shape_env else {}
         for node in group.inputs:
             self._axes[node] = self._broadcast(node, [])
-        for node, kind in group.members.items():
-            self._axes[node] = self._infer(node, kind)
-        known = {loop for node in group.inputs for loop in self.flatten(node)}
-        for node in self._axes:
-            loops = self.flatten(node)
-            if len(set(loops)) != len(loops) or not known.issuperset(loops):
-                raise TangledError
+        try:
+            for node, kind in group.members.items():
+                self._axes[node] = self._infer(node, kind)
+                # Joining a tensor with its transpose makes one loop of two.
+                if any(map(self._repeats_loop, group.inputs)):
+                    raise _TangledError
+            known = {loop for each in group.inputs for loop in self.flatten(each)}
+            for node in group.members:
+                if self._repeats_loop(node) or not known.issuperset(self.flatten(node)):
+                    raise _TangledError
+        except _TangledError as error:
+            error.node = node
+            raise
+
+    def _repeats_loop(self, node: Node) -> bool:
+        return len(set(loops := self.flatten(node))) != len(loops)
 
     def guess(self, size: Any) -> int:
         """Its value in the call that is being compiled, if data does not decide it."""
@@ -165,3 +184,24 @@ class Loops:
                 return None
             strides.append(sympy.sympify(math.prod(loop.size for loop in order[end:])))
         return strides
+
+
+def fit_group(
+    seed: Node,
+    starts: Collection[Node],
+    admits: Callable[[Node], bool],
+    scope: Callable[[Node], bool] = bool,
+) -> tuple[Group, Loops] | None:
+    """What a `Grower` finds without the nodes that no loops fit, if that is a norm."""
+    tangled = set[Node]()
+    while tangled.isdisjoint(starts):
+        grower = Grower(seed, lambda node: scope(node) and node not in tangled)
+        group = grower.grow(starts, admits)
+        # For the statistics alone, Inductor would have to read the data again.
+        if tangled and group.size not in map(count_elements, group.outputs):
+            break
+        try:
+            return group, Loops(group)
+        except _TangledError as error:
+            tangled.add(error.node)
+    return None

@@ -15,8 +15,8 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from .calls import encode, library, run_program
-from .groups import Group, Grower
-from .loops import Axis, Loops, TangledError, to_expression
+from .groups import Group
+from .loops import Axis, Loops, fit_group, to_expression
 from .nodes import Kind, aten, classify, count_elements, get_op, get_value, list_tensors
 from .program import Writer, list_numbers
 from .survey import MARK, MIN_ELEMENTS, log
@@ -76,7 +76,6 @@ class _Call:
     """Holds copies of the group's nodes, since the graph loses its own."""
 
     def __init__(self, group: Group) -> None:
-        """Raises `TangledError`."""
         self._graph, copies = Graph(), dict[Node, Node]()
 
         def find(node: Node) -> Node:
@@ -210,12 +209,11 @@ def replace_norms(graph: Graph) -> None:
     for seed in sorted(itertools.chain(*norms.values())):
         if seed._erased or count_elements(list_tensors(seed)[0]) < MIN_ELEMENTS:
             continue
-        grower = Grower(seed, stretches[seed].__contains__)
         fellows = [n for n in norms[seed.meta[MARK]] if not n._erased and n >= seed]
-        group = grower.grow(fellows, admits=fellows.__contains__)
-        try:
-            _replace(graph, group, seed)
-        except TangledError:
+        scope = stretches[seed].__contains__
+        if fitted := fit_group(seed, fellows, fellows.__contains__, scope):
+            _replace(graph, fitted[0], seed)
+        else:
             log.debug(
                 "the norm of %s stays with Inductor: no loops fit its views", seed
             )

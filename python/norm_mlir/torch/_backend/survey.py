@@ -8,13 +8,12 @@ forward op that they differentiate.
 import functools
 import logging
 import re
-from contextlib import suppress
 
 from torch.fx import Graph, Node
 
-from ..._ir.norms import raise_norms
+from ..._ir.norms import find_norms
 from .groups import Group, Grower
-from .loops import Loops, TangledError
+from .loops import fit_group
 from .nodes import Kind, classify, comes_from, count_elements, list_tensors
 from .program import Survey
 
@@ -26,20 +25,17 @@ MIN_ELEMENTS = 1 << 16
 # How many casts, views and squares may lie between data and its reduction.
 _REACH = 4
 _NATIVE = re.compile(r"(batch|group|instance|layer|rms)_norm")
-_RAISED = re.compile(r"= norm\.\w+_norm .* loc\(fused(.*)$", re.MULTILINE)
-
 
 log = logging.getLogger("norm_mlir.torch.compile")
 
 
 @functools.lru_cache(256)
-def _raise(text: str) -> list[set[int]]:
+def _raise(text: str) -> list[list[int]]:
     """For each norm, the places of its nodes among the members."""
-    raised, remarks = raise_norms(text)
-    for _, remark in remarks:
+    norms, remarks = find_norms(text)
+    for remark, _ in remarks:
         log.debug("a formula stays with Inductor: %s", remark)
-    places = _RAISED.findall(raised)
-    return [set(map(int, re.findall(r'"(\d+)"', each))) for each in places]
+    return [places for _, places in norms]
 
 
 def _is_unary(node: Node) -> bool:
@@ -65,12 +61,11 @@ def _find_reductions(seed: Node) -> list[Node]:
     """Those of the norm that `seed` is a part of, if there is one."""
     if comes_from(seed, _NATIVE):
         return [seed]
-    group = Grower(seed).grow(_list_siblings(seed), admits=bool)
-    with suppress(TangledError):
-        loops, members = Loops(group), list(group.members)
+    if fitted := fit_group(seed, _list_siblings(seed), admits=bool):
+        (group, loops), members = fitted, list(fitted[0].members)
         text = Survey(group, loops, loops.flatten(list_tensors(seed)[0])).write()
         for places in _raise(text):
-            if seed in (parts := [members[place] for place in sorted(places)]):
+            if seed in (parts := [members[place] for place in places]):
                 return [n for n in parts if group.members[n] is Kind.REDUCTION]
     return []
 
