@@ -1,5 +1,7 @@
 """Where a GPU takes a short cut: estimates, shared divisors and 32-bit integers."""
 
+import math
+
 import harness
 import norm_mlir
 import numpy as np
@@ -98,6 +100,15 @@ def test_a_sigmoid(target, sign):
     np.testing.assert_array_equal(
         sigmoid(sign * far), [1] * 4 + [0.5, np.nan] + [0] * 4
     )
+
+
+@on_each_target
+def test_an_error_function(target):
+    x = np.concatenate([draw(-100, 3), draw(-1, 2.1)])
+    found = run(target, "math.erf %x", x)
+    assert count_ulps(found, np.vectorize(math.erf)(x)).max() <= 8
+    far = np.float32([-np.inf, -3e38, -1e9, -4, 0, np.nan, 4, 1e9, 3e38, np.inf])
+    np.testing.assert_array_equal(run(target, "math.erf %x", far), np.sign(far))
 
 
 @on_each_target

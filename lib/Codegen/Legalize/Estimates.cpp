@@ -1,11 +1,13 @@
 //===- Estimates.cpp - Ops that ask for speed with `afn` ------------------===//
 
 #include "Codegen/Legalize/Estimates.h"
+#include "Codegen/Legalize/Functions.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
+#include <functional>
 #include <numbers>
 
 namespace mlir::norm::codegen {
@@ -26,9 +28,18 @@ static Number callOnLanes(StringRef intrinsic, const Number &x) {
 }
 
 /// The forms that flush subnormals are one instruction, and the others four.
-std::optional<Number> estimateOnGPU(Operation *op, ArrayRef<Number> operands) {
+static Number divideOnGPU(const Number &x, const Number &y) {
+  return x * callOnLanes("llvm.nvvm.rcp.approx.ftz.f", y);
+}
+
+std::optional<Number> estimate(Operation *op, ArrayRef<Number> operands,
+                               bool gpu) {
   const Number &x = operands.front();
   if (!x.getElementType().isF32())
+    return std::nullopt;
+  if (isa<math::ErfOp>(op))
+    return gpu ? estimateErf(x, divideOnGPU) : estimateErf(x, std::divides());
+  if (!gpu)
     return std::nullopt;
   if (isa<math::ExpOp>(op))
     return callOnLanes("llvm.nvvm.ex2.approx.ftz.f32",
@@ -39,7 +50,7 @@ std::optional<Number> estimateOnGPU(Operation *op, ArrayRef<Number> operands) {
     return std::nullopt;
   if (matchPattern(op->getOperand(1), m_Constant()))
     return x * (1 / operands[1]);
-  return x * callOnLanes("llvm.nvvm.rcp.approx.ftz.f", operands[1]);
+  return divideOnGPU(x, operands[1]);
 }
 
 } // namespace mlir::norm::codegen

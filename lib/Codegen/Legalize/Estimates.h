@@ -9,8 +9,9 @@
 
 namespace mlir::norm::codegen {
 
-/// The result of `op` from a GPU's special function unit, if that has one.
-std::optional<Number> estimateOnGPU(Operation *op, ArrayRef<Number> operands);
+/// The result of `op`, if the target has a shorter way to it.
+std::optional<Number> estimate(Operation *op, ArrayRef<Number> operands,
+                               bool gpu);
 
 } // namespace mlir::norm::codegen
 

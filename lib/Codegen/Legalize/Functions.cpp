@@ -308,6 +308,21 @@ Number buildErf(const Number &x) {
   return select(a < 1, buildSmallErf(x), large);
 }
 
+Number
+estimateErf(const Number &x,
+            function_ref<Number(const Number &, const Number &)> divide) {
+  // Of erf(x) / x in x^2, with the least relative error for |x| <= 3.7.
+  static constexpr Real kNumerator[] = {28054.5645, 4557.60596, 1293.56335,
+                                        87.3513641, 7.17911053, 0.055653654};
+  static constexpr Real kDenominator[] = {24862.7109, 12326.6367, 2769.03174,
+                                          359.660492, 27.8069286, 1};
+  // From there on the quotient grows as x does, and so reaches 1 at once.
+  Number square = atMost(x * x, 3.7L * 3.7L);
+  Number quotient =
+      divide(x * evaluate(square, kNumerator), evaluate(square, kDenominator));
+  return atMost(atLeast(quotient, -1), 1);
+}
+
 /// After Shepherd and Laframboise: (1 + 2a) exp(a^2) erfc(a) is nearly constant
 /// and smooth in t = (a - k) / (a + k).
 Number buildErfc(const Number &x) {

@@ -29,6 +29,9 @@ Number buildLog10(const Number &x);
 Number buildLog1p(const Number &x);
 
 Number buildErf(const Number &x);
+/// In f32, with the error that `afn` allows.
+Number estimateErf(const Number &x,
+                   function_ref<Number(const Number &, const Number &)> divide);
 Number buildErfc(const Number &x);
 
 Number buildPow(const Number &x, const Number &y);

@@ -220,8 +220,8 @@ static Expansion divideByBroadcast(const Number &x, const Number &y) {
 static Expansion expand(Operation *op, ArrayRef<Number> in, bool gpu) {
   const Number &x = in.front();
   if (asksForEstimate(op)) {
-    if (Expansion estimate = gpu ? estimateOnGPU(op, in) : std::nullopt)
-      return estimate;
+    if (Expansion estimated = estimate(op, in, gpu))
+      return estimated;
     // LLVM would choose estimates of its own.
     auto flagged = cast<arith::ArithFastMathInterface>(op);
     op->setAttr(

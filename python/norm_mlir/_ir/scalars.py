@@ -128,7 +128,7 @@ def one_plus_erf(x: Scalar) -> Scalar:
     # erfc does not cancel below 0, but in f32 it takes more than twice as long.
     if x.dtype == syntax.F64:
         return (-x).apply("math.erfc")
-    return x.apply("math.erf") + 1
+    return x.apply("math.erf", flags="afn") + 1
 
 
 def sqrt(x: Scalar) -> Scalar:
