@@ -72,6 +72,7 @@ norm_add_library(NormCodegen
   Legalize/Interleave.cpp
   Legalize/LegalizeCPUVectors.cpp
   Legalize/LegalizeFloats.cpp
+  Legalize/MaskedAccesses.cpp
   Legalize/Number.cpp
   Target.cpp
   LINK NormDialect NormKernelDialect NormSupport NormToLinalg NormUtils

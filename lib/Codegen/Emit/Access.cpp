@@ -141,11 +141,17 @@ Value load(KernelBuilder &b, Value memref, const Access &access,
 /// counts.
 static void streamPieces(KernelBuilder &b, Value vector, Value memref,
                          const Access &access) {
-  int64_t width = kAlignment * 8 /
-                  cast<VectorType>(vector.getType()).getElementTypeBitWidth();
+  auto type = cast<VectorType>(vector.getType());
+  int64_t bits = type.getElementTypeBitWidth(), width = kAlignment * 8 / bits;
+  // LLVM would take bf16 into a branch as f32, and call a function to round it.
+  Value integers = b.createOrFold<arith::BitcastOp>(
+      type.clone(b.getIntegerType(bits)), vector);
   for (int64_t first = 0; first < access.lanes.width; first += width)
     buildIf(b, access.lanes.valid & (first < *access.lanes.count), [&] {
-      store(b, slice(b, vector, first, width), memref,
+      Value piece = b.createOrFold<arith::BitcastOp>(
+          VectorType::get(width, type.getElementType()),
+          slice(b, integers, first, width));
+      store(b, piece, memref,
             {access.offset + first, {width}, access.aligned, access.streaming});
     });
 }

@@ -3,6 +3,7 @@
 #include "Codegen/Emit/Access.h"
 #include "Codegen/Legalize/BFloat16.h"
 #include "Codegen/Legalize/Lanes.h"
+#include "Codegen/Legalize/MaskedAccesses.h"
 
 #include "Codegen/Passes.h"
 #include "Codegen/Target.h"
@@ -10,6 +11,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -33,47 +35,6 @@ static LogicalResult simplifyMaximum(arith::MaximumFOp op,
                             op.getLhs(), op.getRhs());
   rewriter.replaceOpWithNewOp<arith::SelectOp>(op, isBelow, op.getRhs(),
                                                op.getLhs());
-  return success();
-}
-
-/// The number of lanes that `mask` is known to start with, and have no others.
-static std::optional<int64_t> getPrefix(Value mask) {
-  auto constant = mask.getDefiningOp<vector::ConstantMaskOp>();
-  if (!constant || constant.getMaskDimSizes().size() != 1 ||
-      constant.getMaskDimSizes().front() == 0)
-    return std::nullopt;
-  return constant.getMaskDimSizes().front();
-}
-
-static LogicalResult shortenLoad(vector::MaskedLoadOp op,
-                                 PatternRewriter &rewriter) {
-  std::optional<int64_t> count = getPrefix(op.getMask());
-  if (!count)
-    return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  VectorType type = op.getVectorType();
-  int64_t lanes = type.getNumElements();
-  Value loaded =
-      vector::LoadOp::create(b, VectorType::get(*count, type.getElementType()),
-                             op.getBase(), op.getIndices());
-  Value padded = shuffle(b, loaded, loaded, lanes,
-                         [&](int64_t i) { return i < *count ? i : -1; });
-  rewriter.replaceOp(
-      op, shuffle(b, padded, op.getPassThru(), lanes,
-                  [&](int64_t i) { return i < *count ? i : lanes + i; }));
-  return success();
-}
-
-static LogicalResult shortenStore(vector::MaskedStoreOp op,
-                                  PatternRewriter &rewriter) {
-  std::optional<int64_t> count = getPrefix(op.getMask());
-  if (!count)
-    return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value value = op.getValueToStore();
-  rewriter.replaceOpWithNewOp<vector::StoreOp>(
-      op, shuffle(b, value, value, *count, [](int64_t i) { return i; }),
-      op.getBase(), op.getIndices());
   return success();
 }
 
@@ -150,10 +111,8 @@ struct LegalizeCPUVectorsPass
     if (!hasBF16)
       populateBF16ConversionPatterns(patterns);
     // Elsewhere a masked access is slow, or goes lane by lane.
-    if (!cpu.has("avx512bw")) {
-      patterns.add(shortenLoad);
-      patterns.add(shortenStore);
-    }
+    if (!cpu.has("avx512bw"))
+      populateMaskedAccessPatterns(patterns);
     patterns.add(accessAsIntegers<vector::LoadOp>, /*benefit=*/2);
     patterns.add(accessAsIntegers<vector::StoreOp>, /*benefit=*/2);
     patterns.add(accessAsIntegers<vector::MaskedLoadOp>, /*benefit=*/2);

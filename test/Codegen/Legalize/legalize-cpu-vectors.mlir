@@ -12,6 +12,23 @@ module attributes {norm_kernel.target = #norm_kernel.cpu<vector_bits = 256, cach
     return %x : vector<8xf32>
   }
 
+  // CHECK-LABEL: @dynamic_mask
+  // AVX2: vector.load {{.*}} vector<1xi16>
+  // AVX2: vector.load {{.*}} vector<2xi16>
+  // AVX2: vector.load {{.*}} vector<4xi16>
+  // AVX2: vector.store {{.*}} vector<4xi16>
+  // AVX2: vector.store {{.*}} vector<2xi16>
+  // AVX2: vector.store {{.*}} vector<1xi16>
+  // AVX512: vector.maskedload
+  // AVX512: vector.maskedstore
+  func.func @dynamic_mask(%from: memref<?xbf16>, %to: memref<?xbf16>, %i: index, %count: index) {
+    %zero = arith.constant dense<0.0> : vector<4xbf16>
+    %mask = vector.create_mask %count : vector<4xi1>
+    %x = vector.maskedload %from[%i], %mask, %zero : memref<?xbf16>, vector<4xi1>, vector<4xbf16> into vector<4xbf16>
+    vector.maskedstore %to[%i], %mask, %x : memref<?xbf16>, vector<4xi1>, vector<4xbf16>
+    return
+  }
+
   // CHECK-LABEL: @bf16
   // AVX2-NOT: arith.truncf
   // CHECK: vector.store {{.*}} vector<8xi16>
