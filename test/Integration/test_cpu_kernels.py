@@ -2,6 +2,7 @@
 
 import harness
 import ml_dtypes
+import norm_mlir
 import numpy as np
 import pytest
 from norm_mlir.testing import contract
@@ -97,6 +98,58 @@ def test_streaming_stores_at_each_vector_width(element, shape, axis, bits, dynam
     result = harness.run(fusions, [x], check=False)
     assert "streaming = true" in str(result.report["kernels"])
     check(result.outputs, x, axis)
+
+
+def group_norm(element):
+    x, c, statistic = tensor("???", element), tensor("?", "f32"), tensor("?8", "f32")
+    return f"""
+    func.func @main(%x: {x}, %scale: {c}) -> ({x}, {statistic}, {statistic}) {{
+      %r:3 = norm.group_norm %x groups(8) scale(%scale : {c}) channel_axis(2) : {x}
+      return %r#0, %r#1, %r#2 : {x}, {statistic}, {statistic}
+    }}"""
+
+
+@pytest.mark.parametrize(
+    ("element", "bits"), [("f32", 256), ("bf16", 256), ("bf16", 512), ("f16", 128)]
+)
+def test_a_dynamic_span_of_any_length(element, bits):
+    options = f"vector-bits={bits} cache-bytes=100000"
+    images, groups = (
+        norm_mlir.compile(scheduled(program, options)).main
+        for program in (batch_norm((1, 600, 1), 1, element, True), group_norm(element))
+    )
+    random = np.random.default_rng(0)
+    for span in (0, 1, 2, 3, 10, 16, 24, 49, 63, 64, 65, 127, 128, 129):
+        x = random.normal(5, 2, (9, 600, span)).astype(ELEMENTS[element])
+        check(images(x), x, 1)
+        for samples, pixels in ((17, 20), (1, 301), (2, 0)):
+            x = random.normal(5, 2, (samples, pixels, 8 * span)).astype(x.dtype)
+            scale = random.normal(size=8 * span).astype("f4")
+            expected = contract.group_norm(x, 8, scale, channel_axis=2)
+            contract.check(expected, groups(x, scale))
+
+
+@pytest.mark.parametrize(("span", "layout"), [(10, "columns"), (129, "rows")])
+def test_only_a_short_dynamic_span_takes_columns(span, layout):
+    x = np.random.default_rng(0).normal(5, 2, (2, 50, 8 * span)).astype("f4")
+    result = harness.run(group_norm("f32"), [x, np.ones(8 * span, "f4")])
+    [kernel] = result.report["kernels"]
+    assert f"layout = {layout}" in kernel["schedule"]
+
+
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+def test_each_length_of_a_last_vector(element):
+    x = tensor("??", element)
+    program = f"""
+    func.func @main(%x: {x}) -> {x} {{
+      %r:4 = norm.batch_norm %x : {x}
+      return %r#0 : {x}
+    }}"""
+    normalize = norm_mlir.compile(program).main
+    for channels in range(1, 66):
+        x = np.random.default_rng(0).normal(5, 2, (7, channels))
+        x = x.astype(ELEMENTS[element])
+        check([normalize(x)], x, 1)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

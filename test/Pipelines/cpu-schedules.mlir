@@ -28,11 +28,25 @@ func.func @only_reduces(%x: tensor<4096x4096xf32>) -> tensor<4096xf32> {
   return %y#1 : tensor<4096xf32>
 }
 
-// CHECK-LABEL: @dynamic
-// CHECK: [#norm_kernel.cpu_schedule<kind = cache, {{[^>]*}} min_panels = 16, streaming = true, min_elements = 62500>,
+// The images may be small, but are more likely not to be.
+// CHECK-LABEL: @dynamic(
+// CHECK: [#norm_kernel.cpu_schedule<kind = cache, layout = columns, {{[^>]*}} max_span = 128>,
+// CHECK-SAME: #norm_kernel.cpu_schedule<kind = cache, {{[^>]*}} min_panels = 16, streaming = true, min_elements = 62500>,
 // CHECK-SAME: #norm_kernel.cpu_schedule<kind = cache, {{[^>]*}} min_panels = 16>,
 // CHECK-SAME: #norm_kernel.cpu_schedule<kind = split,
 func.func @dynamic(%x: tensor<?x?x?xf32>) -> tensor<?x?x?xf32> {
   %y:4 = norm.batch_norm %x : tensor<?x?x?xf32>
+  return %y#0 : tensor<?x?x?xf32>
+}
+
+// A group is likely to have few channels, so only the columns are streamed.
+// CHECK-LABEL: @dynamic_groups
+// CHECK: [#norm_kernel.cpu_schedule<kind = cache, layout = columns, {{[^>]*}} streaming = true, {{[^>]*}} max_span = 128>,
+// CHECK-SAME: <kind = split, layout = columns, {{[^>]*}} streaming = true, {{[^>]*}} max_span = 128>,
+// CHECK-SAME: <kind = cache, layout = rows,
+// CHECK-NOT: streaming
+// CHECK-SAME: <kind = split, layout = rows,
+func.func @dynamic_groups(%x: tensor<?x?x?xf32>) -> tensor<?x?x?xf32> {
+  %y:3 = norm.group_norm %x groups(32) channel_axis(2) : tensor<?x?x?xf32>
   return %y#0 : tensor<?x?x?xf32>
 }

@@ -138,6 +138,15 @@ def test_many_channel_counts_at_one_image_size_share_a_kernel(built):
     assert built == [(3, 2, 5), (3, 3, 5), (3, 4, 5), (None, None, None)]
 
 
+def test_groups_of_adjacent_channels_keep_their_size(built):
+    for channels in range(4, 14, 2):
+        x = normal((3, 5, channels))
+        results = norm_mlir.group_norm(x, 2, channel_axis=2)
+        contract.check(contract.group_norm(x, 2, channel_axis=2), results)
+    assert len(built) == 5
+    assert not any(None in sizes for sizes in built)
+
+
 def test_values_are_not_compiled_in():
     x = normal((5, 4))
     for step in range(1, 4):

@@ -51,16 +51,22 @@ public:
 
 private:
   bool prefersColumns() const;
+  bool mayHaveShortRuns() const;
+  bool expectsShortRuns() const;
   void chooseStrip(Schedule &schedule, int64_t wanted) const;
   void widenTallStrip(Schedule &schedule) const;
   void chooseChunks(Schedule &schedule) const;
   Schedule getSchedule(ScheduleKind kind) const;
   std::optional<Schedule> getStreaming(Schedule schedule) const;
+  SmallVector<Schedule> addStreaming(ArrayRef<Schedule> plain) const;
+  SmallVector<Schedule> listKinds(std::optional<ScheduleKind> preferred) const;
 
   const Fusion &fusion;
   int64_t vectorBits, cacheBytes;
   int64_t elementBytes, vector;
   Index bytes;
+  /// Whether the schedules are for a dynamic span that turns out to be short.
+  bool assumesShortRuns = false;
 };
 
 struct ChooseCPUSchedulesPass
@@ -88,10 +94,35 @@ Chooser::Chooser(const Fusion &fusion, int64_t vectorBits, int64_t cacheBytes)
 bool Chooser::prefersColumns() const {
   int64_t span = fusion.getSpan();
   if (span <= 1 || !fusion.hasRuns() || fusion.group)
-    return span == 1;
-  // Merging a run's lanes costs as much as merging a column every few rows.
-  Index runs = Tiling(fusion, {.layout = Layout::Columns}).runs;
-  return span <= kShortRun && !(runs + 2 < span / vector).is(true);
+    return span == 1 || assumesShortRuns;
+  Tiling tiling(fusion, {.layout = Layout::Columns, .vector = vector});
+  return span <= kShortRun && !tiling.hasRowsForSpan().is(false);
+}
+
+bool Chooser::mayHaveShortRuns() const {
+  if (fusion.getSpanSize().getConstant() || !fusion.hasRuns() || fusion.group ||
+      fusion.across || fusion.isBatchInvariant)
+    return false;
+  // Such an input would take a division for each element.
+  Tiling tiling(fusion, {.layout = Layout::Columns});
+  return llvm::none_of(
+      llvm::concat<const Operand>(fusion.inputs, fusion.indices),
+      [&](const Operand &input) {
+        return tiling.variesByRow(input) &&
+               getStride(input, tiling.innerBegin, fusion.getRank()) ==
+                   Stride::Other;
+      });
+}
+
+/// The channels of a group are few, and they come after a sample's pixels, or
+/// have a scale each. The pixels of an image are more likely to be many.
+bool Chooser::expectsShortRuns() const {
+  Tiling tiling(fusion, {.layout = Layout::Columns});
+  return !fusion.reduced.test(0) ||
+         llvm::any_of(fusion.inputs, [&](const Operand &input) {
+           return !tiling.variesByRow(input) &&
+                  llvm::is_contained(input.axes, fusion.getRank() - 1);
+         });
 }
 
 /// Makes it about `wanted` columns wide.
@@ -103,7 +134,10 @@ void Chooser::chooseStrip(Schedule &schedule, int64_t wanted) const {
   while (schedule.vector > 1 && (width <= schedule.vector / 2).is(true))
     schedule.vector /= 2;
 
-  int64_t unit = std::lcm(fusion.getSpan(), schedule.vector);
+  if (assumesShortRuns)
+    schedule.maxSpan = std::min(kMaxColumns / schedule.vector, kShortRun);
+  int64_t unit =
+      std::lcm(assumesShortRuns ? 1 : fusion.getSpan(), schedule.vector);
   if (int64_t group = getGroupColumns(fusion);
       group > 0 && std::lcm(group, schedule.vector) <= kMaxColumns)
     unit = std::lcm(group, schedule.vector);
@@ -189,7 +223,7 @@ std::optional<Schedule> Chooser::getStreaming(Schedule schedule) const {
 }
 
 SmallVector<Schedule>
-Chooser::choose(std::optional<ScheduleKind> preferred) const {
+Chooser::listKinds(std::optional<ScheduleKind> preferred) const {
   SmallVector<Schedule> list;
   Schedule cache = getSchedule(ScheduleKind::Cache);
   // Only its size may decide whether a batch-invariant panel is cut.
@@ -234,17 +268,40 @@ Chooser::choose(std::optional<ScheduleKind> preferred) const {
       list = {cache};
     list.push_back(getSchedule(ScheduleKind::Split));
   }
+  return list;
+}
+
+SmallVector<Schedule> Chooser::addStreaming(ArrayRef<Schedule> plain) const {
   SmallVector<Schedule> both;
-  for (const Schedule &schedule : list) {
+  for (const Schedule &schedule : plain) {
     if (std::optional<Schedule> streaming = getStreaming(schedule))
       both.push_back(*streaming);
     both.push_back(schedule);
   }
+  return both;
+}
+
+SmallVector<Schedule>
+Chooser::choose(std::optional<ScheduleKind> preferred) const {
+  SmallVector<Schedule> plain = listKinds(preferred);
+  SmallVector<Schedule> list = addStreaming(plain);
   if (fusion.across) {
     Fusion rest = fusion.dropAcross();
-    both.append(Chooser(rest, vectorBits, cacheBytes).choose(preferred));
+    list.append(Chooser(rest, vectorBits, cacheBytes).choose(preferred));
   }
-  return both;
+  if (!mayHaveShortRuns())
+    return list;
+  Chooser hopeful = *this;
+  hopeful.assumesShortRuns = true;
+  SmallVector<Schedule> columns = hopeful.listKinds(preferred);
+  // Each takes time to compile, so only the likelier layout has all its forms.
+  if (!expectsShortRuns()) {
+    list.insert(list.begin(), columns.front());
+    return list;
+  }
+  list = addStreaming(columns);
+  list.append(plain);
+  return list;
 }
 
 void ChooseCPUSchedulesPass::runOnOperation() {

@@ -85,7 +85,7 @@ std::optional<std::string> CPUDistribution::check(const Fusion &fusion,
                                                   const Schedule &schedule) {
   if (!schedule.isForCPU)
     return "it is for a GPU; use a cpu_schedule";
-  if (schedule.strip * schedule.vector > kMaxColumns)
+  if (getMostColumns(schedule) > kMaxColumns)
     return "a strip's partial results live on the stack, so it has at most " +
            std::to_string(kMaxColumns) + " columns";
   if (schedule.kind == ScheduleKind::Cache &&

@@ -37,7 +37,7 @@ void Invariants::prepareSegment(const Position &along, const Index &column,
 void Invariants::prepareAll() {
   if (values.empty())
     return;
-  if (loops.getSegmentSize())
+  if (!loops.getSegmentSize().is(0))
     loops.forEachSegment([&](const Position &along, Index column) {
       prepareSegment(along, column, Bindings());
     });

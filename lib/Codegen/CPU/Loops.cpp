@@ -42,6 +42,10 @@ Predicate canStream(const Tiling &tiling) {
   return aligned;
 }
 
+int64_t getMostColumns(const kernel::Schedule &schedule) {
+  return std::max(schedule.strip, schedule.maxSpan) * schedule.vector;
+}
+
 int64_t getGroupColumns(const Fusion &fusion) {
   if (!fusion.group || fusion.getKeptEnd() != fusion.getRank())
     return 0;
@@ -52,7 +56,8 @@ bool holdsWholeGroups(const Tiling &tiling) {
   if (!tiling.fusion.group || !tiling.isColumns())
     return true;
   int64_t size = getGroupColumns(tiling.fusion);
-  return size > 0 && (tiling.columns % size == 0 || tiling.strips.is(1));
+  return size > 0 &&
+         (equal(tiling.pitch % size, 0).is(true) || tiling.strips.is(1));
 }
 
 static Value allocateOnStack(KernelBuilder &b, Type element, int64_t size) {
@@ -199,13 +204,14 @@ std::pair<Index, Index> Loops::getElements() const {
 }
 
 Value Loops::allocateColumns(Type element) const {
-  return allocateOnStack(b, element, tiling.columns + tiling.schedule.vector);
+  return allocateOnStack(
+      b, element, getMostColumns(tiling.schedule) + tiling.schedule.vector);
 }
 
 Index Loops::getColumnCount() const {
-  if (equal(tiling.innerSize % tiling.columns, 0).is(true))
-    return tiling.columns;
-  return min(tiling.innerSize - start.inner, tiling.columns);
+  if (equal(tiling.innerSize % tiling.pitch, 0).is(true))
+    return tiling.pitch;
+  return min(tiling.innerSize - start.inner, tiling.pitch);
 }
 
 void Loops::forEachColumnVector(PointBody body) const {
@@ -252,8 +258,10 @@ void Loops::walkColumns(const Index &first, const Index &count,
   // The hardware alone keeps up with data that is likely to be in a cache.
   constexpr int64_t kCachedBytes = int64_t{8} << 20;
   Index bytes = product(tiling.fusion.sizes) * getInputBytes(tiling.fusion);
-  bool prefetches =
-      !tiling.runAxes.empty() && !(bytes <= kCachedBytes).is(true);
+  Index onward = select(bytes <= kCachedBytes, 0, distance);
+  onward = distance;
+  bool prefetches = !tiling.runAxes.empty() && !onward.is(0);
+  prefetches = false;
   forEachTile(b, count, tile, {}, [&](Index row, int64_t rows, ValueRange) {
     SmallVector<Position> starts, ahead;
     for (int64_t i : llvm::seq(rows)) {
@@ -265,7 +273,7 @@ void Loops::walkColumns(const Index &first, const Index &count,
                      (i % kStreams * part + i / kStreams);
       starts.push_back(tiling.getRow(start, spread));
       if (prefetches)
-        ahead.push_back(tiling.getRow(start, spread + distance));
+        ahead.push_back(tiling.getRow(start, spread + onward));
     }
     forEachColumnVector([&](const Position &at, Index column) {
       for (const Position &each : ahead)
@@ -396,7 +404,7 @@ Position Loops::getRowAhead(const Index &row) const {
   if (tiling.runAxes.empty())
     return start.advance(distance, {});
   // A small panel that was just reduced is near, so the next one is fetched.
-  Index bytes = tiling.rows * (tiling.columns * getInputBytes(tiling.fusion));
+  Index bytes = tiling.rows * (tiling.pitch * getInputBytes(tiling.fusion));
   Predicate isNear = (bytes <= 2 * kNearBytes) & tiling.fusion.reduces();
   return tiling.getRow(
       tiling.getPanelStart(panel + select(isNear, 1, 0)),
@@ -404,17 +412,18 @@ Position Loops::getRowAhead(const Index &row) const {
           select(isNear, 0, llvm::divideCeilSigned(distance, tiling.columns)));
 }
 
-int64_t Loops::getSegmentSize() const {
+Index Loops::getSegmentSize() const {
   if (!tiling.isColumns())
     return 0;
-  if (tiling.span > 1)
-    return tiling.span;
+  if (tiling.span != 1)
+    return tiling.fusion.getSpanSize();
   return holdsWholeGroups(tiling) ? getGroupColumns(tiling.fusion) : 0;
 }
 
 void Loops::forEachSegment(PointBody body) const {
   const Fusion &fusion = tiling.fusion;
-  int64_t size = getSegmentSize(), rank = fusion.getRank();
+  Index size = getSegmentSize();
+  int64_t rank = fusion.getRank();
   // With a single group there is no axis that numbers the segments.
   bool numbered = tiling.innerBegin < rank - 1;
   buildFor(b, 0, getColumnCount(), size, [&](Index column) {

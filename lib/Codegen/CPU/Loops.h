@@ -27,6 +27,9 @@ int64_t getInputBytes(const Fusion &fusion);
 /// Whether the outputs' vectors all start at multiples of `kAlignment` bytes.
 Predicate canStream(const Tiling &tiling);
 
+/// The widest that a strip can be.
+int64_t getMostColumns(const kernel::Schedule &schedule);
+
 /// The statistics of a group, if that is a static number and they are adjacent
 /// columns; otherwise 0.
 int64_t getGroupColumns(const Fusion &fusion);
@@ -93,7 +96,7 @@ public:
 
   /// A *segment* is the adjacent columns of one statistic, or of one group of
   /// statistics. Returns their number, or 0 if the panel has no segments.
-  int64_t getSegmentSize() const;
+  Index getSegmentSize() const;
   /// Visits each segment, at a position whose lanes run along it.
   void forEachSegment(PointBody body) const;
   /// Visits the columns, a vector at a time.

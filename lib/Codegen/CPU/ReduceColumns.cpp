@@ -139,8 +139,11 @@ Partial ReducedColumns::mergeSegment(
     const Reduction &reduction,
     function_ref<Partial(Index, Lanes)> getTerms) const {
   KernelBuilder &b = loops.b;
-  int64_t width = loops.tiling.schedule.vector, size = loops.getSegmentSize();
-  Chain across(b, reduction, width, ceilDiv(size, width));
+  const kernel::Schedule &schedule = loops.tiling.schedule;
+  int64_t width = schedule.vector;
+  Index size = loops.getSegmentSize();
+  Chain across(b, reduction, width,
+               ceilDiv(size.getConstant().value_or(schedule.maxSpan), width));
   Values state = forEachVector(
       b, size, width, across.getEmpty(),
       [&](Index offset, Lanes lanes, ValueRange state) {
@@ -173,7 +176,7 @@ Partial ReducedColumns::mergeSegment(const Index &column) const {
                })
         .values.front();
   };
-  int64_t size = loops.getSegmentSize();
+  Index size = loops.getSegmentSize();
   Value shift =
       divide(b, sumOver([](const Partial &, Value d) { return d; }), size);
   Value m2 = sumOver([&](const Partial &each, Value d) -> Value {

@@ -10,7 +10,7 @@ namespace mlir::norm::codegen {
 static constexpr int64_t kStashCost = 6;
 
 Index getStashPitch(const Tiling &tiling) {
-  return tiling.isColumns() ? tiling.columns
+  return tiling.isColumns() ? tiling.pitch
                             : tiling.runRows * tiling.schedule.vector;
 }
 

@@ -199,7 +199,7 @@ static void finishColumns(const Loops &loops, ArrayRef<ReducedColumns> done,
     invariants.prepareSegment(along, column,
                               bindResults(fusion.group->results, sums.values));
   };
-  if (!loops.getSegmentSize())
+  if (loops.getSegmentSize().is(0))
     loops.forEachColumnVector(finishVector);
   else if (fusion.group)
     loops.forEachSegment(finishGroup);

@@ -213,9 +213,9 @@ Index Fusion::getVolume(int64_t begin, int64_t end) const {
   return product(ArrayRef(sizes).slice(begin, end - begin));
 }
 
-int64_t Fusion::getSpan() const {
+Index Fusion::getSpanSize() const {
   int64_t keptEnd = getKeptEnd();
-  return keptEnd ? getVolume(keptEnd, getRank()).getConstant().value_or(0) : 0;
+  return keptEnd ? getVolume(keptEnd, getRank()) : 0;
 }
 
 bool Fusion::hasRuns() const {

@@ -98,8 +98,10 @@ public:
   /// The number of points in the axes from `begin` up to `end`.
   Index getVolume(int64_t begin, int64_t end) const;
   /// The points after the last kept axis, which share a statistic and are
-  /// contiguous; 0 if that is not a static number, or no axis is kept.
-  int64_t getSpan() const;
+  /// contiguous; 0 if no axis is kept.
+  Index getSpanSize() const;
+  /// The same, or 0 if that is not a static number.
+  int64_t getSpan() const { return getSpanSize().getConstant().value_or(0); }
   /// Whether a statistic has several such spans.
   bool hasRuns() const;
   /// The first axis that the columns layout runs along: the last kept one, or

@@ -115,6 +115,8 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
   if (schedule.layout == kernel::Layout::Rows)
     return std::nullopt;
 
+  if (schedule.maxSpan && fusion.getKeptEnd() > 0)
+    return std::nullopt;
   int64_t span = fusion.getSpan();
   if (span == 0)
     return "the columns layout needs an axis that is not reduced, with static "
@@ -129,6 +131,14 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
   return std::nullopt;
 }
 
+/// About `columns`, in whole statistics and whole vectors.
+static Index fitStrip(int64_t columns, const Index &span, int64_t vector) {
+  Index unit = span * vector;
+  for (int64_t factor = 2; factor <= vector; factor *= 2)
+    unit = select(equal(span % factor, 0), span * (vector / factor), unit);
+  return max(columns / unit, 1) * unit;
+}
+
 Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
                std::optional<int64_t> firstInner)
     : fusion(fusion), schedule(schedule),
@@ -136,12 +146,14 @@ Tiling::Tiling(const Fusion &fusion, const kernel::Schedule &schedule,
                              : firstInner.value_or(getFewestInnerAxes(
                                    fusion, schedule.vector))),
       innerSize(fusion.getVolume(innerBegin, fusion.getRank())),
-      columns(schedule.strip * schedule.vector), span(columns) {
+      columns(schedule.strip * schedule.vector), span(columns), pitch(columns) {
   for (int64_t axis : llvm::seq(innerBegin))
     (fusion.reduced.test(axis) ? runAxes : panelAxes).push_back(axis);
   if (isColumns()) {
     span = fusion.getSpan();
-    strips = ceilDiv(innerSize, columns);
+    if (schedule.maxSpan)
+      pitch = fitStrip(columns, fusion.getSpanSize(), schedule.vector);
+    strips = ceilDiv(innerSize, pitch);
   } else {
     runRows = ceilDiv(innerSize, schedule.vector);
   }
@@ -172,7 +184,10 @@ Predicate Tiling::isWithinLimits() const {
   Predicate within = true;
   // A team reads again what it cannot hold.
   if (schedule.maxRows && schedule.kind != kernel::ScheduleKind::Team)
-    within = rows <= schedule.maxRows;
+    within = rows * ceilDiv(pitch, columns) <= schedule.maxRows;
+  if (Index size = fusion.getSpanSize(); schedule.maxSpan)
+    within =
+        within & (0 < size) & (size <= schedule.maxSpan) & hasRowsForSpan();
   if (schedule.minPanels)
     within = within & (schedule.minPanels <= panels);
   if (schedule.minElements)
@@ -187,6 +202,11 @@ Predicate Tiling::isWithinLimits() const {
   return within;
 }
 
+/// Merging a run's lanes costs as much as merging a column every few rows.
+Predicate Tiling::hasRowsForSpan() const {
+  return fusion.getSpanSize() / schedule.vector <= rows + 2;
+}
+
 Predicate Tiling::hasWholeVectors() const {
   return equal(innerSize % schedule.vector, 0);
 }
@@ -195,7 +215,7 @@ Position Tiling::getPanelStart(const Index &panel) const {
   Position start = getPoint(fusion, panelAxes, panel / strips);
   start.innerBegin = innerBegin;
   start.innerEnd = fusion.getRank();
-  start.inner = panel % strips * columns;
+  start.inner = panel % strips * pitch;
   start.lanes.width = schedule.vector;
   return start;
 }

@@ -77,6 +77,8 @@ public:
                                           const kernel::Schedule &schedule);
   /// Whether the sizes are within the schedule's limits.
   Predicate isWithinLimits() const;
+  /// Whether the columns layout is the quicker one for a span this long.
+  Predicate hasRowsForSpan() const;
   Predicate hasWholeVectors() const;
 
   bool isColumns() const { return schedule.layout == kernel::Layout::Columns; }
@@ -101,6 +103,8 @@ public:
   Index innerSize;
   /// The columns of a panel, and those that share a statistic.
   int64_t columns, span;
+  /// From one strip to the next. That is `columns`, except with `max_span`.
+  Index pitch;
   /// The axes before the inner ones. A *run* is a point of the reduced ones.
   SmallVector<int64_t> panelAxes, runAxes;
   Index strips = 1, panels;

@@ -243,6 +243,9 @@ class _Planner:
             return Programs(exact, general, general)
         others = [a for a in range(len(exact.sizes)) if a not in exact.parameters]
         is_last = len(exact.sizes) - 1 in exact.parameters
+        # A GPU reads a group's adjacent channels well only if it knows their number.
+        if is_last and call.op == "group_norm":
+            return Programs(exact, resizable, general)
         image = Image(exact.with_static(others), is_last)
         return Programs(exact, resizable, general, image=image)
 

@@ -25,6 +25,11 @@
 
 // -----
 
+// expected-error @+1 {{max_span is for the columns layout}}
+#s = #norm_kernel.cpu_schedule<kind = cache, layout = rows, vector = 1, tile = 1, max_span = 8>
+
+// -----
+
 // expected-error @+1 {{cannot give sm_80 'cluster_blocks=2'}}
 #t = #norm_kernel.gpu<chip = "sm_80", multiprocessors = 1, shared_kilobytes = 1, l2_kilobytes = 1, cluster_blocks = 2>
 

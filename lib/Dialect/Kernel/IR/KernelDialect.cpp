@@ -95,6 +95,7 @@ Schedule Schedule::get(Attribute attribute) {
     Schedule schedule = getShared(cpu);
     schedule.streaming = cpu.getStreaming();
     schedule.minElements = cpu.getMinElements();
+    schedule.maxSpan = cpu.getMaxSpan();
     schedule.isForCPU = true;
     return schedule;
   }
@@ -111,7 +112,7 @@ Attribute Schedule::toAttribute(MLIRContext *context) const {
   if (isForCPU)
     return CPUScheduleAttr::get(context, kind, layout, vector, tile, strip,
                                 maxRows, minPanels, tasks, taskRows, streaming,
-                                minElements, acrossTasks);
+                                minElements, maxSpan, acrossTasks);
   return GPUScheduleAttr::get(
       context, kind, layout, vector, tile, strip, rowThreads, blockPanels,
       panelBlocks, maxRows, minPanels, tasks, taskRows, indexBits, acrossTasks);
@@ -164,10 +165,15 @@ LogicalResult CPUScheduleAttr::verify(ErrorEmitter emitError, ScheduleKind kind,
                                       int64_t tile, int64_t strip,
                                       int64_t maxRows, int64_t minPanels,
                                       int64_t tasks, int64_t taskRows, bool,
-                                      int64_t, int64_t acrossTasks) {
+                                      int64_t, int64_t maxSpan,
+                                      int64_t acrossTasks) {
   using enum ScheduleKind;
   if (!llvm::is_contained({Cache, Split, Stream}, kind))
     return emitError() << "a CPU's kinds are cache, split and stream";
+  if (failed(verifyRanges(emitError, {{"max_span", maxSpan, 0, 1024}})))
+    return failure();
+  if (maxSpan && layout == Layout::Rows)
+    return emitError() << "max_span is for the columns layout";
   return verifyShared(emitError, layout, vector, tile, strip, maxRows,
                       minPanels, tasks, taskRows, acrossTasks);
 }
