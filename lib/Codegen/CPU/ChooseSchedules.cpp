@@ -95,8 +95,9 @@ bool Chooser::prefersColumns() const {
   int64_t span = fusion.getSpan();
   if (span <= 1 || !fusion.hasRuns() || fusion.group)
     return span == 1 || assumesShortRuns;
-  Tiling tiling(fusion, {.layout = Layout::Columns, .vector = vector});
-  return span <= kShortRun && !tiling.hasRowsForSpan().is(false);
+  // Merging a run's lanes costs as much as merging a column every few rows.
+  Index runs = Tiling(fusion, {.layout = Layout::Columns}).runs;
+  return span <= kShortRun && !(runs + 2 < span / vector).is(true);
 }
 
 bool Chooser::mayHaveShortRuns() const {
@@ -134,8 +135,11 @@ void Chooser::chooseStrip(Schedule &schedule, int64_t wanted) const {
   while (schedule.vector > 1 && (width <= schedule.vector / 2).is(true))
     schedule.vector /= 2;
 
-  if (assumesShortRuns)
+  if (assumesShortRuns) {
     schedule.maxSpan = std::min(kMaxColumns / schedule.vector, kShortRun);
+    // As in `prefersColumns`, for a span of half that length.
+    schedule.minRows = schedule.maxSpan / 2 / vector;
+  }
   int64_t unit =
       std::lcm(assumesShortRuns ? 1 : fusion.getSpan(), schedule.vector);
   if (int64_t group = getGroupColumns(fusion);

@@ -259,9 +259,7 @@ void Loops::walkColumns(const Index &first, const Index &count,
   constexpr int64_t kCachedBytes = int64_t{8} << 20;
   Index bytes = product(tiling.fusion.sizes) * getInputBytes(tiling.fusion);
   Index onward = select(bytes <= kCachedBytes, 0, distance);
-  onward = distance;
   bool prefetches = !tiling.runAxes.empty() && !onward.is(0);
-  prefetches = false;
   forEachTile(b, count, tile, {}, [&](Index row, int64_t rows, ValueRange) {
     SmallVector<Position> starts, ahead;
     for (int64_t i : llvm::seq(rows)) {

@@ -120,7 +120,7 @@ std::optional<std::string> Tiling::check(const Fusion &fusion,
   int64_t span = fusion.getSpan();
   if (span == 0)
     return "the columns layout needs an axis that is not reduced, with static "
-           "sizes after it";
+           "sizes after it, or on a CPU max_span";
   int64_t columns = schedule.strip * schedule.vector;
   if (columns % span != 0 &&
       !(fusion.getVolume(fusion.getColumnAxis(), fusion.getRank()) <= columns)
@@ -185,9 +185,10 @@ Predicate Tiling::isWithinLimits() const {
   // A team reads again what it cannot hold.
   if (schedule.maxRows && schedule.kind != kernel::ScheduleKind::Team)
     within = rows * ceilDiv(pitch, columns) <= schedule.maxRows;
+  if (schedule.minRows)
+    within = within & (schedule.minRows <= rows);
   if (Index size = fusion.getSpanSize(); schedule.maxSpan)
-    within =
-        within & (0 < size) & (size <= schedule.maxSpan) & hasRowsForSpan();
+    within = within & (0 < size) & (size <= schedule.maxSpan);
   if (schedule.minPanels)
     within = within & (schedule.minPanels <= panels);
   if (schedule.minElements)
@@ -200,11 +201,6 @@ Predicate Tiling::isWithinLimits() const {
       within = within & (extent < kLimit);
   }
   return within;
-}
-
-/// Merging a run's lanes costs as much as merging a column every few rows.
-Predicate Tiling::hasRowsForSpan() const {
-  return fusion.getSpanSize() / schedule.vector <= rows + 2;
 }
 
 Predicate Tiling::hasWholeVectors() const {

@@ -77,8 +77,6 @@ public:
                                           const kernel::Schedule &schedule);
   /// Whether the sizes are within the schedule's limits.
   Predicate isWithinLimits() const;
-  /// Whether the columns layout is the quicker one for a span this long.
-  Predicate hasRowsForSpan() const;
   Predicate hasWholeVectors() const;
 
   bool isColumns() const { return schedule.layout == kernel::Layout::Columns; }
@@ -101,7 +99,8 @@ public:
   const kernel::Schedule schedule;
   int64_t innerBegin;
   Index innerSize;
-  /// The columns of a panel, and those that share a statistic.
+  /// The columns of a panel, and those that share a statistic; 0 if that is a
+  /// dynamic number.
   int64_t columns, span;
   /// From one strip to the next. That is `columns`, except with `max_span`.
   Index pitch;

@@ -243,7 +243,8 @@ class _Planner:
             return Programs(exact, general, general)
         others = [a for a in range(len(exact.sizes)) if a not in exact.parameters]
         is_last = len(exact.sizes) - 1 in exact.parameters
-        # A GPU reads a group's adjacent channels well only if it knows their number.
+        # A group's adjacent channels merge sooner if their number is static, and a
+        # GPU reads them well only then.
         if is_last and call.op == "group_norm":
             return Programs(exact, resizable, general)
         image = Image(exact.with_static(others), is_last)

@@ -69,3 +69,20 @@ func.func @alike(%x: !x, %y: !x, %z: !x) {
   }
   return
 }
+
+// -----
+
+// Columns that are too many for a cache are fetched ahead while they are reduced.
+// CHECK-LABEL: func.func @tall_columns
+// CHECK: norm_kernel.parallel
+// CHECK: memref.prefetch
+!x = memref<65536x64xf32>
+func.func @tall_columns(%x: !x, %means: memref<64xf32>) {
+  norm_kernel.fusion sizes [65536, 64] reduced [0] ins(%x : !x) outs(%means : memref<64xf32>) axes [[0, 1], [1]]
+      schedules [#norm_kernel.cpu_schedule<kind = split, layout = columns, vector = 8, tile = 4, strip = 8, tasks = 4>] {
+  ^bb0(%value: f32):
+    %mean, %m2 = norm_kernel.reduce moments(%value) : f32 -> f32, f32
+    norm_kernel.yield %mean : f32
+  }
+  return
+}

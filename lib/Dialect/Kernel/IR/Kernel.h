@@ -57,6 +57,8 @@ struct Schedule {
   bool streaming = false;
   /// The fewest points that the space may have.
   int64_t minElements = 0;
+  /// The fewest rows that a panel may have.
+  int64_t minRows = 0;
   /// If set, the columns that share a statistic may be any number up to this.
   int64_t maxSpan = 0;
   /// If set, at least this many workers share the panels, and each also reduces

@@ -116,6 +116,7 @@ def Kernel_CPUScheduleAttr : Kernel_Schedule<"CPUSchedule", "cpu_schedule", (ins
     Kernel_Count<"1">:$task_rows,
     DefaultValuedParameter<"bool", "false">:$streaming,
     Kernel_Count<"0">:$min_elements,
+    Kernel_Count<"0">:$min_rows,
     Kernel_Count<"0">:$max_span,
     Kernel_Count<"0">:$across_tasks)> {
   let summary = "How a fusion's work is dealt out to a CPU's tasks";

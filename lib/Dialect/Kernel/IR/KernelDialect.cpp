@@ -95,6 +95,7 @@ Schedule Schedule::get(Attribute attribute) {
     Schedule schedule = getShared(cpu);
     schedule.streaming = cpu.getStreaming();
     schedule.minElements = cpu.getMinElements();
+    schedule.minRows = cpu.getMinRows();
     schedule.maxSpan = cpu.getMaxSpan();
     schedule.isForCPU = true;
     return schedule;
@@ -112,7 +113,7 @@ Attribute Schedule::toAttribute(MLIRContext *context) const {
   if (isForCPU)
     return CPUScheduleAttr::get(context, kind, layout, vector, tile, strip,
                                 maxRows, minPanels, tasks, taskRows, streaming,
-                                minElements, maxSpan, acrossTasks);
+                                minElements, minRows, maxSpan, acrossTasks);
   return GPUScheduleAttr::get(
       context, kind, layout, vector, tile, strip, rowThreads, blockPanels,
       panelBlocks, maxRows, minPanels, tasks, taskRows, indexBits, acrossTasks);
@@ -165,7 +166,7 @@ LogicalResult CPUScheduleAttr::verify(ErrorEmitter emitError, ScheduleKind kind,
                                       int64_t tile, int64_t strip,
                                       int64_t maxRows, int64_t minPanels,
                                       int64_t tasks, int64_t taskRows, bool,
-                                      int64_t, int64_t maxSpan,
+                                      int64_t, int64_t, int64_t maxSpan,
                                       int64_t acrossTasks) {
   using enum ScheduleKind;
   if (!llvm::is_contained({Cache, Split, Stream}, kind))

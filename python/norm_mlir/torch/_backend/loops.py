@@ -203,5 +203,6 @@ def fit_group(
         try:
             return group, Loops(group)
         except _TangledError as error:
+            # It was a member, and is none from now on.
             tangled.add(error.node)
     return None

@@ -76,6 +76,7 @@ class _Call:
     """Holds copies of the group's nodes, since the graph loses its own."""
 
     def __init__(self, group: Group) -> None:
+        """`group` is from `fit_group`, so loops fit its copy too."""
         self._graph, copies = Graph(), dict[Node, Node]()
 
         def find(node: Node) -> Node:
