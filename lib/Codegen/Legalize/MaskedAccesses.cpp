@@ -1,10 +1,10 @@
 //===- MaskedAccesses.cpp - Short vectors without masks -------------------===//
 
 #include "Codegen/Legalize/MaskedAccesses.h"
+#include "Codegen/Emit/Index.h"
 #include "Codegen/Legalize/Lanes.h"
 #include "Codegen/Legalize/Number.h"
 
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -89,19 +89,6 @@ struct Pieces {
 };
 } // namespace
 
-/// What `then` computes if `condition` holds, and else `otherwise`.
-static Value buildIf(ImplicitLocOpBuilder &b, Value condition, Value otherwise,
-                     function_ref<Value()> then) {
-  auto branch = scf::IfOp::create(b, otherwise.getType(), condition,
-                                  /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.thenBlock());
-  scf::YieldOp::create(b, then());
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, otherwise);
-  return branch.getResult(0);
-}
-
 /// Each piece goes in front of the smaller ones and their padding.
 static LogicalResult loadInPieces(vector::MaskedLoadOp op,
                                   PatternRewriter &rewriter) {
@@ -109,20 +96,22 @@ static LogicalResult loadInPieces(vector::MaskedLoadOp op,
   if (!Pieces<vector::MaskedLoadOp>::match(op) ||
       !matchPattern(op.getPassThru(), m_Constant(&padding)))
     return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  KernelBuilder b(op);
+  b.setListener(rewriter.getListener());
   Pieces pieces(b, op);
   VectorType type = op.getVectorType();
-  Value loaded = op.getPassThru();
+  Values loaded = {op.getPassThru()};
   for (int64_t size = 1; size <= pieces.lanes; size *= 2)
-    loaded = buildIf(b, pieces.has(size), loaded, [&] {
+    loaded = buildIf(b, {b, pieces.has(size)}, loaded, [&]() -> Values {
       Value piece = vector::LoadOp::create(
           b, VectorType::get(size, type.getElementType()), op.getBase(),
           pieces.getIndex(size));
       piece = shuffle(b, piece, piece, pieces.lanes,
                       [&](int64_t i) { return i < size ? i : -1; });
-      return shuffle(b, piece, loaded, pieces.lanes, [&](int64_t i) {
+      auto getSource = [&](int64_t i) {
         return i < size ? i : pieces.lanes + (i < 2 * size ? i - size : i);
-      });
+      };
+      return {shuffle(b, piece, loaded.front(), pieces.lanes, getSource)};
     });
   rewriter.replaceOp(op, loaded);
   return success();
@@ -133,15 +122,18 @@ static LogicalResult storeInPieces(vector::MaskedStoreOp op,
                                    PatternRewriter &rewriter) {
   if (!Pieces<vector::MaskedStoreOp>::match(op))
     return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  KernelBuilder b(op);
+  b.setListener(rewriter.getListener());
   Pieces pieces(b, op);
   Value rest = op.getValueToStore();
   for (int64_t size = pieces.lanes; size > 0; size /= 2) {
     Value front = shuffle(b, rest, rest, size, [](int64_t i) { return i; });
-    rest = buildIf(b, pieces.has(size), front, [&] {
+    auto storeFront = [&]() -> Values {
       vector::StoreOp::create(b, front, op.getBase(), pieces.getIndex(size));
-      return shuffle(b, rest, rest, size, [&](int64_t i) { return size + i; });
-    });
+      return {
+          shuffle(b, rest, rest, size, [&](int64_t i) { return size + i; })};
+    };
+    rest = buildIf(b, {b, pieces.has(size)}, front, storeFront).front();
   }
   rewriter.eraseOp(op);
   return success();

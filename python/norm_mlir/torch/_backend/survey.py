@@ -62,7 +62,8 @@ def _find_reductions(seed: Node) -> list[Node]:
     if comes_from(seed, _NATIVE):
         return [seed]
     if fitted := fit_group(seed, _list_siblings(seed), admits=bool):
-        (group, loops), members = fitted, list(fitted[0].members)
+        group, loops = fitted
+        members = list(group.members)
         text = Survey(group, loops, loops.flatten(list_tensors(seed)[0])).write()
         for places in _raise(text):
             if seed in (parts := [members[place] for place in places]):
